@@ -1,0 +1,106 @@
+"""What the simulator saw of each task, and the holds that tests wait on."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+
+from proxy.simulator.bounded import BoundedMap
+from proxy.simulator.wire import Json
+
+_BUDGET_BYTES = 128 * 2**20
+_EMPTY_RECORD_BYTES = 4096
+_REQUESTS_KEPT = 2000
+
+
+class TaskRecord:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.requests = 0
+        self.accepted = 0
+        self.refusals: deque[str] = deque(maxlen=_REQUESTS_KEPT)
+        self.tool_runs: Counter[str] = Counter()
+        self.open_connections = 0
+        self.finished = False
+        self.closed_at: float | None = None
+        self.user_messages: list[str] = []
+        self._callers: deque[tuple[str | None, str | None, int]] = deque(maxlen=_REQUESTS_KEPT)
+        self._spent_holds: set[str] = set()
+        self._holds: list[str] = []
+        self._changed = asyncio.Event()
+
+    @property
+    def holding(self) -> str | None:
+        return self._holds[0] if self._holds else None
+
+    def note_request(self, user: str | None, token: str | None, status: int) -> None:
+        self.requests += 1
+        self._callers.append((user, token, status))
+
+    def notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def wait_until(self, condition: Callable[["TaskRecord"], bool]) -> None:
+        while not condition(self):
+            await self._changed.wait()
+
+    async def hold_once(self, point: str) -> None:
+        if point in self._spent_holds:
+            return
+        self._spent_holds.add(point)
+        self._holds.append(point)
+        self.notify()
+        try:
+            await self.wait_until(lambda _: point not in self._holds)
+        finally:
+            if point in self._holds:
+                self._holds.remove(point)
+
+    def release(self) -> list[str]:
+        """Holds are cleared here and not by their streams, so that the next wait cannot see an old one."""
+        released, self._holds = self._holds, []
+        self.notify()
+        return released
+
+    def report(self) -> Json:
+        return {
+            "requests": self.requests,
+            "accepted": self.accepted,
+            "refusals": list(self.refusals),
+            "tool_runs": dict(self.tool_runs),
+            "open_connections": self.open_connections,
+            "holding": self.holding,
+            "finished": self.finished,
+            "closed_at": self.closed_at,
+            "user_messages": self.user_messages,
+            "users": [user for user, _, _ in self._callers],
+            "tokens": [token for _, token, _ in self._callers],
+            "statuses": [status for _, _, status in self._callers],
+        }
+
+
+class TaskRecords:
+    def __init__(self) -> None:
+        self._records: BoundedMap[TaskRecord] = BoundedMap(_BUDGET_BYTES)
+
+    def find(self, key: str) -> TaskRecord | None:
+        """The record of a task that has had a request."""
+        record = self._records.get(key)
+        return record if record is not None and record.requests else None
+
+    def open(self, key: str) -> TaskRecord:
+        record = self._records.get(key)
+        if record is None:
+            record = TaskRecord(key)
+            self._records.put(key, record, _EMPTY_RECORD_BYTES)
+        return record
+
+    def note_accepted(self, record: TaskRecord, user_messages: list[str]) -> None:
+        record.accepted += 1
+        record.finished = False
+        record.user_messages = user_messages
+        size = _EMPTY_RECORD_BYTES + sum(map(len, user_messages)) + 100 * (len(record.tool_runs) + record.requests)
+        self._records.put(record.key, record, size)
+
+    def report(self) -> Json:
+        return {key: record.report() for key, record in self._records.items() if record.requests}
