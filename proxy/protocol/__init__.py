@@ -1,0 +1,1 @@
+"""The wire: framing, JSON, stitching and history. No I/O, clock or randomness."""

@@ -1,0 +1,64 @@
+"""Shortens a history until its request fits."""
+
+from collections.abc import Sequence
+
+from proxy.protocol import jsonio
+from proxy.protocol.history import Edit
+from proxy.protocol.items import CALL, RESULT, call_key, is_message, string_at, text_of, type_of
+from proxy.protocol.jsonio import Json
+
+MARK = "\n[trimmed by longtask-proxy: {} more characters]"
+# Characters that each item keeps. A smaller floor applies only when the larger was not enough.
+_FLOORS = (2000, 200, 0)
+
+
+def trimmed(items: Sequence[Json], excess: int, opening_length: int) -> tuple[list[Json], list[Edit]] | None:
+    """The history less at least `excess` bytes, oldest items first, or None if it cannot give that many."""
+    candidates = [
+        (position, item, _size(item))
+        for position, item in enumerate(items[: _newest_step(items, opening_length)])
+        if type_of(item) == RESULT or is_message(item, "assistant")
+    ]
+    for floor in _FLOORS:
+        kept, edits, missing = list(items), [], excess
+        for position, item, size in candidates:
+            shorter = _shortened(item, floor, missing)
+            if (saved := size - _size(shorter)) > 0:
+                kept[position] = shorter
+                edits.append(("trimmed", call_key(item) or string_at(item, "id")))
+                missing -= saved
+            if missing <= 0:
+                return kept, edits
+    return None
+
+
+def _newest_step(items: Sequence[Json], opening_length: int) -> int:
+    """Where the last step starts. One from before the turn's question is old work like any other."""
+    start = len(items)
+    for position in range(len(items) - 1, -1, -1):
+        item = items[position]
+        if position < opening_length and is_message(item, "user"):
+            break
+        if type_of(item) == CALL:
+            while position > 0 and type_of(items[position - 1]) == CALL:
+                position -= 1
+            return position
+        if start == len(items) and (type_of(item) == RESULT or is_message(item, "assistant")):
+            start = position
+    return start
+
+
+def _shortened(item: Json, floor: int, missing: int) -> Json:
+    is_result = type_of(item) == RESULT
+    text = jsonio.as_text(item.get("output")) if is_result else text_of(item)
+    keep = max(floor, len(text) - missing - 2 * len(MARK))
+    if keep >= len(text):
+        return item
+    text = text[:keep] + MARK.format(len(text) - keep)
+    if is_result:
+        return item | {"output": text}
+    return item | {"content": text if isinstance(item["content"], str) else [{"type": "output_text", "text": text}]}
+
+
+def _size(item: Json) -> int:
+    return len(jsonio.dumps(item))
