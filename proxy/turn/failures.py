@@ -1,0 +1,115 @@
+"""Every way in which a turn ends without an answer, and what to do about each."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from proxy.protocol.dialect import AgentError
+from proxy.protocol.jsonio import Json
+from proxy.turn.states import State
+
+MAX_DETAIL = 2000
+
+
+class Row(NamedTuple):
+    state: State
+    severity: Literal["info", "warning", "error"]
+    action: Literal["continue", "resend"] | None
+    message: str
+
+
+def _broken(message: str) -> Row:
+    return Row("failed", "error", "resend", message)
+
+
+def _needs_change(message: str) -> Row:
+    return Row("failed", "warning", None, message)
+
+
+# Apps send these sentences back inside their histories, where they are recognised by their text.
+TABLE = {
+    "cancelled": Row("cancelled", "info", "continue", "This answer was stopped; continue to pick it up from here."),
+    "agent_output_limit_exceeded": Row(
+        "incomplete", "warning", "continue", "The agent reached its output limit; continue to get the rest."
+    ),
+    "turn_limit_reached": Row(
+        "incomplete", "warning", "continue", "The task reached the limit for one turn; continue to let it go on."
+    ),
+    "agent_credential_expired": Row(
+        "failed", "warning", "continue", "The credential expired during the task; sign in again, then continue."
+    ),
+    "agent_unreachable": _broken("The agent could not be reached; send the question again."),
+    "agent_rate_limited": _broken("The agent is taking too many requests; send the question again in a moment."),
+    "agent_timeout": _broken("The agent took too long over one step; send the question again."),
+    "agent_connection_lost": _broken("The connection to the agent was lost; send the question again."),
+    "agent_error": _broken("The agent failed while working on this; send the question again."),
+    "agent_protocol_error": _broken("The agent's reply was not a Responses stream; send the question again."),
+    "agent_no_answer": _broken("The agent finished without an answer; send the question again."),
+    "proxy_interrupted": _broken("The gateway was interrupted during the task; send the question again."),
+    "agent_unavailable": _needs_change("The agent's endpoint is missing or stopped; check its name and start it."),
+    "agent_access_denied": _needs_change("The agent refused the credential; use one that may query this endpoint."),
+    "agent_request_rejected": _needs_change("The agent rejected the request; change it as the detail says."),
+    "request_too_large": _needs_change("The history is too large for the agent; shorten it or start a new one."),
+}
+SENTENCES = frozenset(row.message for row in TABLE.values())
+RECOVERABLE = ("agent_timeout", "agent_connection_lost", "proxy_interrupted")
+
+_STOPPED_ENDPOINT = re.compile(r"endpoint\b.{0,80}\b(is|was|been) stopped", re.IGNORECASE)
+_TOO_LARGE = re.compile(r"request.{0,40}(too large|size.{0,40}(exceed|limit))|\b4,?194,?304\b", re.IGNORECASE)
+_TIMEOUT_CODE = re.compile(r"DEADLINE_EXCEEDED|TIMEOUT", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Failure:
+    code: str
+    detail: str
+
+    @property
+    def row(self) -> Row:
+        return TABLE[self.code]
+
+    def block(self) -> Json:
+        row = self.row
+        return {
+            "code": self.code,
+            "severity": row.severity,
+            "message": row.message,
+            "action": row.action,
+            "detail": self.detail[:MAX_DETAIL],
+        }
+
+
+def is_refusal(status: int, retry_statuses: Collection[int]) -> bool:
+    """Whether a status proves that the agent did not start on the request."""
+    return status in retry_statuses or (400 <= status < 500 and status != 408)
+
+
+def denied_code(first_segment: bool) -> str:
+    return "agent_access_denied" if first_segment else "agent_credential_expired"
+
+
+def of_status(status: int, detail: str, *, first_segment: bool, retry_statuses: Collection[int]) -> Failure:
+    if status in (401, 403):
+        code = denied_code(first_segment)
+    elif status == 404 or _STOPPED_ENDPOINT.search(detail):
+        code = "agent_unavailable"
+    elif status == 429:
+        code = "agent_rate_limited"
+    elif status in retry_statuses:
+        code = "agent_unreachable"
+    elif status in (408, 504):
+        code = "agent_timeout"
+    elif status >= 500:
+        code = "agent_error"
+    elif status < 400:
+        code = "agent_protocol_error"
+    else:
+        code = "request_too_large" if status == 413 or _TOO_LARGE.search(detail) else "agent_request_rejected"
+    return Failure(code, detail)
+
+
+def of_stream_error(error: AgentError) -> Failure:
+    if error.code == "max_output_tokens":
+        return Failure("agent_output_limit_exceeded", str(error))
+    return Failure("agent_timeout" if _TIMEOUT_CODE.search(error.code) else "agent_error", str(error))

@@ -1,0 +1,170 @@
+"""The record of a turn. The field names are the stored format: a new field needs a default."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from proxy.protocol.jsonio import Json
+from proxy.turn.failures import Failure
+from proxy.turn.states import TRANSITIONS, UNFINISHED, State, WaitingFor
+
+SteerAt = Literal["checkpoint", "step"]
+Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The route's settings that a request may override."""
+
+    steer_at: SteerAt = "checkpoint"
+    approvals: Literal["client", "hold"] = "client"
+    question_tools: list[str] = field(default_factory=list)
+    next_actions: bool = False
+    failure_text: bool = True
+    events: Literal["full", "bare"] = "full"
+    tools_in_output: bool = True
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every segment is sent with. It holds no secret and never changes."""
+
+    route: str
+    path: str
+    body: Json
+    options: Options = field(default_factory=Options)
+    headers: dict[str, str] = field(default_factory=dict)
+    background: bool = False
+    store: bool = True
+    needs_caller: bool = False
+    digest: str = ""
+
+
+@dataclass(frozen=True)
+class Steer:
+    id: str
+    text: str
+    at: SteerAt
+    state: Literal["pending", "reading", "read", "withdrawn", "returned"] = "pending"
+    announced: bool = False
+    # Idempotency key to a digest of what it was sent with.
+    keys: dict[str, str] = field(default_factory=dict)
+
+    def view(self) -> Json:
+        return {"id": self.id, "text": self.text, "state": self.state, "at": self.at}
+
+
+@dataclass(frozen=True)
+class Ask:
+    """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
+
+    id: str
+    kind: Literal["approval", "question"]
+    item: Json
+    agent_id: str
+    answer: Json | None = None
+
+    def view(self) -> Json:
+        return {"id": self.id, "kind": self.kind, "item": self.item, "answer": self.answer}
+
+
+@dataclass(frozen=True)
+class Leg:
+    """The segment that is due or under way."""
+
+    reason: Reason
+    checkpoint: Json | None = None
+    checkpoint_output: Any = None
+    attempts: int = 0
+    # From the mark on, the agent may be running tools, so nobody sends this segment again.
+    marked: bool = False
+    accepted: bool = False
+    # A step was cut before the agent had done anything, so its history alone would be a repeat.
+    needs_message: bool = False
+
+
+@dataclass(frozen=True)
+class Turn:
+    id: str
+    owner: str
+    request: Request
+    created_at: float
+    since: float
+    conversation_id: str | None = None
+    parent_id: str | None = None
+    idempotency_key: str | None = None
+    joined: bool = False
+
+    state: State = "running"
+    waiting_for: WaitingFor | None = None
+    ran_for: float = 0.0
+    stalled_since: float | None = None
+    stop: str | None = None
+
+    holder: str | None = None
+    epoch: int = 1
+    nudged: bool = False
+    # The holder's last move, by which it knows a commit whose acknowledgement was lost.
+    move: str = ""
+    next_sequence: int = 0
+    entry_count: int = 0
+    refused_credential: str | None = None
+
+    leg: Leg | None = None
+    segments: int = 0
+    steps: int = 0
+    empty_segments: int = 0
+    recoveries: int = 0
+    steering: tuple[Steer, ...] = ()
+    pending: tuple[Ask, ...] = ()
+    answered: tuple[Ask, ...] = ()
+
+    usage: Json = field(default_factory=dict)
+    side_outputs: Json = field(default_factory=dict)
+    edits: Json = field(default_factory=dict)
+    next_actions: list[str] = field(default_factory=list)
+    never_returned: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    incomplete_reason: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def marked(self) -> bool:
+        return self.leg is not None and self.leg.marked
+
+    @property
+    def transcript_id(self) -> str | None:
+        """The conversation that keeps this turn's items. With `store: false` a turn only reads its conversation."""
+        return self.conversation_id if self.request.store else None
+
+    def running_time(self, now: float) -> float:
+        return self.ran_for + (max(0.0, now - self.since) if self.state == "running" else 0.0)
+
+    def entering(self, state: State, now: float, waiting_for: WaitingFor | None = None) -> "Turn":
+        if state not in TRANSITIONS[self.state]:
+            raise ValueError(f"a turn cannot go from {self.state} to {state}")
+        if (state, waiting_for) == (self.state, self.waiting_for):
+            return self
+        return replace(
+            self, state=state, waiting_for=waiting_for, since=now, ran_for=self.running_time(now), stalled_since=None
+        )
+
+
+def turn_to_json(turn: Turn) -> Json:
+    """Everything but the request, which is stored once."""
+    return {name: value for name, value in vars(turn).items() if name != "request"}
+
+
+def turn_from_json(record: Json, request: Json) -> Turn:
+    options: Json = {"options": Options(**request["options"])}
+    nested: Json = {
+        "request": Request(**request | options),
+        "leg": record["leg"] and Leg(**record["leg"]),
+        "failure": record["failure"] and Failure(**record["failure"]),
+        "steering": tuple(Steer(**each) for each in record["steering"]),
+        "pending": tuple(Ask(**each) for each in record["pending"]),
+        "answered": tuple(Ask(**each) for each in record["answered"]),
+    }
+    return Turn(**record | nested)

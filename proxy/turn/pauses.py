@@ -1,0 +1,85 @@
+"""Approvals and questions: finding them at the end of a segment, and taking their answers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from proxy.protocol.events import notice
+from proxy.protocol.ids import derived_id
+from proxy.protocol.items import (
+    APPROVAL_REQUEST,
+    CALL,
+    Entry,
+    approval_response,
+    call_key,
+    call_result,
+    for_clients,
+    type_of,
+)
+from proxy.protocol.jsonio import Json
+from proxy.turn.change import Change
+from proxy.turn.errors import RequestError
+from proxy.turn.model import Ask, Request, Turn
+
+
+def is_client_call(request: Request, item: Json) -> bool:
+    """A call to one of the request's own tools, which is the client's to run."""
+    tools = [tool for tool in request.body.get("tools") or () if isinstance(tool, dict)]
+    specs = (tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in tools)
+    return type_of(item) == CALL and any(spec.get("name") == item["name"] for spec in specs)
+
+
+def asks_in(request: Request, unanswered: Sequence[Entry]) -> tuple[Ask, ...]:
+    asks = []
+    for entry in unanswered:
+        assert entry.shown is not None and entry.sent is not None
+        item, agent_id = entry.shown, call_key(entry.sent)
+        if type_of(item) == APPROVAL_REQUEST:
+            if request.options.approvals == "client" and agent_id:
+                item = item | {"id": agent_id}
+            asks.append(Ask(call_key(item), "approval", item, agent_id))
+        elif item["name"] in request.options.question_tools:
+            asks.append(Ask(call_key(item), "question", item, agent_id))
+    return tuple(asks)
+
+
+def answer(turn: Turn, ask_id: str, given: Json, now: float) -> Change:
+    """Record one answer. The last one sets the turn running, for its caller's instance to take."""
+    is_open = turn.waiting_for == "answers" and not turn.stop
+    ask = next((each for each in (*turn.pending, *turn.answered) if each.id == ask_id), None)
+    if ask is not None and ask.answer is not None:
+        if ask.answer != given:
+            raise RequestError("already_answered", "This request already has a different answer.")
+        return Change(turn)
+    if not is_open:
+        raise RequestError("turn_not_waiting", "The turn is not waiting for an answer.")
+    if ask is None:
+        raise RequestError("pending_request_not_found", "The turn has no pending request with that id.", "id")
+    needed = "approve" if ask.kind == "approval" else "text"
+    if needed not in given:
+        raise RequestError("invalid_request", f"This {ask.kind} is answered with `{needed}`.", needed)
+    change = Change(turn, [notice("answered", id=ask_id, answer=given)])
+    change.set(pending=tuple(replace(each, answer=given) if each is ask else each for each in turn.pending))
+    if all(each.answer is not None for each in change.turn.pending):
+        change.turn = change.turn.entering("running", now)
+    return change
+
+
+def answer_entries(turn: Turn) -> list[Entry]:
+    entries = []
+    for number, ask in enumerate(turn.pending, len(turn.answered)):
+        if ask.answer is None:
+            continue
+        ids = {"id": derived_id("ans", turn.id, number)}
+        if ask.kind == "approval":
+            approve = ask.answer["approve"]
+            shown, sent = approval_response(ask.id, approve), approval_response(ask.agent_id, approve)
+        else:
+            shown, sent = call_result(ask.id, ask.answer["text"]), call_result(ask.agent_id, ask.answer["text"])
+        entries.append(Entry("answer", for_clients(shown, ids), sent))
+    return entries
+
+
+def settle(change: Change) -> None:
+    """Move the answers out of `pending`. They are remembered, so that a repeated one is still recognised."""
+    given = tuple(replace(ask, item={}) for ask in change.turn.pending if ask.answer is not None)
+    change.set(pending=(), answered=change.turn.answered + given)

@@ -1,0 +1,88 @@
+"""A turn's entries: made from what a client sends, and made into what the agent is sent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from proxy.protocol import history, jsonio, trimming
+from proxy.protocol.history import Edit
+from proxy.protocol.ids import Ids
+from proxy.protocol.items import CALL, RESULT, Entry, call_key, for_clients, is_message, type_of
+from proxy.protocol.jsonio import Json
+from proxy.turn.failures import SENTENCES
+
+
+class TooLargeError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Payload:
+    data: bytes
+    edits: list[Edit]
+    approved: list[str]
+
+
+def input_entries(items: Sequence[Json], earlier: Sequence[Entry], ids: Ids) -> tuple[list[Entry], list[Edit]]:
+    """A result that the client gives for a renamed call goes to the agent under the call's own id."""
+    agent_call_ids = {
+        call_key(entry.shown): call_key(entry.sent)
+        for entry in earlier
+        if entry.shown and entry.sent and type_of(entry.sent) == CALL
+    }
+    cleaned = history.without_own_items(items, SENTENCES)
+    entries = []
+    for item in cleaned.items:
+        sent = item
+        if type_of(item) == CALL:
+            agent_call_ids.pop(call_key(item), None)
+        elif type_of(item) == RESULT and call_key(item) in agent_call_ids:
+            sent = item | {"call_id": agent_call_ids[call_key(item)]}
+        entries.append(Entry("input", for_clients(item, {"id": ids.item_id(item)}), sent))
+    return entries, cleaned.edits
+
+
+def opening_question(entries: Sequence[Entry]) -> Json | None:
+    """The newest message that a user began a turn with, file references and all."""
+    for entry in reversed(entries):
+        if entry.kind == "input" and entry.sent and is_message(entry.sent, "user"):
+            return {key: value for key, value in entry.sent.items() if key != "id"}
+    return None
+
+
+class AgentHistory:
+    """What the agent is sent of the earlier turns and of this one."""
+
+    __slots__ = ("_carried_before", "_items", "_opening_length")
+
+    def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
+        # A client's answer to an approval of the last turn is in this turn's input, so it is still to be carried.
+        self._items = [entry.sent for entry in earlier if entry.sent]
+        self._carried_before = self._opening_length = len(self._items)
+        self.extend(own)
+
+    def extend(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
+            if entry.sent:
+                self._items.append(entry.sent)
+            if entry.kind in ("input", "continue"):
+                self._opening_length = len(self._items)
+            elif entry.kind == "recovery":
+                self._carried_before = len(self._items)
+
+    def payload(
+        self, body: Json, key: str, cargo: Sequence[Entry], limit: int, on_overflow: Literal["trim", "fail"]
+    ) -> Payload:
+        valid = history.repaired([*self._items, *(entry.sent for entry in cargo if entry.sent)], self._carried_before)
+        data = jsonio.dumps(body | {key: valid.items})
+        edits = valid.edits
+        # One item can force a longer spelling on all of the JSON, so a second round may be needed.
+        excess = 0
+        while len(data) > limit:
+            excess += len(data) - limit
+            fitted = trimming.trimmed(valid.items, excess, self._opening_length) if on_overflow == "trim" else None
+            if fitted is None:
+                reason = "on_overflow is fail" if on_overflow == "fail" else "the rest may not be shortened"
+                raise TooLargeError(f"the request has {len(data)} bytes, max_request_bytes is {limit}, and {reason}")
+            data, edits = jsonio.dumps(body | {key: fitted[0]}), valid.edits + fitted[1]
+        return Payload(data, edits, valid.approved)
