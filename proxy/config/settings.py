@@ -1,0 +1,261 @@
+"""The settings, their defaults, and the rules between them."""
+
+import difflib
+import fnmatch
+import ipaddress
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from proxy.turn.model import SteerAt
+
+_DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
+
+
+class ConfigError(Exception):
+    """Names the source, the key and the fix, one problem a line."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _upstream_url(pasted: str) -> str:
+    text = pasted.strip()
+    if "://" not in text:
+        text = ("http://" if is_loopback(urlsplit(f"//{text}").hostname or "") else "https://") + text
+    url = urlsplit(text)
+    if url.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", url.hostname or "") or url.port == 0:
+        raise ValueError("write an http or https address, such as https://example.cloud.databricks.com")
+    if url.username is not None or any(char.isspace() for char in text):
+        raise ValueError("write the address alone, with no space, user name or password in it")
+    path = url.path.rstrip("/")
+    if path in ("", "/serving-endpoints"):
+        return f"{url.scheme}://{url.netloc.lower()}"
+    query = urlencode([pair for pair in parse_qsl(url.query) if pair[0] != "o"])
+    return f"{url.scheme}://{url.netloc.lower()}{path}{'?' if query else ''}{query}"
+
+
+def _origin(text: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s*]+/?", text):
+        raise ValueError("write each origin in full, such as https://app.example.com")
+    return text.rstrip("/").lower()
+
+
+def _network(text: str) -> str:
+    return str(ipaddress.ip_network(text, strict=False))
+
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Name = Annotated[str, Field(min_length=1)]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key not in fields:
+                close = difflib.get_close_matches(key.strip().lower(), fields, 1)
+                fix = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(fields)}"
+                raise ValueError(f"unknown key {key!r}; {fix}")
+            if isinstance(value, bool) and fields[key].annotation in (int, float):
+                raise ValueError(f"{key} takes a number, not true or false")
+        return given
+
+    def _needs(self, key: str, condition: bool, when: str, *, required: bool = True) -> None:
+        """A key that belongs to one mode: an error if that mode lacks it, or another would ignore it."""
+        if condition and required and not getattr(self, key):
+            raise ValueError(f"{when} needs {key}")
+        if not condition and getattr(self, key):
+            raise ValueError(f"{key} applies only with {when}")
+
+
+class Server(Section):
+    host: Name = "127.0.0.1"
+    port: Port = 8080
+    heartbeat: Seconds = 15
+    drain: float = Field(default=25, ge=0, allow_inf_nan=False)
+    max_turns: int = Field(default=10000, ge=1)
+    playground: bool = True
+    metrics_port: Port | None = None
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
+    allowed_hosts: list[Name] = []
+    relay_paths: list[Annotated[str, Field(pattern="^/")]] = [
+        "/serving-endpoints/*",
+        "/ai-gateway/*",
+        "/api/2.0/serving-endpoints/*",
+        "/oidc/*",
+        "/.well-known/*",
+    ]
+
+
+class Store(Section):
+    url: str = "sqlite:///longtask.db"
+    keep_events: Seconds = 3600
+    keep_turns: Seconds = 604800
+    schema_name: str | None = Field(default=None, alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,62}$")
+    password_command: Name | list[Name] | None = None
+
+    @property
+    def is_postgres(self) -> bool:
+        return self.url.startswith(("postgresql://", "postgres://"))
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.is_postgres or self.url == "sqlite://" or re.fullmatch("sqlite:///.+", self.url)):
+            raise ValueError("url must be sqlite:///FILE, sqlite:// or postgresql://USER@HOST/DATABASE")
+        if not self.is_postgres and (self.schema_name or self.password_command):
+            raise ValueError("schema and password_command apply only with a postgresql:// url")
+        return self
+
+
+class Key(Section):
+    name: Name
+    key_env: Name
+
+
+class Auth(Section):
+    identity: Literal["auto", "databricks", "token", "header", "keys"] = "auto"
+    token_header: HeaderName = "Authorization"
+    header: HeaderName | None = None
+    trusted_proxies: list[Annotated[str, AfterValidator(_network)]] = []
+    keys: list[Key] = []
+    admins: list[Name] = []
+    allow: list[Name] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._needs("header", self.identity == "header", 'identity = "header"', required=False)
+        self._needs("trusted_proxies", self.identity == "header", 'identity = "header"')
+        self._needs("keys", self.identity == "keys", 'identity = "keys"')
+        for key in ("admins", "allow"):
+            self._needs(key, self.identity != "token", "an identity that gives callers names", required=False)
+        return self
+
+    @property
+    def user_header(self) -> str:
+        return self.header or "X-Forwarded-User"
+
+
+class Overrides(Section):
+    """The settings of a route that a request may override in its `longtask` object."""
+
+    steer_at: SteerAt = "checkpoint"
+    approvals: Literal["client", "hold"] = "client"
+    question_tools: list[Name] = []
+    next_actions: bool = False
+    failure_text: bool = True
+    events: Literal["auto", "full", "bare"] = "auto"
+    tools_in_output: bool = True
+
+
+class Route(Overrides):
+    name: Name = "supervisor"
+    upstream: Annotated[str, AfterValidator(_upstream_url)]
+    match: Name | None = None
+    endpoint: Name | None = None
+    mode: Literal["turns", "relay"] = "turns"
+    long_task: bool | Literal["client"] = True
+    history_key: Literal["input", "messages"] = "input"
+    credentials: Literal["forward", "token", "databricks"] = "forward"
+    token_env: Name | None = None
+    profile: Name | None = None
+    max_segments: int = Field(default=100, ge=1)
+    max_duration: Seconds = 43200
+    max_request_bytes: int = Field(default=4194304, ge=1)
+    on_overflow: Literal["trim", "fail"] = "trim"
+    retry_statuses: list[Annotated[int, Field(ge=400, le=599)]] = [429, 503]
+    retry_for: float = Field(default=120, ge=0, allow_inf_nan=False)
+    idle_timeout: float = Field(default=900, ge=0, allow_inf_nan=False)
+    stall_after: Seconds = 240
+    abandon_after: Seconds = 30
+    recover: int = Field(default=0, ge=0)
+
+    @field_validator("long_task", mode="before")
+    @classmethod
+    def _check_long_task(cls, value: Any) -> Any:
+        if str(value).lower() not in ("true", "false", "client"):
+            raise ValueError('write true, false or "client"')
+        return value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self._needs("token_env", self.credentials == "token", 'credentials = "token"')
+        self._needs("profile", self.credentials == "databricks", 'credentials = "databricks"', required=False)
+        if self.credentials != "forward" and self.match is None:
+            raise ValueError("a route with its own credential needs match, to say which endpoints it is lent for")
+        if self.mode == "relay":
+            for key in sorted(self.model_fields_set - {"name", "upstream", "match", "mode"}):
+                if getattr(self, key) != Route.model_fields[key].default:
+                    raise ValueError(f'{key} does not apply with mode = "relay", which passes requests untouched')
+        return self
+
+    @property
+    def origin(self) -> str:
+        return "/".join(self.upstream.split("/", 3)[:3])
+
+    @property
+    def is_workspace(self) -> bool:
+        return self.upstream == self.origin
+
+    @property
+    def on_databricks(self) -> bool:
+        return (urlsplit(self.upstream).hostname or "").endswith(_DATABRICKS_DOMAINS)
+
+    def matches(self, name: str) -> bool:
+        return fnmatch.fnmatchcase(name, self.match) if self.match else not name.startswith("databricks-")
+
+
+class Settings(Section):
+    server: Server = Server()
+    store: Store = Store()
+    auth: Auth = Auth()
+    routes: list[Route] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.routes:
+            raise ValueError("there is no route; give --upstream URL, or a [[routes]] table with an upstream")
+        auth, names = self.auth, [route.name for route in self.routes]
+        if (auth.admins or auth.allow) and auth.identity == "auto" and not self.workspaces:
+            raise ValueError("auth.admins and auth.allow need callers with names; set auth.identity")
+        callers_known = auth.identity in ("keys", "header") or bool(auth.allow)
+        for route in self.routes:
+            if names.count(route.name) > 1:
+                raise ValueError(f"two routes are named {route.name!r}; give each its own name")
+            if route.credentials != "forward" and not (self.on_loopback or callers_known):
+                raise ValueError(
+                    f"route {route.name!r} would lend its credential to anyone who can reach {self.server.host}; "
+                    'set auth.identity to "keys", "header", or "databricks" with an allow list'
+                )
+        return self
+
+    @property
+    def on_loopback(self) -> bool:
+        return is_loopback(self.server.host)
+
+    @property
+    def workspaces(self) -> list[str]:
+        """The hosts that are asked who a token belongs to."""
+        identity = self.auth.identity
+        asked = (
+            each for each in self.routes if identity == "databricks" or (identity == "auto" and each.on_databricks)
+        )
+        return list(dict.fromkeys(route.origin for route in asked))
+
+    def route_for(self, endpoint: str) -> Route | None:
+        return next((route for route in self.routes if route.matches(endpoint)), None)
+
+    def route_named(self, name: str) -> Route | None:
+        return next((route for route in self.routes if route.name == name), None)
