@@ -1,0 +1,40 @@
+"""One store for turns, on SQLite or PostgreSQL."""
+
+from proxy.config import settings
+from proxy.store.conversations import Conversations
+from proxy.store.database import Database, StoreSetupError
+from proxy.store.entries import Entries
+from proxy.store.events import Events
+from proxy.store.leases import Leases
+from proxy.store.retention import Retention
+from proxy.store.sqlite import Sqlite
+from proxy.store.turns import Turns
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.turns = Turns(database)
+        self.events = Events(database)
+        self.entries = Entries(database)
+        self.conversations = Conversations(database)
+        self.leases = Leases(database)
+        self.retention = Retention(database)
+
+
+async def open_store(config: settings.Store) -> Store:
+    database: Database
+    if config.is_postgres:
+        try:
+            from proxy.store.postgres import Postgres
+        except ModuleNotFoundError:
+            raise StoreSetupError("PostgreSQL needs asyncpg: install longtask-proxy with its postgres extra") from None
+        database = Postgres(config)
+    else:
+        database = Sqlite(config.url)
+    try:
+        await database.open()
+    except BaseException:
+        await database.close()
+        raise
+    return Store(database)

@@ -1,0 +1,117 @@
+"""Conversations: an order of turns and added items, in which one turn runs at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxy.protocol import jsonio
+from proxy.protocol.items import Entry
+from proxy.protocol.jsonio import Json
+from proxy.store import entries, records
+from proxy.store.database import Batch, Database, Row, Session
+from proxy.store.paging import Page, PageQuery, fetch_page, owned_by
+from proxy.turn.errors import RequestError
+from proxy.turn.model import Turn
+
+_LAST = (
+    f"FROM turns WHERE conversation_id = conversations.id AND (ephemeral = 0 OR NOT {records.FINISHED}) "
+    "ORDER BY ord DESC LIMIT 1"
+)
+_COLUMNS = f"id, owner, created_at, updated_at, revision, metadata, (SELECT record {_LAST}), (SELECT request {_LAST})"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    id: str
+    owner: str
+    created_at: float
+    updated_at: float
+    # Rises with each turn and each change to the items, so a history that was read earlier is known to be stale.
+    revision: int
+    metadata: Json
+    last_turn: Turn | None = None
+
+
+def not_found(conversation_id: str) -> RequestError:
+    return RequestError("conversation_not_found", f"No conversation has the id {conversation_id}.", "conversation")
+
+
+def busy() -> RequestError:
+    return RequestError("conversation_busy", "Another turn is at work here. Wait for its end, steer it or stop it.")
+
+
+async def lock_idle(session: Session, conversation_id: str, revision: int | None, now: float) -> None:
+    """Take the conversation for one change, provided that no turn runs in it and it is still at `revision`."""
+    sql = "UPDATE conversations SET revision = revision + 1, updated_at = $2 WHERE id = $1 RETURNING revision"
+    rows = await session.fetch(sql, conversation_id, now)
+    if not rows:
+        raise not_found(conversation_id)
+    unfinished = f"SELECT 1 FROM turns WHERE conversation_id = $1 AND NOT {records.FINISHED}"
+    if revision not in (None, rows[0][0] - 1) or await session.fetch(unfinished, conversation_id):
+        raise busy()
+
+
+async def delete_conversations(session: Session, ids: list[str]) -> None:
+    turns = await session.fetch("SELECT id FROM turns WHERE conversation_id = ANY($1)", ids)
+    await records.delete_turns(session, [row[0] for row in turns] + ids)
+    await session.fetch("DELETE FROM conversations WHERE id = ANY($1)", ids)
+
+
+def _conversation(row: Row) -> Conversation:
+    last_turn = records.turn_of((row[6], row[7])) if row[6] else None
+    return Conversation(row[0], row[1], row[2], row[3], row[4], jsonio.loads(row[5]), last_turn)
+
+
+async def _add(session: Session, conversation_id: str, added: Sequence[Entry]) -> None:
+    """Items that belong to no turn are filed under the conversation's own id."""
+    last = await session.fetch("SELECT coalesce(max(position), -1) FROM entries WHERE turn_id = $1", conversation_id)
+    batch = Batch(conversation_id, 0, None, conversation_id, last[0][0] + 1, added)
+    await session.insert_many(entries.INSERT, entries.rows_of(batch))
+
+
+class Conversations:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def create(self, new: Conversation, added: Sequence[Entry]) -> None:
+        async def work(session: Session) -> None:
+            await session.fetch(
+                "INSERT INTO conversations (id, owner, created_at, updated_at, revision, metadata) "
+                "VALUES ($1, $2, $3, $4, $5, $6)",
+                *(new.id, new.owner, new.created_at, new.updated_at, new.revision, jsonio.dumps(new.metadata)),
+            )
+            await _add(session, new.id, added)
+
+        await self._database.write(work)
+
+    async def get(self, conversation_id: str) -> Conversation | None:
+        rows = await self._database.fetch(f"SELECT {_COLUMNS} FROM conversations WHERE id = $1", conversation_id)
+        return _conversation(rows[0]) if rows else None
+
+    async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Conversation]:
+        condition, args = owned_by(owners)
+        page = await self._database.read(
+            lambda session: fetch_page(session, query, _COLUMNS, f"conversations WHERE {condition}", "id", *args)
+        )
+        return Page([_conversation(row) for row in page.data], page.has_more)
+
+    async def set_metadata(self, conversation_id: str, metadata: Json) -> None:
+        sql = "UPDATE conversations SET metadata = $2 WHERE id = $1"
+        await self._database.write(lambda session: session.fetch(sql, conversation_id, jsonio.dumps(metadata)))
+
+    async def change_items(
+        self, conversation: Conversation, now: float, add: Sequence[Entry] = (), remove: Sequence[str] = ()
+    ) -> None:
+        async def work(session: Session) -> None:
+            await lock_idle(session, conversation.id, conversation.revision, now)
+            sql = "DELETE FROM entries WHERE conversation_id = $1 AND item_id = ANY($2)"
+            await session.fetch(sql, conversation.id, list(remove))
+            await _add(session, conversation.id, add)
+
+        await self._database.write(work)
+
+    async def delete(self, conversation_id: str, now: float) -> None:
+        async def work(session: Session) -> None:
+            await lock_idle(session, conversation_id, None, now)
+            await delete_conversations(session, [conversation_id])
+
+        await self._database.write(work)

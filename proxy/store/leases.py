@@ -1,0 +1,63 @@
+"""Which instances are alive, which turns need one, and who was seen following a turn."""
+
+from proxy.store.database import Database
+
+_MOST_AT_ONCE = 200
+
+
+class Leases:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def renew(self, instance: str) -> None:
+        await self._database.fetch(
+            "INSERT INTO instances VALUES ($1, unix_now()) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now()",
+            instance,
+        )
+
+    async def give_up(self, instance: str) -> None:
+        """Let the lease run out now, so that any turn still in this instance's name is taken at once."""
+        await self._database.fetch("UPDATE instances SET renewed_at = 0 WHERE id = $1", instance)
+
+    async def held_by(self, instance: str) -> dict[str, int]:
+        """The epoch of each turn that the store says this instance holds."""
+        return {
+            row[0]: row[1]
+            for row in await self._database.fetch("SELECT id, epoch FROM turns WHERE holder = $1", instance)
+        }
+
+    async def nudged(self, instance: str) -> list[str]:
+        rows = await self._database.fetch("SELECT id FROM turns WHERE holder = $1 AND nudged = 1", instance)
+        return [row[0] for row in rows]
+
+    async def handed_over(self) -> dict[str, int]:
+        return await self._epochs("stage = 'free'")
+
+    async def out_of_patience(self, since: float) -> dict[str, int]:
+        return await self._epochs("stage = 'credential' AND since < $1", since)
+
+    async def orphaned(self, instance: str, lease: float) -> dict[str, int]:
+        """Turns of other instances that have not renewed for `lease` seconds."""
+        dead = await self._database.fetch(
+            "SELECT id FROM instances WHERE id <> $1 AND renewed_at <= unix_now() - $2", instance, lease
+        )
+        return await self._epochs("holder = ANY($1)", [row[0] for row in dead]) if dead else {}
+
+    async def count_waiting(self) -> int:
+        rows = await self._database.fetch("SELECT count(*) FROM turns WHERE stage IN ('answers', 'credential')")
+        return int(rows[0][0])
+
+    async def saw(self, turn_ids: list[str]) -> None:
+        await self._database.fetch(
+            "INSERT INTO presence SELECT id, unix_now() FROM turns WHERE id = ANY($1) ORDER BY id "
+            "ON CONFLICT (turn_id) DO UPDATE SET seen_at = unix_now()",
+            turn_ids,
+        )
+
+    async def last_seen_ago(self, turn_id: str) -> float | None:
+        rows = await self._database.fetch("SELECT unix_now() - seen_at FROM presence WHERE turn_id = $1", turn_id)
+        return rows[0][0] if rows else None
+
+    async def _epochs(self, condition: str, *args: object) -> dict[str, int]:
+        sql = f"SELECT id, epoch FROM turns WHERE {condition} LIMIT {_MOST_AT_ONCE}"
+        return {row[0]: row[1] for row in await self._database.fetch(sql, *args)}

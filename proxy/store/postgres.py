@@ -1,0 +1,202 @@
+"""PostgreSQL, for any number of instances."""
+
+import asyncio
+import contextlib
+import shlex
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from proxy.config import settings
+from proxy.store import entries
+from proxy.store.database import (
+    Batch,
+    Database,
+    Refusals,
+    Row,
+    StoreSetupError,
+    StoreUnavailableError,
+    T,
+    Work,
+    migrations_after,
+)
+
+_POOL_SIZE = 8
+_CONNECT_TIMEOUT = 5
+_WORK_TIMEOUT = 15
+_MIGRATION_TIMEOUT = 300
+_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
+# One statement, so that a frozen instance is never left holding these locks. The row lock is the fence: a test
+# of the epoch alone would let a write through during another's uncommitted Stop.
+_APPEND = """
+WITH batch AS (
+    SELECT * FROM unnest($1::text[], $2::int[], $3::bigint[], $4::bigint[], $5::bytea[])
+        AS batch (id, epoch, first, last, frames)
+), locked AS MATERIALIZED (
+    SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL FOR KEY SHARE SKIP LOCKED
+), held AS MATERIALIZED (
+    SELECT * FROM batch JOIN locked USING (id, epoch)
+), new_events AS (
+    INSERT INTO events (turn_id, first, last, frames) SELECT id, first, last, frames FROM held WHERE frames <> ''
+    ON CONFLICT DO NOTHING
+), new_entries AS (
+    INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent)
+    SELECT turn_id, position, conversation_id, kind, item_id, shown, sent
+    FROM unnest($6::text[], $7::int[], $8::text[], $9::text[], $10::text[], $11::bytea[], $12::bytea[],
+        $13::int[]) AS entry (turn_id, position, conversation_id, kind, item_id, shown, sent, epoch)
+    WHERE (turn_id, epoch) IN (SELECT id, epoch FROM held) ORDER BY position
+    ON CONFLICT DO NOTHING
+)
+SELECT id, epoch, EXISTS (SELECT FROM turns WHERE id = batch.id AND epoch = batch.epoch AND holder IS NOT NULL)
+FROM batch WHERE (id, epoch) NOT IN (SELECT id, epoch FROM held)
+"""
+
+
+class _Session:
+    def __init__(self, connection: Any, channel: str) -> None:
+        self._connection = connection
+        self._channel = channel
+
+    async def fetch(self, sql: str, *args: Any) -> list[Row]:
+        return cast(list[Row], await self._connection.fetch(sql, *args))
+
+    async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
+        if rows:
+            await self._connection.executemany(sql, rows)
+
+    async def notify(self, turn_id: str) -> None:
+        await self._connection.execute("SELECT pg_notify($1, $2)", self._channel, turn_id)
+
+
+async def _keep_session(connection: Any) -> None:
+    """No work leaves session state behind, so the pool's reset would only cost a round trip."""
+
+
+class Postgres(Database):
+    shared = True
+
+    def __init__(self, config: settings.Store) -> None:
+        url = urlsplit(config.url)
+        self._config = config
+        self._schema = config.schema_name or "longtask"
+        self.description = f"PostgreSQL {url.netloc.rpartition('@')[2]}{url.path}, schema {self._schema}"
+        self._options: dict[str, Any] = {
+            "dsn": config.url,
+            "password": self._password if config.password_command else None,
+            "timeout": _CONNECT_TIMEOUT,
+            "server_settings": {
+                "application_name": "longtask-proxy",
+                "search_path": f'"{self._schema}"',
+                # An instance that freezes inside a transaction must not keep a turn from its successor.
+                "idle_in_transaction_session_timeout": "3000",
+                "jit": "off",
+            },
+        }
+        self._pool: asyncpg.Pool | None = None
+        self._listener: asyncpg.Connection | None = None
+
+    async def open(self) -> None:
+        try:
+            self._pool = await asyncpg.create_pool(
+                min_size=1, max_size=_POOL_SIZE, reset=_keep_session, **self._options
+            )
+            async with self._connection(_MIGRATION_TIMEOUT) as connection, connection.transaction():
+                await self._migrate(connection)
+        except (*_FAILURES, StoreUnavailableError, ValueError) as error:
+            raise StoreSetupError(f"{self.description} cannot be opened: {_reason(error)}") from None
+
+    async def close(self) -> None:
+        if self._listener:
+            self._listener.terminate()
+        if self._pool:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._pool.close(), 1)
+
+    async def read(self, work: Work[T]) -> T:
+        async with self._connection() as connection:
+            return await work(_Session(connection, self._schema))
+
+    async def write(self, work: Work[T]) -> T:
+        async with self._connection() as connection:
+            await connection.execute("BEGIN")
+            try:
+                result = await work(_Session(connection, self._schema))
+            except _FAILURES:
+                raise
+            except Exception:
+                await connection.execute("ROLLBACK")
+                raise
+            await connection.execute("COMMIT")
+            return result
+
+    async def append(self, batches: Sequence[Batch]) -> Refusals:
+        chunks = [(batch.turn_id, batch.epoch, *(batch.chunk or (0, 0, b""))) for batch in batches]
+        rows = [(*row, batch.epoch) for batch in batches if batch.entries for row in entries.rows_of(batch)]
+        columns = [*zip(*chunks, strict=True), *(zip(*rows, strict=True) if rows else [()] * 8)]
+        return {(row[0], row[1]): "locked" if row[2] else "lost" for row in await self.fetch(_APPEND, *columns)}
+
+    async def listen(self, wake: Callable[[str], None]) -> None:
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
+                if self._listener is None or self._listener.is_closed():
+                    self._listener = await asyncpg.connect(**self._options)
+                    await self._listener.add_listener(self._schema, lambda *message: wake(str(message[-1])))
+                else:
+                    await self._listener.execute("SELECT 1")
+        except _FAILURES as error:
+            if self._listener:
+                self._listener.terminate()
+            raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+
+    @contextlib.asynccontextmanager
+    async def _connection(self, timeout: float = _WORK_TIMEOUT) -> AsyncIterator[Any]:
+        assert self._pool is not None
+        try:
+            async with asyncio.timeout(timeout), self._pool.acquire() as connection:
+                try:
+                    yield connection
+                except (*_FAILURES, asyncio.CancelledError):
+                    # A polite rollback would wait on a server that may never answer.
+                    with contextlib.suppress(asyncpg.InterfaceError):
+                        connection.terminate()
+                    raise
+        except _FAILURES as error:
+            raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+
+    async def _migrate(self, connection: Any) -> None:
+        # Replicas that start together queue here, and all but the first find nothing to do.
+        await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
+        if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):
+            await connection.execute(f'CREATE SCHEMA "{self._schema}"')
+        await connection.execute("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)")
+        version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM migrations")
+        for number, script in migrations_after(version, "postgres", self.description):
+            await connection.execute(script)
+            await connection.execute("INSERT INTO migrations VALUES ($1)", number)
+
+    async def _password(self) -> str:
+        """Run for each new connection, since the password may have expired."""
+        command = self._config.password_command
+        assert command is not None
+        words = shlex.split(command) if isinstance(command, str) else command
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *words, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+            )
+        except OSError as error:
+            raise OSError(f"password_command cannot be run: {error.strerror}") from None
+        try:
+            output, _ = await process.communicate()
+        finally:
+            if process.returncode is None:
+                process.kill()
+        if process.returncode != 0 or not output.strip():
+            raise OSError(f"password_command gave no password (exit status {process.returncode})")
+        return output.decode().strip()
+
+
+def _reason(error: BaseException) -> str:
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__

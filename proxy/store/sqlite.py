@@ -1,0 +1,150 @@
+"""SQLite, for one instance: one connection, on one thread beside the event loop."""
+
+import asyncio
+import functools
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from proxy.store import entries, events
+from proxy.store.database import (
+    Batch,
+    Database,
+    Refusals,
+    Row,
+    Session,
+    StoreSetupError,
+    StoreUnavailableError,
+    T,
+    Work,
+    migrations_after,
+)
+
+_APPLICATION_ID = int.from_bytes(b"LTPX")
+
+
+@functools.lru_cache(maxsize=256)
+def _respelled(sql: str) -> str:
+    sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    return re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql).replace("$", "?")
+
+
+class _Session:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    async def fetch(self, sql: str, *args: Any) -> list[Row]:
+        values = [json.dumps(each) if isinstance(each, list) else each for each in args]
+        return self._connection.execute(_respelled(sql), values).fetchall()
+
+    async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
+        self._connection.executemany(_respelled(sql), rows)
+
+    async def notify(self, turn_id: str) -> None:
+        """There is no other instance to wake."""
+
+
+class Sqlite(Database):
+    shared = False
+
+    def __init__(self, url: str) -> None:
+        name = url.removeprefix("sqlite://").removeprefix("/")
+        self._path = Path(name).expanduser().resolve() if name else None
+        self.description = f"SQLite file {self._path}" if self._path else "SQLite in memory"
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+        self._connections: list[sqlite3.Connection] = []
+
+    async def open(self) -> None:
+        try:
+            await asyncio.wrap_future(self._thread.submit(self._open))
+        except (OSError, sqlite3.Error) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise StoreSetupError(f"{self.description} cannot be opened: {reason}") from None
+
+    async def close(self) -> None:
+        while self._connections:
+            await asyncio.wrap_future(self._thread.submit(self._connections.pop().close))
+        self._thread.shutdown()
+
+    async def read(self, work: Work[T]) -> T:
+        return await self._submit(work, None)
+
+    async def write(self, work: Work[T]) -> T:
+        # The mark before a send must survive a power cut, or a segment could run twice.
+        return await self._submit(work, "FULL")
+
+    async def append(self, batches: Sequence[Batch]) -> Refusals:
+        async def work(session: Session) -> Refusals:
+            sql = "SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL"
+            epochs = {row[0]: row[1] for row in await session.fetch(sql, [batch.turn_id for batch in batches])}
+            held = [batch for batch in batches if epochs.get(batch.turn_id) == batch.epoch]
+            await session.insert_many(events.INSERT, [(batch.turn_id, *batch.chunk) for batch in held if batch.chunk])
+            await session.insert_many(entries.INSERT, [row for batch in held for row in entries.rows_of(batch)])
+            return {(each.turn_id, each.epoch): "lost" for each in batches if epochs.get(each.turn_id) != each.epoch}
+
+        return await self._submit(work, "NORMAL")
+
+    async def listen(self, wake: Callable[[str], None]) -> None:
+        """There is no other instance to hear from."""
+
+    def _open(self) -> None:
+        if self._path:
+            self._lock(self._path.with_name(f"{self._path.name}-lock"))
+            # SQLite gives the -wal and -shm files the mode of this one.
+            self._path.touch(0o600)
+            self._path.chmod(0o600)
+        connection = self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
+        self._connections.append(connection)
+        version, application, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+        ).fetchone()
+        if tables and application != _APPLICATION_ID:
+            raise StoreSetupError(f"{self.description} belongs to another program. Give the proxy a file of its own.")
+        due = migrations_after(version, "sqlite", self.description)
+        connection.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
+        )
+        connection.create_function("unix_now", 0, time.time)
+        for number, script in due:
+            stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID}"
+            connection.executescript(f"BEGIN IMMEDIATE; {script}; {stamp}; COMMIT")
+
+    def _lock(self, path: Path) -> None:
+        """Lock a file beside the database, which itself stays open to backups. The lock dies with the process."""
+        path.touch(0o600)
+        lock = sqlite3.connect(path, isolation_level=None, timeout=0)
+        self._connections.append(lock)
+        try:
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise StoreSetupError(
+                f"{self.description} is in use by another longtask-proxy. "
+                "Stop that one, give this one another --store, or share a PostgreSQL store between them."
+            ) from None
+
+    async def _submit(self, work: Work[T], synchronous: str | None) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, synchronous)
+        except sqlite3.Error as error:
+            raise StoreUnavailableError(f"SQLite: {error}") from error
+
+    def _run(self, work: Work[T], synchronous: str | None) -> T:
+        connection = self._connection
+        if synchronous:
+            connection.execute(f"PRAGMA synchronous = {synchronous}")
+            connection.execute("BEGIN IMMEDIATE")
+        with connection:
+            # The session never suspends, so the first step runs the work to its end.
+            try:
+                work(_Session(connection)).send(None)
+            except StopIteration as finished:
+                result: T = finished.value
+                return result
+            raise RuntimeError("store work awaited something other than its session")
