@@ -1,0 +1,1 @@
+"""Talking to agents. aiohttp's client exceptions end here."""

@@ -1,0 +1,27 @@
+"""Where a client's path leads on a route."""
+
+from urllib.parse import quote
+
+from proxy.config.settings import Route
+from proxy.turn.response import endpoint_in
+
+
+def agent_url(route: Route, path: str) -> str:
+    if not route.is_workspace:
+        return route.upstream
+    if name := endpoint_in(path):
+        return f"{route.origin}/serving-endpoints/{quote(route.endpoint or name, safe='')}/invocations"
+    return route.origin + (path if path.startswith("/ai-gateway/") else "/serving-endpoints/responses")
+
+
+def relay_url(route: Route, path: str, is_agent_call: bool, matched: bool) -> str:
+    """A relayed call goes where a turn would, unless it is meant for another endpoint on the same host."""
+    if is_agent_call and path == "/invocations" and route.is_workspace:
+        path = f"/serving-endpoints/{route.endpoint}/invocations" if route.endpoint else path
+    elif is_agent_call and (matched or not path.startswith(("/serving-endpoints/", "/ai-gateway/"))):
+        return agent_url(route, path)
+    return route.origin + quote(path)
+
+
+def with_query(url: str, query: str) -> str:
+    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url

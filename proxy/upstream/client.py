@@ -1,0 +1,128 @@
+"""The HTTP client, set up for hour-long streams on behalf of many callers."""
+
+import asyncio
+import contextlib
+import urllib.request
+from collections.abc import Iterable, Iterator, Mapping
+
+import aiohttp
+from yarl import URL
+
+CONNECT_TIMEOUT = 10
+_BODY_TIMEOUT = 10
+_MAX_BODY = 2**20
+
+
+class NotSentError(Exception):
+    """No connection was made, so the agent cannot have started."""
+
+
+class ConnectionLostError(Exception):
+    """The connection broke. The agent may have read the request."""
+
+
+@contextlib.contextmanager
+def _translated(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientConnectorDNSError:
+        raise NotSentError(f"the host name of {origin} was not found") from None
+    except aiohttp.ClientSSLError as error:
+        hint = "for a company's own CA, set SSL_CERT_FILE; for a server without TLS, write http://"
+        raise NotSentError(f"TLS with {origin} failed: {error.os_error} ({hint})") from None
+    except aiohttp.ClientConnectorError as error:
+        reason = "connection refused" if isinstance(error.os_error, ConnectionRefusedError) else error.strerror
+        raise NotSentError(f"cannot connect to {origin}: {reason}") from None
+    except aiohttp.ConnectionTimeoutError:
+        raise NotSentError(f"cannot connect to {origin} within {CONNECT_TIMEOUT} s") from None
+    except aiohttp.ClientHttpProxyError as error:
+        raise NotSentError(f"the HTTP proxy answered {error.status} for {origin}") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise ConnectionLostError(f"the connection to {origin} broke ({type(error).__name__})") from None
+
+
+class Reply:
+    __slots__ = ("_origin", "_response")
+
+    def __init__(self, response: aiohttp.ClientResponse, origin: str) -> None:
+        self._response = response
+        self._origin = origin
+
+    @property
+    def status(self) -> int:
+        return self._response.status
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self._response.headers
+
+    @property
+    def content_type(self) -> str:
+        return self._response.content_type
+
+    async def read(self) -> bytes:
+        """Whatever has arrived; nothing at the end."""
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, OSError):
+            with _translated(self._origin):
+                raise
+
+    async def short_body(self) -> bytes:
+        """As much of a small body as arrives soon."""
+        body = b""
+        with contextlib.suppress(TimeoutError, ConnectionLostError):
+            async with asyncio.timeout(_BODY_TIMEOUT):
+                while len(body) < _MAX_BODY and (chunk := await self.read()):
+                    body += chunk
+        return body
+
+    def close(self) -> None:
+        self._response.close()
+
+
+class Client:
+    def __init__(self) -> None:
+        # A connection is never used twice: a request lost on a stale one could not be told from one that ran.
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept-Encoding", "Content-Type"),
+            max_field_size=64 * 1024,
+        )
+        # Read here and not by trust_env, which would also send passwords from netrc.
+        self._proxies = urllib.request.getproxies_environment()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | Iterable[tuple[str, str]],
+        body: bytes | None = None,
+        *,
+        decompress: bool = True,
+    ) -> Reply:
+        """Redirects are not followed: they would carry the caller's token to another host."""
+        target = URL(url, encoded=True)
+        origin = str(target.origin())
+        with _translated(origin):
+            response = await self._session.request(
+                method,
+                target,
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                auto_decompress=decompress,
+                proxy=self._proxy_for(target),
+            )
+        return Reply(response, origin)
+
+    def _proxy_for(self, target: URL) -> str | None:
+        proxy = self._proxies.get(target.scheme)
+        if not proxy or urllib.request.proxy_bypass_environment(target.raw_authority, self._proxies):  # type: ignore[attr-defined]
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
