@@ -1,0 +1,82 @@
+"""Conversations and their items."""
+
+import time
+from dataclasses import replace
+
+from proxy.protocol.ids import Ids
+from proxy.protocol.items import Entry, call_key
+from proxy.protocol.jsonio import Json
+from proxy.runtime.access import Access
+from proxy.runtime.callers import Caller
+from proxy.runtime.context import Context, new_id
+from proxy.store.conversations import Conversation
+from proxy.store.entries import Listed
+from proxy.store.paging import Page, PageQuery
+from proxy.turn import transcript
+from proxy.turn.errors import RequestError
+
+
+def _no_such_item() -> RequestError:
+    return RequestError("item_not_found", "The conversation has no item with that id.")
+
+
+class Conversations:
+    def __init__(self, context: Context, access: Access) -> None:
+        self._store, self._access = context.store, access
+
+    async def create(self, caller: Caller, metadata: Json, items: list[Json]) -> Conversation:
+        now = time.time()
+        conversation = Conversation(new_id("conv"), await caller.owner(), now, now, 0, metadata)
+        added, _ = transcript.input_entries(items, [], Ids(conversation.id))
+        await self._store.conversations.create(conversation, added)
+        return conversation
+
+    async def get(self, caller: Caller, conversation_id: str) -> Conversation:
+        return await self._access.conversation(caller, conversation_id, write=False)
+
+    async def page(self, caller: Caller, query: PageQuery) -> Page[Conversation]:
+        page = await self._store.conversations.page(await caller.visible_owners(), query)
+        for conversation in page.data:
+            if conversation.last_turn:
+                await self._access.lend_credential(caller, conversation.last_turn)
+        return page
+
+    async def update(self, caller: Caller, conversation_id: str, metadata: Json) -> Conversation:
+        conversation = await self._access.conversation(caller, conversation_id, write=True)
+        await self._store.conversations.set_metadata(conversation_id, metadata)
+        return replace(conversation, metadata=metadata)
+
+    async def delete(self, caller: Caller, conversation_id: str) -> None:
+        await self._access.conversation(caller, conversation_id, write=True)
+        await self._store.conversations.delete(conversation_id, time.time())
+
+    async def items(self, caller: Caller, conversation_id: str, query: PageQuery) -> Page[Listed]:
+        await self.get(caller, conversation_id)
+        return await self._store.entries.transcript_page(conversation_id, query)
+
+    async def item(self, caller: Caller, conversation_id: str, item_id: str) -> Listed:
+        await self.get(caller, conversation_id)
+        found = await self._store.entries.transcript_item(conversation_id, item_id)
+        if found is None:
+            raise _no_such_item()
+        return found
+
+    async def add_items(self, caller: Caller, conversation_id: str, items: list[Json]) -> list[Listed]:
+        conversation, earlier = await self._open_for_change(caller, conversation_id)
+        added, _ = transcript.input_entries(items, earlier, Ids(conversation_id, earlier))
+        await self._store.conversations.change_items(conversation, time.time(), add=added)
+        return [Listed(entry.shown, entry.kind, conversation_id) for entry in added if entry.shown]
+
+    async def delete_item(self, caller: Caller, conversation_id: str, item_id: str) -> Conversation:
+        """A call and its replies go together, since none of them is valid alone."""
+        conversation, entries = await self._open_for_change(caller, conversation_id)
+        shown = {entry.shown["id"]: call_key(entry.shown) for entry in entries if entry.shown}
+        if item_id not in shown:
+            raise _no_such_item()
+        doomed = [each for each, key in shown.items() if each == item_id or (key and key == shown[item_id])]
+        await self._store.conversations.change_items(conversation, time.time(), remove=doomed)
+        return conversation
+
+    async def _open_for_change(self, caller: Caller, conversation_id: str) -> tuple[Conversation, list[Entry]]:
+        conversation = await self._access.conversation(caller, conversation_id, write=True)
+        return conversation, await self._store.entries.of_conversation(conversation_id)

@@ -1,0 +1,146 @@
+"""A turn's log on its holder. It numbers events, and shows none but a delta before the store has it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from proxy.protocol import jsonio, sse
+from proxy.protocol.items import Entry
+from proxy.protocol.jsonio import Json
+from proxy.runtime.feed import Feed
+from proxy.store.database import Batch, Chunk
+from proxy.turn.model import Turn
+
+
+class LostError(Exception):
+    """Another holder has the turn now, or it is gone."""
+
+
+def numbered(events: Sequence[Json], first: int) -> list[bytes]:
+    return [sse.frame(jsonio.dumps(event | {"sequence_number": n})) for n, event in enumerate(events, first)]
+
+
+def chunk_of(frames: Sequence[bytes], first: int) -> Chunk | None:
+    return Chunk(first, first + len(frames) - 1, b"".join(frames)) if frames else None
+
+
+class TurnLog:
+    __slots__ = (
+        "_barriers",
+        "_committed",
+        "_entries",
+        "_frames",
+        "_on_append",
+        "_shown",
+        "_transcript_id",
+        "_waiters",
+        "entry_count",
+        "epoch",
+        "feed",
+        "lost",
+        "next_sequence",
+        "size",
+        "turn_id",
+    )
+
+    def __init__(
+        self, turn: Turn, next_sequence: int, entry_count: int, on_append: Callable[["TurnLog", bool], None]
+    ) -> None:
+        self.turn_id, self.epoch, self._transcript_id = turn.id, turn.epoch, turn.transcript_id
+        self.feed = Feed(next_sequence)
+        self.next_sequence = self._committed = self._shown = next_sequence
+        self.entry_count = entry_count
+        self.size = 0
+        self.lost = False
+        self._on_append = on_append
+        # What the store does not have yet, and which of it must not be shown until it does.
+        self._frames: list[bytes] = []
+        self._entries: list[Entry] = []
+        self._barriers: deque[int] | None = None
+        self._waiters: list[tuple[int, int, asyncio.Future[None]]] = []
+
+    @property
+    def backlog(self) -> int:
+        return sum(map(len, self._frames))
+
+    @property
+    def all_shown(self) -> bool:
+        return not self._barriers
+
+    def append(self, events: Sequence[Json], entries: Sequence[Entry] = ()) -> None:
+        if self.lost or not (events or entries):
+            return
+        for event in events:
+            event["sequence_number"] = self.next_sequence
+            frame = sse.frame(jsonio.dumps(event))
+            self._frames.append(frame)
+            self.size += len(frame)
+            if not event["type"].endswith(".delta"):
+                self._barriers = self._barriers or deque()
+                self._barriers.append(self.next_sequence)
+            self.next_sequence += 1
+        if entries:
+            self._entries += entries
+            self.entry_count += len(entries)
+        self._show()
+        self._on_append(self, bool(self._barriers or entries))
+
+    def batch(self) -> Batch:
+        chunk = chunk_of(self._frames, self._committed)
+        position = self.entry_count - len(self._entries)
+        return Batch(self.turn_id, self.epoch, chunk, self._transcript_id, position, tuple(self._entries))
+
+    def confirm(self, batch: Batch) -> None:
+        """The store has this batch."""
+        end = batch.chunk.last + 1 if batch.chunk else self._committed
+        while self._barriers and self._barriers[0] < end:
+            self._barriers.popleft()
+        if self._shown < self.next_sequence:
+            self._show()
+        del self._frames[: end - self._committed]
+        del self._entries[: len(batch.entries)]
+        self._committed = end
+        self.feed.forget_below(end)
+        if self._waiters:
+            self._release_waiters()
+
+    def add_committed(self, frames: list[bytes], entry_count: int) -> None:
+        """Take in what a transaction wrote. Everything before it has been flushed."""
+        self.next_sequence = self._committed = self._shown = self.next_sequence + len(frames)
+        self.entry_count += entry_count
+        self.size += sum(map(len, frames))
+        if frames:
+            self.feed.publish(frames)
+
+    def end_uncommitted(self, events: Sequence[Json]) -> None:
+        """Give readers the turn's end although the store does not answer."""
+        self.feed.publish(self._frames[self._shown - self._committed :] + numbered(events, self.next_sequence))
+        self.feed.close(events[-1]["response"])
+
+    def lose(self) -> None:
+        self.lost = True
+        self.feed.close()
+        self._release_waiters()
+
+    async def flushed(self) -> None:
+        """Wait until the store has all that was appended so far."""
+        if (self._frames or self._entries) and not self.lost:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append((self.next_sequence, self.entry_count, waiter))
+            self._on_append(self, True)
+            await waiter
+        if self.lost:
+            raise LostError
+
+    def _show(self) -> None:
+        end = self._barriers[0] if self._barriers else self.next_sequence
+        if end > self._shown:
+            self.feed.publish(self._frames[self._shown - self._committed : end - self._committed])
+            self._shown = end
+
+    def _release_waiters(self) -> None:
+        stored_entries = self.entry_count - len(self._entries)
+        for sequence, entry_count, waiter in self._waiters:
+            if not waiter.done() and (self.lost or (sequence <= self._committed and entry_count <= stored_entries)):
+                waiter.set_result(None)
+        self._waiters = [each for each in self._waiters if not each[2].done()]

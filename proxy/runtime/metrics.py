@@ -1,0 +1,45 @@
+"""Prometheus metrics. Labels are route names and fixed words, never a user's input."""
+
+from collections.abc import Iterable
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from proxy.protocol.jsonio import Json
+
+_QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
+_SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"longtask_{name}", text, ("route", *labels), registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"longtask_{name}", text, labels, registry=registry)
+
+        def histogram(name: str, text: str, label: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"longtask_{name}_seconds", text, [label], buckets=buckets, registry=registry)
+
+        self.turns = counter("turns", "Turns that ended, by outcome and failure code.", "outcome", "code")
+        self.segments = counter("segments", "Requests sent to the agent.")
+        self.retries = counter("retries", "Refused segments that were to be sent again.")
+        self.steers = counter("steers", "Steers, by how they ended.", "outcome")
+        self.running = gauge("turns_running", "Turns that this instance runs.", "route")
+        self.stalled = gauge("turns_stalled", "Turns on this instance that are suspected stalled.", "route")
+        self.waiting = gauge("turns_waiting", "Turns in the store that wait for an answer or a credential.")
+        self.store_up = gauge("store_up", "1 while this instance reaches its store.")
+        self.first_event_seconds = histogram("first_event", "From a turn's start to the first event.", "route", _SLOW)
+        self.gap_seconds = histogram("segment_gap", "From a segment's end to sending the next.", "route", _QUICK)
+        self.store_seconds = histogram("store", "Time that the store takes to commit.", "operation", _QUICK)
+
+    def count_notices(self, route: str, events: Iterable[Json]) -> None:
+        for event in events:
+            name = event.get("longtask", {}).get("event") if event["type"] == "keepalive" else None
+            if name == "retrying":
+                self.retries.labels(route).inc()
+            elif name in ("steer_read", "steer_withdrawn", "steer_returned"):
+                self.steers.labels(route, name.removeprefix("steer_")).inc()

@@ -1,0 +1,72 @@
+"""Reading, listing and deleting turns."""
+
+import asyncio
+
+from proxy.protocol.jsonio import Json
+from proxy.runtime.access import Access
+from proxy.runtime.callers import Caller
+from proxy.runtime.context import Context
+from proxy.runtime.drivers import Drivers
+from proxy.runtime.log import LostError
+from proxy.runtime.work import replay
+from proxy.store.database import StoreUnavailableError
+from proxy.store.entries import Listed
+from proxy.store.paging import Page, PageQuery
+from proxy.store.records import Stored
+from proxy.store.turns import Write
+from proxy.turn.errors import RequestError
+from proxy.turn.model import Turn
+from proxy.turn.response import response_of
+
+_COMMIT_WITHIN = 2
+
+
+class Responses:
+    def __init__(self, context: Context, drivers: Drivers, access: Access) -> None:
+        self._store, self._drivers, self._access = context.store, drivers, access
+
+    async def get(self, caller: Caller, turn_id: str) -> Json:
+        return await self._render(await self._access.turn(caller, turn_id, write=False))
+
+    async def current(self, turn: Turn) -> Json:
+        """For a caller who is known to own the turn."""
+        return await self._render(await self._store.turns.get(turn.id) or Stored(turn, False, []))
+
+    async def page(self, caller: Caller, query: PageQuery) -> Page[Json]:
+        page = await self._store.turns.page(await caller.visible_owners(), query)
+        for stored in page.data:
+            await self._access.lend_credential(caller, stored.turn)
+        return Page([await self._render(stored) for stored in page.data], page.has_more)
+
+    async def inputs(self, caller: Caller, turn_id: str, query: PageQuery) -> Page[Listed]:
+        await self._access.turn(caller, turn_id, write=False)
+        return await self._store.entries.inputs_page(turn_id, query)
+
+    async def delete(self, caller: Caller, turn_id: str) -> None:
+        await self._access.turn(caller, turn_id, write=True, attend=False)
+
+        def rule(turn: Turn) -> Write:
+            if not turn.ended:
+                raise RequestError("turn_not_finished", "The turn is unfinished. Cancel it, then delete it.")
+            return Write(turn, delete=True)
+
+        await self._store.turns.change(turn_id, rule)
+
+    async def _render(self, stored: Stored) -> Json:
+        turn = stored.turn
+        if stored.output is not None:
+            return response_of(turn, stored.output)
+        if driver := self._drivers.get(turn.id):
+            if driver.log.feed.response:
+                return driver.log.feed.response
+            items = driver.work.output.snapshot()
+            try:
+                # A poll may no more see an uncommitted item than a stream may.
+                if not driver.log.all_shown:
+                    await asyncio.wait_for(driver.log.flushed(), _COMMIT_WITHIN)
+                return response_of(turn, items)
+            except TimeoutError:
+                raise StoreUnavailableError("the turn's newest items are not committed yet") from None
+            except LostError:
+                pass
+        return response_of(turn, (await replay(self._store, turn.id)).output.snapshot())

@@ -1,0 +1,187 @@
+"""Starts turns: from a request, or on top of an ended turn."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import structlog
+
+from proxy.config.settings import Route
+from proxy.protocol.ids import derived_id
+from proxy.protocol.jsonio import Json
+from proxy.protocol.output import Output
+from proxy.runtime.access import Access
+from proxy.runtime.callers import Caller, digest
+from proxy.runtime.context import Context, new_id
+from proxy.runtime.driver import Driver
+from proxy.runtime.drivers import Drivers
+from proxy.runtime.ledger import write_of
+from proxy.runtime.log import TurnLog
+from proxy.runtime.opening import Opening
+from proxy.runtime.work import Work, earlier_entries, ids_for
+from proxy.store import conversations
+from proxy.store.database import StoreUnavailableError
+from proxy.store.turns import Write
+from proxy.turn import cargo, moves, transcript
+from proxy.turn.errors import RequestError
+from proxy.turn.model import Request, Turn
+
+logger = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Start:
+    route: Route
+    request: Request
+    input: list[Json]
+    conversation_id: str | None = None
+    parent_id: str | None = None
+    idempotency_key: str | None = None
+    # The proxy's instruction to go on, in place of any input.
+    go_on: str | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    turn: Turn
+    # None for a caller that joined a turn by its idempotency key.
+    opening: Opening | None = None
+    events_expired: bool = False
+
+
+class Starter:
+    def __init__(self, context: Context, drivers: Drivers, access: Access) -> None:
+        self._context, self._drivers, self._access = context, drivers, access
+
+    async def start(self, caller: Caller, start: Start) -> Started:
+        return await self._context.to_the_end(self._start_or_join(caller, start))
+
+    async def build_on(
+        self,
+        caller: Caller,
+        turn_id: str,
+        action: Literal["continue", "resend"],
+        background: bool,
+        key: str | None,
+        content: str,
+    ) -> Started:
+        """`content` is the digest that a second call with the same idempotency `key` must match."""
+        old = (await self._access.turn(caller, turn_id, write=True)).turn
+        if not old.ended:
+            raise conversations.busy()
+        route = self._context.settings.route_named(old.request.route)
+        if route is None or route.mode != "turns":
+            raise RequestError("invalid_request", f"The turn's route, {old.request.route!r}, is no longer configured.")
+        request = replace(old.request, background=background, digest=content)
+        start = Start(route, request, [], old.conversation_id, None if old.conversation_id else old.id, key)
+        if action == "continue":
+            return await self.start(caller, replace(start, go_on=cargo.go_on_text(old.failure)))
+        question = transcript.opening_question(await self._context.store.entries.up_to(old.id))
+        if question is None:
+            raise RequestError("invalid_request", "The turn has no question to send again. Use continue.")
+        return await self.start(caller, replace(start, input=[question]))
+
+    async def _start_or_join(self, caller: Caller, start: Start) -> Started:
+        if joined := await self._join(caller, start):
+            return joined
+        try:
+            started = await self._create(caller, start)
+        except RequestError as error:
+            # The turn that keeps the conversation busy may be this request's twin.
+            if error.code != "conversation_busy" or not (started := await self._join(caller, start)):
+                raise
+        return started or await self._start_or_join(caller, start)
+
+    async def _join(self, caller: Caller, start: Start) -> Started | None:
+        if start.idempotency_key is None:
+            return None
+        turns = self._context.store.turns
+        for owner in await caller.owners(None if start.conversation_id or start.parent_id else start.route.origin):
+            if not (found := await turns.with_key(owner, digest(start.idempotency_key))):
+                continue
+            if found.turn.request.digest != start.request.digest:
+                raise RequestError("idempotency_conflict", "This Idempotency-Key was used with another request.")
+            try:
+                # Its id is about to go out, so a refusal can no longer make the turn vanish.
+                turn = await turns.change(
+                    found.turn.id, lambda turn: None if turn.ended or turn.joined else Write(replace(turn, joined=True))
+                )
+            except RequestError:
+                return None
+            await self._access.attend(caller, turn)
+            return Started(turn, events_expired=found.events_expired)
+        return None
+
+    async def _create(self, caller: Caller, start: Start) -> Started | None:
+        """None if a twin with the same idempotency key was stored first."""
+        self._admit()
+        slot = (new_id("resp"), 1)
+        self._drivers.arriving.add(slot)
+        try:
+            return await self._store_and_launch(caller, start, slot[0])
+        finally:
+            self._drivers.arriving.discard(slot)
+
+    def _admit(self) -> None:
+        context = self._context
+        context.require_staying()
+        if context.health.problem:
+            raise StoreUnavailableError(context.health.problem)
+        if self._drivers.count >= context.settings.server.max_turns:
+            limit = context.settings.server.max_turns
+            raise RequestError("too_many_turns", f"This instance is at its limit of {limit} turns (max_turns).")
+
+    async def _store_and_launch(self, caller: Caller, start: Start, turn_id: str) -> Started | None:
+        context, now = self._context, time.time()
+        owner, revision = await self._owner_and_revision(caller, start)
+        earlier = await earlier_entries(context.store, start.conversation_id, start.parent_id, turn_id)
+        ids = ids_for(turn_id, start.conversation_id, earlier)
+        # Outside a conversation, inputs and outputs are lists of their own and may share ids.
+        input_ids = ids if start.conversation_id else ids_for(derived_id("in", turn_id, "in"), None, ())
+        own, edits = transcript.input_entries(start.input, earlier, input_ids)
+        if start.go_on:
+            own.append(cargo.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
+        needs_caller = start.route.credentials == "forward" and caller.credential.is_given
+        change = moves.begin(
+            Turn(
+                id=turn_id,
+                owner=owner,
+                request=replace(start.request, headers=caller.headers, needs_caller=needs_caller),
+                created_at=now,
+                since=now,
+                conversation_id=start.conversation_id,
+                parent_id=start.parent_id,
+                idempotency_key=start.idempotency_key and digest(start.idempotency_key),
+                holder=context.instance_id,
+            )
+        )
+        change.entries = own
+        write, frames = write_of(change, 0, 0)
+        if not await context.store.turns.create(write, revision):
+            return None
+        turn = write.turn
+        log = TurnLog(turn, 0, 0, self._drivers.flusher.note)
+        log.add_committed(frames, len(own))
+        work = Work(turn, ids, Output(), transcript.AgentHistory(earlier, own))
+        work.note_edits(edits)
+        driver = Driver(context, start.route, turn, log, work, caller.credential)
+        logger.info("turn_started", turn=turn.id, route=start.route.name, background=turn.request.background)
+        self._drivers.launch(driver, driver.run())
+        return Started(turn, driver.opening)
+
+    async def _owner_and_revision(self, caller: Caller, start: Start) -> tuple[str, int | None]:
+        if start.conversation_id:
+            conversation = await self._access.conversation(caller, start.conversation_id, write=True)
+            if conversation.last_turn and not conversation.last_turn.ended:
+                raise conversations.busy()
+            return conversation.owner, conversation.revision
+        if start.parent_id:
+            try:
+                parent = await self._access.turn(caller, start.parent_id, write=True)
+            except RequestError as error:
+                if error.code != "response_not_found":
+                    raise
+                raise RequestError("previous_response_not_found", error.message, "previous_response_id") from None
+            if not parent.turn.ended:
+                raise conversations.busy()
+        return await caller.owner(start.route.origin), None
