@@ -1,0 +1,103 @@
+"""Wiring, and the order of start-up and shutdown."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from proxy.config.settings import ConfigError, Settings
+from proxy.protocol.jsonio import Json
+from proxy.runtime.context import Context
+from proxy.runtime.service import Service
+from proxy.store import open_store
+from proxy.store.database import StoreSetupError, StoreUnavailableError
+from proxy.upstream.client import Client
+from proxy.upstream.credentials import own_credential
+from proxy.upstream.users import Directory
+from proxy.web.application import metrics_application, proxy_application
+from proxy.web.bodies import MAX_HEADER
+from proxy.web.identity import Identity
+from proxy.web.state import WebState
+
+_LAST_WORDS = 1
+
+
+class ListenError(Exception):
+    pass
+
+
+STARTUP_ERRORS = (ConfigError, ListenError, StoreSetupError, StoreUnavailableError)
+
+
+@dataclass(frozen=True)
+class Proxy:
+    url: str
+    metrics_url: str
+    state: WebState
+
+    async def drain(self) -> None:
+        """Stay reachable, for Stop and for readers, while the running turns end or move."""
+        await self.state.service.drain(lambda: self.state.relaying > 0)
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=_LAST_WORDS / 4,
+        max_field_size=MAX_HEADER,
+        max_line_size=MAX_HEADER,
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=4096).start()
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0
+            reason = os.strerror(number) if number > 0 else "the host name is not known"
+            raise ListenError(f"cannot listen on {host}:{port}: {reason}. Choose another --host or --port.") from None
+        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, environ: Mapping[str, str], prompts: Sequence[Json] = ()) -> AsyncIterator[Proxy]:
+    """Leaving undoes each step in reverse: turns end first, then readers, and the store closes last."""
+    server = settings.server
+    own_credentials = {route.name: own_credential(route, environ) for route in settings.routes}
+    async with contextlib.AsyncExitStack() as stack:
+        client = Client()
+        stack.push_async_callback(client.close)
+        directory = Directory(client)
+        identity = Identity(settings, directory, environ)
+        store = await open_store(settings.store)
+        stack.push_async_callback(store.database.close)
+        service = Service(Context(settings, store, client, own_credentials))
+        stack.push_async_callback(service.close)
+        state = WebState(settings, service, identity, prompts)
+        url = metrics_url = await stack.enter_async_context(
+            listening(proxy_application(state), server.host, server.port)
+        )
+        if server.metrics_port is not None:
+            metrics_app = metrics_application(state)
+            metrics_url = await stack.enter_async_context(listening(metrics_app, server.host, server.metrics_port))
+        stack.push_async_callback(_cut_off_followers, state)
+        stack.push_async_callback(service.interrupt)
+        # Only now, so that an instance which cannot listen takes nobody's turns.
+        await service.start()
+        yield Proxy(url, f"{metrics_url}/metrics", state)
+
+
+async def _cut_off_followers(state: WebState) -> None:
+    """Readers of ended turns get a moment to finish. The others get an error frame."""
+    for cancel in (False, True):
+        for task in state.followers if cancel else ():
+            task.cancel()
+        if state.followers:
+            await asyncio.wait(state.followers, timeout=_LAST_WORDS)

@@ -1,0 +1,90 @@
+"""The `demo` command: the simulator and the proxy together."""
+
+import logging
+from typing import TYPE_CHECKING
+
+import click
+
+from proxy.app import listening, running
+from proxy.cli import logs
+from proxy.cli.common import run, stop_signals
+from proxy.config.settings import Settings
+from proxy.protocol import dialect, jsonio, sse
+from proxy.protocol.items import CALL, text_of
+from proxy.protocol.jsonio import Json
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_ENDPOINT = "demo-supervisor"
+_FIRST_TURN_PACE = 0.1
+_STALL_AFTER = 8
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="The proxy's port.  [default: a free one]")
+def demo(port: int) -> None:
+    """See it work on a simulated Supervisor: no account, token or files."""
+    logs.configure(logging.WARNING)
+    run(_demo(port))
+
+
+async def _demo(port: int) -> None:
+    # Imported here so that the other commands start quickly.
+    from rich.console import Console
+
+    from proxy.simulator import QUESTION_TOOL, SCENARIOS, Simulator
+
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    prompts = [{"title": each.title, "prompt": each.prompt} for each in SCENARIOS]
+    async with listening(Simulator(pace=1).app, "127.0.0.1", 0) as upstream:
+        route = {
+            "upstream": upstream,
+            "endpoint": _ENDPOINT,
+            "stall_after": _STALL_AFTER,
+            "question_tools": [QUESTION_TOOL],
+        }
+        settings = Settings.model_validate({"server": {"port": port}, "store": {"url": "sqlite://"}, "routes": [route]})
+        async with running(settings, {}, prompts) as proxy:
+            question = SCENARIOS[0].prompt
+            console.print(f"A simulated Supervisor is asked: {question}\n", style="bold")
+            body = {"input": question, "stream": True, "custom_inputs": {"simulator": {"pace": _FIRST_TURN_PACE}}}
+            client, parser = proxy.state.service.context.client, sse.Parser()
+            reply = await client.send("POST", f"{proxy.url}/v1/responses", {}, jsonio.dumps(body))
+            printer = _Printer(console)
+            while chunk := await reply.read():
+                for payload in parser.feed(chunk):
+                    if payload != sse.DONE_PAYLOAD:
+                        printer.show(jsonio.loads(payload))
+            signals = stop_signals()
+            console.print(f"\nSteer, stop and approve in the playground: {proxy.url}/playground/", style="bold")
+            console.print(
+                f"""Or:  curl -N {proxy.url}/v1/responses -d '{{"input": "A quick summary", "stream": true}}'"""
+            )
+            console.print("Ctrl-C ends the demo.", style="dim")
+            await signals.get()
+
+
+class _Printer:
+    def __init__(self, console: "Console") -> None:
+        self._console = console
+        self._streamed = False
+
+    def show(self, event: Json) -> None:
+        console, kind, item = self._console, event["type"], event.get("item", {})
+        if kind == "response.output_text.delta":
+            self._streamed = True
+            console.print(event["delta"], end="")
+        elif kind == "response.output_item.done" and item["type"] == "message":
+            if not dialect.is_agent_marker(text_of(item)):
+                console.print("" if self._streamed else text_of(item))
+            self._streamed = False
+        elif kind == "response.output_item.done" and item["type"] == CALL:
+            console.print(f"  tool: {item['name']}", style="dim")
+        elif event.get("longtask", {}).get("event") == "continued":
+            console.print(
+                f"-- the agent paused; the proxy sent segment {event['longtask']['segment']} --", style="cyan"
+            )
+        elif kind == "response.completed":
+            segments = event["response"]["longtask"]["segments"]
+            console.print(f"\nThe app sent one request and read one stream. The agent got {segments}.", style="green")

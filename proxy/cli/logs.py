@@ -1,0 +1,34 @@
+"""structlog: readable on a terminal, JSON elsewhere."""
+
+import logging
+import sys
+
+import structlog
+from aiohttp.http import HttpProcessingError
+
+
+class _LibraryHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        logger = structlog.get_logger().bind(library=record.name)
+        if isinstance(error, HttpProcessingError):
+            # Its text quotes the offending header, which may be a token.
+            logger.warning("bad_http", cause=type(error).__name__)
+        else:
+            logger.warning(record.getMessage(), exc_info=error)
+
+
+def configure(level: int = logging.INFO) -> None:
+    # Plain tracebacks: the pretty ones print local variables, and with them prompts and tokens.
+    rendering: list[structlog.typing.Processor] = (
+        [structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)]
+        if sys.stderr.isatty()
+        else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+    )
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), *rendering],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)

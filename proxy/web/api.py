@@ -1,0 +1,86 @@
+"""Every operation of the API, once: the router and /openapi.json are both made from this table."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from proxy.web import bodies, conversations, responses, starts
+from proxy.web.replies import Handler
+
+BASES = ("", "/v1", "/api/v1", "/serving-endpoints", "/ai-gateway/mlflow/v1", "/ai-gateway/openai/v1")
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    handler: Handler
+    summary: str
+    result: str
+    body: type[BaseModel] | None = None
+    query: type[BaseModel] | None = None
+    status: int = 200
+    streams: bool = False
+    idempotent: bool = False
+
+
+def _start(path: str, handler: Handler, summary: str, body: type[BaseModel] = bodies.CreateResponse) -> Operation:
+    return Operation("POST", path, handler, summary, "Response", body, streams=True, idempotent=True)
+
+
+def _list(path: str, handler: Handler, summary: str, result: str) -> Operation:
+    return Operation("GET", path, handler, summary, result, query=bodies.ListQuery)
+
+
+_TURN, _CONVERSATION = "/responses/{id}", "/conversations/{id}"
+_ITEM = _CONVERSATION + "/items/{item_id}"
+
+INVOCATIONS = [
+    _start("/invocations", starts.create, "Start a turn, if `input` is a list of objects; else relay"),
+    _start("/serving-endpoints/{name}/invocations", starts.create, "The same, on a named endpoint"),
+]
+
+UNDER_EACH_BASE = [
+    _start("/responses", starts.create, "Start a turn"),
+    _start(f"{_TURN}/continue", starts.continue_turn, "Start a turn that goes on from this one", bodies.Delivery),
+    _start(f"{_TURN}/resend", starts.resend, "Ask this turn's question again, on top of its work", bodies.Delivery),
+    _list("/responses", responses.list_all, "List turns", "ResponseList"),
+    _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", "ItemList"),
+    Operation(
+        "GET", _TURN, responses.retrieve, "Get or resume a turn", "Response", query=bodies.RetrieveQuery, streams=True
+    ),
+    Operation("DELETE", _TURN, responses.delete, "Delete an ended turn", "Deleted"),
+    Operation("POST", f"{_TURN}/cancel", responses.cancel, "Stop a turn", "Response"),
+    Operation(
+        "POST",
+        f"{_TURN}/steer",
+        responses.steer,
+        "Steer a turn",
+        "Steer",
+        bodies.SteerBody,
+        status=202,
+        idempotent=True,
+    ),
+    Operation("DELETE", _TURN + "/steer/{steer_id}", responses.withdraw, "Withdraw a pending steer", "Steer"),
+    Operation("POST", f"{_TURN}/answers", responses.answer, "Answer a held request", "Response", bodies.AnswerBody),
+    Operation(
+        "POST",
+        "/conversations",
+        conversations.create,
+        "Create a conversation",
+        "Conversation",
+        bodies.CreateConversation,
+    ),
+    _list("/conversations", conversations.list_all, "List conversations", "ConversationList"),
+    Operation("GET", _CONVERSATION, conversations.retrieve, "Get a conversation", "Conversation"),
+    Operation(
+        "POST", _CONVERSATION, conversations.update, "Replace its metadata", "Conversation", bodies.UpdateConversation
+    ),
+    Operation("DELETE", _CONVERSATION, conversations.delete, "Delete a conversation and its turns", "Deleted"),
+    _list(f"{_CONVERSATION}/items", conversations.items, "List the transcript", "ItemList"),
+    Operation("POST", f"{_CONVERSATION}/items", conversations.add_items, "Add items", "ItemList", bodies.AddItems),
+    Operation("GET", _ITEM, conversations.item, "Get an item", "Item"),
+    Operation(
+        "DELETE", _ITEM, conversations.delete_item, "Delete an item; a call goes with its result", "Conversation"
+    ),
+]

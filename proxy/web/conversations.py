@@ -1,0 +1,94 @@
+"""Conversations, as the OpenAI SDK calls them, and their list."""
+
+from aiohttp import web
+
+from proxy.protocol.jsonio import Json
+from proxy.store.conversations import Conversation
+from proxy.store.paging import Page
+from proxy.turn.errors import RequestError
+from proxy.turn.model import Turn
+from proxy.web import bodies
+from proxy.web.replies import item_json, items_reply, json_reply, list_reply
+from proxy.web.responses import page_query
+from proxy.web.state import caller_of, service_of
+
+
+def _activity(turn: Turn | None) -> str:
+    if turn is None or turn.ended:
+        return "idle"
+    return "waiting" if turn.state == "waiting" else "stalled" if turn.stalled_since else "working"
+
+
+def _json(conversation: Conversation) -> Json:
+    turn = conversation.last_turn
+    return {
+        "id": conversation.id,
+        "object": "conversation",
+        "created_at": int(conversation.created_at),
+        "metadata": conversation.metadata,
+        "longtask": {
+            "state": _activity(turn),
+            "waiting_for": turn and turn.waiting_for,
+            "stalled_since": turn and turn.stalled_since,
+            "last_response_id": turn and turn.id,
+            "updated_at": int(max(conversation.updated_at, turn.since if turn else 0)),
+        },
+    }
+
+
+def _item_id(request: web.Request) -> str:
+    item_id = request.match_info["item_id"]
+    if not item_id.isprintable():
+        raise RequestError("item_not_found", "No item has a control character in its id.")
+    return item_id
+
+
+async def create(request: web.Request) -> web.Response:
+    caller, given = await caller_of(request), await bodies.body_of(request, bodies.CreateConversation)
+    created = await service_of(request).conversations.create(caller, given.metadata or {}, given.items or [])
+    return json_reply(_json(created))
+
+
+async def list_all(request: web.Request) -> web.Response:
+    page = await service_of(request).conversations.page(await caller_of(request), page_query(request))
+    return list_reply(Page([_json(each) for each in page.data], page.has_more))
+
+
+async def retrieve(request: web.Request) -> web.Response:
+    caller = await caller_of(request)
+    return json_reply(_json(await service_of(request).conversations.get(caller, request.match_info["id"])))
+
+
+async def update(request: web.Request) -> web.Response:
+    caller, given = await caller_of(request), await bodies.body_of(request, bodies.UpdateConversation)
+    updated = await service_of(request).conversations.update(caller, request.match_info["id"], given.metadata or {})
+    return json_reply(_json(updated))
+
+
+async def delete(request: web.Request) -> web.Response:
+    conversation_id = request.match_info["id"]
+    await service_of(request).conversations.delete(await caller_of(request), conversation_id)
+    return json_reply({"id": conversation_id, "object": "conversation.deleted", "deleted": True})
+
+
+async def items(request: web.Request) -> web.Response:
+    caller, conversation_id = await caller_of(request), request.match_info["id"]
+    return items_reply(await service_of(request).conversations.items(caller, conversation_id, page_query(request)))
+
+
+async def add_items(request: web.Request) -> web.Response:
+    caller, given = await caller_of(request), await bodies.body_of(request, bodies.AddItems)
+    added = await service_of(request).conversations.add_items(caller, request.match_info["id"], given.items)
+    return items_reply(Page(added, has_more=False))
+
+
+async def item(request: web.Request) -> web.Response:
+    caller, conversation_id = await caller_of(request), request.match_info["id"]
+    found = await service_of(request).conversations.item(caller, conversation_id, _item_id(request))
+    return json_reply(item_json(found))
+
+
+async def delete_item(request: web.Request) -> web.Response:
+    caller, conversation_id = await caller_of(request), request.match_info["id"]
+    changed = await service_of(request).conversations.delete_item(caller, conversation_id, _item_id(request))
+    return json_reply(_json(changed))

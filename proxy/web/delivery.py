@@ -1,0 +1,138 @@
+"""Gives a turn to a client: as a stream, or as one Response at its end."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+
+from aiohttp import web
+
+from proxy.protocol import events, jsonio, sse
+from proxy.protocol.jsonio import Json
+from proxy.runtime.callers import Caller
+from proxy.runtime.readers import stream_expired
+from proxy.runtime.starting import Started
+from proxy.store.database import StoreUnavailableError
+from proxy.turn.errors import RequestError
+from proxy.turn.model import Turn
+from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
+from proxy.web.replies import ID_HEADER, error_body, error_reply, json_reply
+from proxy.web.state import STATE
+
+_CUT_OFF = (RequestError, StoreUnavailableError, asyncio.CancelledError)
+
+
+class Delivery:
+    __slots__ = ("_caller", "_request", "_state", "_turn")
+
+    def __init__(self, request: web.Request, caller: Caller, turn: Turn) -> None:
+        self._request, self._caller, self._turn = request, caller, turn
+        self._state = request.app[STATE]
+
+    async def started(self, started: Started, stream: bool) -> web.StreamResponse:
+        """Headers wait for the agent's first status, so that a refusal can still be an HTTP error."""
+        service, turn = self._state.service, self._turn
+        if turn.request.background and not stream:
+            return json_reply(await service.responses.current(turn), headers={ID_HEADER: turn.id})
+        if stream and started.events_expired:
+            raise stream_expired()
+        deadline = time.monotonic() + self._state.settings.server.heartbeat
+        with self._following():
+            opening = started.opening
+            if opening and not turn.request.background:
+                await opening.wait(deadline - time.monotonic())
+                if opening.refusal:
+                    refusal = opening.refusal
+                    return web.Response(status=refusal.status, headers=refusal.headers, body=refusal.body)
+                if opening.response:
+                    return self._ended(opening.response)
+            return await (self._stream(-1) if stream else self._whole(deadline))
+        return web.Response()
+
+    async def resumed(self, cursor: int) -> web.StreamResponse:
+        with self._following():
+            return await self._stream(cursor)
+        return web.Response()
+
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        assert task is not None
+        self._state.followers.add(task)
+        try:
+            with self._state.service.presence.following(self._turn), contextlib.suppress(ReaderGoneError):
+                yield
+        finally:
+            self._state.followers.discard(task)
+
+    async def _lend_credential(self) -> None:
+        await self._state.service.access.lend_credential(self._caller, self._turn, known_to_wait=True)
+
+    async def _open(self, content_type: str) -> LiveBody:
+        response = web.StreamResponse(headers=UNBUFFERED | {"Content-Type": content_type, ID_HEADER: self._turn.id})
+        return await LiveBody.open(self._request, response, self._state.settings.server.heartbeat)
+
+    async def _stream(self, cursor: int) -> web.StreamResponse:
+        body = await self._open("text/event-stream; charset=utf-8")
+        try:
+            await self._state.service.readers.follow(self._turn.id, cursor, body, self._lend_credential)
+            body.push(sse.DONE)
+        except _CUT_OFF as cause:
+            error = self._interruption(cause)
+            frame = events.error_frame(error.code, error.message, {"response_id": self._turn.id})
+            body.push(sse.frame(jsonio.dumps(frame)))
+            body.drop()
+        finally:
+            body.finish()
+        return body.response
+
+    async def _whole(self, deadline: float) -> web.StreamResponse:
+        readers = self._state.service.readers
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                return self._ended(await readers.final_response(self._turn.id, self._lend_credential))
+        except TimeoutError:
+            pass
+        except _CUT_OFF as cause:
+            return error_reply(self._interruption(cause))
+        body = await self._open("application/json")
+        try:
+            body.push(sse.HEARTBEAT)
+            response = await readers.final_response(self._turn.id, self._lend_credential)
+            body.push(jsonio.dumps(response))
+            # mlflow's predict() returns any 200 body as a result, and raises only on one that breaks off.
+            if _failure_of(response) and self._request.path.endswith("/invocations"):
+                body.drop()
+        except _CUT_OFF as cause:
+            error = self._interruption(cause)
+            body.push(jsonio.dumps(error_body(error.status, error.code, error.message)))
+            body.drop()
+        finally:
+            body.finish()
+        return body.response
+
+    def _ended(self, response: Json) -> web.Response:
+        headers = {ID_HEADER: self._turn.id}
+        failure = _failure_of(response)
+        if failure is None:
+            return json_reply(response, headers=headers)
+        # No client repeats a 504 or a 400 that carries this header, and a repeat would run the task again.
+        status = 504 if failure["severity"] == "error" else 400
+        body = error_body(status, failure["code"], f"{failure['message']} ({failure['detail']})")
+        longtask = {"longtask": {"failure": failure, "response_id": self._turn.id}}
+        return json_reply(body | longtask, status, headers | {"x-should-retry": "false"})
+
+    def _interruption(self, cause: BaseException) -> RequestError:
+        """The reader is cut off, while the turn itself may go on. A client that left is told nothing."""
+        if isinstance(cause, RequestError):
+            return cause
+        if isinstance(cause, asyncio.CancelledError) and self._request.transport is None:
+            raise cause
+        why = "lost its store" if isinstance(cause, StoreUnavailableError) else "is shutting down"
+        return RequestError("stream_interrupted", f"This instance {why}. Retrieve or resume {self._turn.id}.")
+
+
+def _failure_of(response: Json) -> Json | None:
+    """The agent's own `incomplete` is a Response like any other."""
+    failure: Json | None = response["longtask"]["failure"]
+    return None if failure and failure["code"] == "agent_output_limit_exceeded" else failure

@@ -1,0 +1,75 @@
+"""A reply's body that is written as a turn goes on, and kept alive in between."""
+
+import asyncio
+from typing import Self
+
+from aiohttp import web
+
+from proxy.protocol import sse
+
+_HIGH_WATER = 64 * 1024
+_LONGEST_CONGESTION = 600
+
+# Without these a load balancer may buffer or compress the stream.
+UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
+
+
+class ReaderGoneError(Exception):
+    pass
+
+
+class LiveBody:
+    """Writes to the socket itself, because a turn's driver must be able to do so without waiting."""
+
+    __slots__ = ("_chunked", "_heartbeat", "_last_write", "_loop", "_request", "_timer", "_transport", "response")
+
+    def __init__(self, request: web.Request, response: web.StreamResponse, heartbeat: float | None) -> None:
+        if request.transport is None:
+            raise ReaderGoneError
+        self.response = response
+        self._request, self._transport, self._heartbeat = request, request.transport, heartbeat or 0
+        self._chunked = response.headers.get("Transfer-Encoding") == "chunked"
+        self._loop = asyncio.get_running_loop()
+        self._last_write = self._loop.time()
+        self._timer = self._loop.call_later(heartbeat, self._beat) if heartbeat else None
+
+    @classmethod
+    async def open(cls, request: web.Request, response: web.StreamResponse, heartbeat: float | None) -> Self:
+        try:
+            await response.prepare(request)
+        except ConnectionError:
+            raise ReaderGoneError from None
+        return cls(request, response, heartbeat)
+
+    def push(self, frames: bytes) -> bool:
+        transport = self._transport
+        if transport.is_closing():
+            return False
+        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._chunked else frames)
+        self._last_write = self._loop.time()
+        return transport.get_write_buffer_size() <= _HIGH_WATER
+
+    async def drain(self) -> None:
+        try:
+            if self._transport.get_write_buffer_size() > _HIGH_WATER:
+                await asyncio.wait_for(self._request.writer.drain(), _LONGEST_CONGESTION)
+        except (TimeoutError, ConnectionError):
+            self._transport.abort()
+        if self._transport.is_closing():
+            raise ReaderGoneError
+
+    def finish(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def drop(self) -> None:
+        """Send what is buffered and close without the last chunk, so that the client knows of the loss."""
+        self.finish()
+        self._transport.close()
+
+    def _beat(self) -> None:
+        if self._loop.time() - self._last_write > self._heartbeat - 0.01:
+            self._last_write = self._loop.time()
+            if not self._transport.get_write_buffer_size():
+                self.push(sse.HEARTBEAT)
+        self._timer = self._loop.call_at(self._last_write + self._heartbeat, self._beat)

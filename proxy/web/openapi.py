@@ -1,0 +1,176 @@
+"""/openapi.json."""
+
+import functools
+import re
+from typing import Any, get_args
+
+from aiohttp import web
+from pydantic.json_schema import models_json_schema
+
+from proxy import __version__
+from proxy.protocol.jsonio import Json
+from proxy.turn import failures
+from proxy.turn.errors import STATUS_OF
+from proxy.turn.states import TRANSITIONS, WaitingFor
+from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE, Operation
+from proxy.web.replies import json_reply
+
+_TEXT, _COUNT, _FLAG, _ANY_OBJECT = ({"type": each} for each in ("string", "integer", "boolean", "object"))
+_MAYBE_TEXT, _MAYBE_TIME = {"type": ["string", "null"]}, {"type": ["number", "null"]}
+_PLAIN_GETS = {
+    "/healthz": "200 while the process runs",
+    "/readyz": "200 while it takes new turns, else 503",
+    "/metrics": "Prometheus metrics; on metrics_port instead, if that is set",
+    "/openapi.json": "This document",
+    "/playground/": "The chat page",
+}
+
+
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _object(**properties: Any) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _array(items: Json) -> Json:
+    return {"type": "array", "items": items}
+
+
+def _one_of(*values: Any) -> Json:
+    return {"enum": list(values)}
+
+
+def _page(name: str) -> Json:
+    return _object(
+        object=_one_of("list"), data=_array(_ref(name)), first_id=_MAYBE_TEXT, last_id=_MAYBE_TEXT, has_more=_FLAG
+    )
+
+
+_WAITING_FOR = _one_of(*get_args(WaitingFor), None)
+_RESULTS = {
+    "Response": _object(
+        id=_TEXT,
+        object=_one_of("response"),
+        created_at=_COUNT,
+        status=_one_of("in_progress", "completed", "incomplete", "failed", "cancelled"),
+        output=_array(_ref("Item")),
+        usage=_ANY_OBJECT,
+        longtask=_ref("Status"),
+    )
+    | {"description": "An Open Responses object, with `longtask` added."},
+    "Status": _object(
+        state=_one_of(*TRANSITIONS),
+        waiting_for=_WAITING_FOR,
+        segments=_COUNT,
+        steps=_COUNT,
+        stalled_since=_MAYBE_TIME,
+        ended_at=_MAYBE_TIME,
+        pending=_array(_ref("PendingRequest")),
+        steering=_array(_ref("Steer")),
+        never_returned=_array(_TEXT),
+        next_actions=_array(_TEXT),
+        history_edits={"type": "object", "additionalProperties": _object(count=_COUNT, ids=_array(_TEXT))},
+        failure={"oneOf": [_ref("Failure"), {"type": "null"}]},
+    ),
+    "Failure": _object(
+        code=_one_of(*failures.TABLE),
+        severity=_one_of("info", "warning", "error"),
+        message=_TEXT,
+        action=_one_of("continue", "resend", None),
+        detail=_TEXT,
+    ),
+    "PendingRequest": _object(
+        id=_TEXT, kind=_one_of("approval", "question"), item=_ref("Item"), answer={"type": ["object", "null"]}
+    ),
+    "Steer": _object(
+        id=_TEXT,
+        text=_TEXT,
+        state=_one_of("pending", "reading", "read", "withdrawn", "returned"),
+        at=_one_of("checkpoint", "step"),
+    ),
+    "Item": _object(id=_TEXT),
+    "Conversation": _object(
+        id=_TEXT,
+        object=_one_of("conversation"),
+        created_at=_COUNT,
+        metadata=_ANY_OBJECT,
+        longtask=_object(
+            state=_one_of("idle", "working", "stalled", "waiting"),
+            waiting_for=_WAITING_FOR,
+            stalled_since=_MAYBE_TIME,
+            last_response_id=_MAYBE_TEXT,
+            updated_at=_COUNT,
+        ),
+    ),
+    "Deleted": _object(id=_TEXT, object=_TEXT, deleted=_FLAG),
+    "Error": _object(
+        error=_object(type=_TEXT, code=_one_of(*STATUS_OF | failures.TABLE), message=_TEXT, param=_MAYBE_TEXT),
+        error_code=_TEXT,
+        message=_TEXT,
+    ),
+    **{f"{name}List": _page(name) for name in ("Response", "Item", "Conversation")},
+}
+
+
+def _json_content(name: str) -> Json:
+    return {"application/json": {"schema": _ref(name)}}
+
+
+def _describe(operation: Operation) -> Json:
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": _TEXT}
+        for name in re.findall(r"{(\w+)}", operation.path)
+    ]
+    if operation.query:
+        fields = operation.query.model_json_schema()["properties"]
+        parameters += [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+    if operation.idempotent:
+        parameters.append({"name": "Idempotency-Key", "in": "header", "schema": _TEXT})
+    stream = {"text/event-stream": {"schema": _TEXT}} if operation.streams else {}
+    described: Json = {
+        "summary": operation.summary,
+        "parameters": parameters,
+        "responses": {
+            str(operation.status): {"description": "Done", "content": _json_content(operation.result) | stream},
+            "default": {
+                "description": "The proxy's error, or the agent's own refusal",
+                "content": _json_content("Error"),
+            },
+        },
+    }
+    if operation.body:
+        described["requestBody"] = {"content": _json_content(operation.body.__name__)}
+    return described
+
+
+@functools.cache
+def document() -> Json:
+    at_root = {"servers": [{"url": "/"}]}
+    paths: Json = {
+        path: at_root | {"get": {"summary": summary, "responses": {"200": {"description": "Done"}}}}
+        for path, summary in _PLAIN_GETS.items()
+    }
+    for operation in (*UNDER_EACH_BASE, *INVOCATIONS):
+        methods = paths.setdefault(operation.path, dict(at_root) if operation in INVOCATIONS else {})
+        methods[operation.method.lower()] = _describe(operation)
+    models = dict.fromkeys(operation.body for operation in UNDER_EACH_BASE if operation.body)
+    _, bodies = models_json_schema(
+        [(each, "validation") for each in models], ref_template="#/components/schemas/{model}"
+    )
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "longtask-proxy", "version": __version__},
+        "servers": [{"url": base or "/"} for base in BASES],
+        "security": [{"bearer": []}, {}],
+        "paths": paths,
+        "components": {
+            "schemas": bodies["$defs"] | _RESULTS,
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+async def serve(request: web.Request) -> web.Response:
+    return json_reply(document())

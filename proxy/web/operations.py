@@ -1,0 +1,27 @@
+"""Probes and metrics."""
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from proxy.store.database import StoreUnavailableError
+from proxy.web.replies import json_reply
+from proxy.web.state import service_of
+
+
+async def healthz(request: web.Request) -> web.Response:
+    return json_reply({"status": "ok"})
+
+
+async def readyz(request: web.Request) -> web.Response:
+    context = service_of(request).context
+    context.require_staying()
+    if context.health.problem:
+        raise StoreUnavailableError(context.health.problem)
+    return json_reply({"status": "ready"})
+
+
+async def metrics(request: web.Request) -> web.Response:
+    service = service_of(request)
+    await service.update_gauges()
+    body = generate_latest(service.context.metrics.registry)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

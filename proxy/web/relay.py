@@ -1,0 +1,91 @@
+"""Passes a request through untouched. A route's own credential never goes with it."""
+
+import asyncio
+import contextlib
+import fnmatch
+import posixpath
+import re
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from proxy.config.settings import Route, Settings
+from proxy.protocol.items import string_at
+from proxy.turn.errors import RequestError
+from proxy.upstream import addresses
+from proxy.upstream.client import ConnectionLostError, NotSentError, Reply
+from proxy.upstream.headers import end_to_end
+from proxy.web import bodies
+from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
+from proxy.web.state import STATE
+
+_NAMED_ENDPOINT = re.compile(r"(?:/api/2\.0)?/serving-endpoints/([^/]+)")
+# aiohttp has already decoded the body.
+_NOT_FORWARDED = ("content-length", "content-encoding")
+
+
+def normalised(request: web.Request) -> str:
+    return posixpath.normpath("/" + unquote(request.rel_url.raw_path).lstrip("/"))
+
+
+async def other_path(request: web.Request, path: str) -> web.StreamResponse:
+    settings = request.app[STATE].settings
+    # Some servers read "..;" and a backslash as a step up.
+    is_plain = path.isprintable() and "\\" not in path and "/.." not in path
+    patterns = settings.server.relay_paths
+    if not is_plain or not any(
+        fnmatch.fnmatchcase(each, pattern) for pattern in patterns for each in (path, f"{path}/")
+    ):
+        raise RequestError("not_found", "Nothing is served at this method and path. /openapi.json lists what is.")
+    data = await bodies.read_body(request)
+    return await forward(request, _route_of(settings, path, data), path, data)
+
+
+async def forward(
+    request: web.Request, route: Route | None, path: str, data: bytes, is_agent_call: bool = False
+) -> web.StreamResponse:
+    state = request.app[STATE]
+    target = route or state.settings.routes[0]
+    url = addresses.relay_url(target, path, is_agent_call, matched=route is not None)
+    url = addresses.with_query(url, request.rel_url.raw_query_string)
+    headers = [pair for pair in state.identity.outgoing(request) if pair[0].lower() not in _NOT_FORWARDED]
+    timeout = target.idle_timeout or None
+    state.relaying += 1
+    try:
+        try:
+            async with asyncio.timeout(timeout):
+                client = state.service.context.client
+                reply = await client.send(request.method, url, headers, data or None, decompress=False)
+        except (NotSentError, ConnectionLostError, TimeoutError) as error:
+            cause = str(error) or f"no answer in {timeout:g} s"
+            raise RequestError("agent_unreachable", f"The request could not be relayed: {cause}.") from None
+        with contextlib.closing(reply):
+            return await _copy(request, reply, timeout)
+    finally:
+        state.relaying -= 1
+
+
+async def _copy(request: web.Request, reply: Reply, timeout: float | None) -> web.StreamResponse:
+    response = web.StreamResponse(status=reply.status, headers=end_to_end(reply.headers.items()))
+    # A relayed page would share an origin with the playground and its token.
+    response.headers["Content-Security-Policy"] = "sandbox"
+    if reply.content_type == "text/event-stream":
+        response.headers.update(UNBUFFERED)
+    with contextlib.suppress(ReaderGoneError):
+        body = await LiveBody.open(request, response, heartbeat=None)
+        try:
+            while chunk := await asyncio.wait_for(reply.read(), timeout):
+                if not body.push(chunk):
+                    await body.drain()
+        except (ConnectionLostError, TimeoutError):
+            body.drop()
+    return response
+
+
+def _route_of(settings: Settings, path: str, data: bytes) -> Route | None:
+    """Paths such as /serving-endpoints/chat/completions name no endpoint, and their bodies do."""
+    with contextlib.suppress(RequestError):
+        if model := string_at(bodies.parse_json(data), "model"):
+            return settings.route_for(model)
+    named = _NAMED_ENDPOINT.match(path)
+    return settings.route_for(named[1]) if named else None

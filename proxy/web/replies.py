@@ -1,0 +1,73 @@
+"""JSON replies, and the one shape of the proxy's errors."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import structlog
+from aiohttp import web
+
+from proxy.protocol import jsonio
+from proxy.protocol.jsonio import Json
+from proxy.store.database import StoreUnavailableError
+from proxy.store.entries import Listed
+from proxy.store.paging import Page
+from proxy.turn.errors import RequestError
+
+ID_HEADER = "X-Longtask-Response-Id"
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+_TYPES = {401: "authentication_error", 403: "permission_error"}
+
+logger = structlog.get_logger()
+
+
+def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    headers = {"Cache-Control": "no-store", **(headers or {})}
+    return web.Response(body=jsonio.dumps(value), status=status, content_type="application/json", headers=headers)
+
+
+def list_reply(page: Page[Json]) -> web.Response:
+    first, last = (page.data[0]["id"], page.data[-1]["id"]) if page.data else (None, None)
+    return json_reply(
+        {"object": "list", "data": page.data, "first_id": first, "last_id": last, "has_more": page.has_more}
+    )
+
+
+def item_json(listed: Listed) -> Json:
+    turn_id = listed.turn_id if listed.turn_id.startswith("resp_") else None
+    return listed.item | {"longtask": {"kind": listed.kind, "response_id": turn_id}}
+
+
+def items_reply(page: Page[Listed]) -> web.Response:
+    return list_reply(Page([item_json(each) for each in page.data], page.has_more))
+
+
+def error_body(status: int, code: str, message: str, param: str | None = None) -> Json:
+    """OpenAI's shape and Databricks' at once."""
+    kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
+    error = {"type": kind, "code": code, "message": message, "param": param}
+    return {"error": error, "error_code": code, "message": message}
+
+
+def error_reply(error: RequestError) -> web.Response:
+    headers = {"Retry-After": "1"} if error.status == 503 else {"x-should-retry": "false"}
+    if error.status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return json_reply(error_body(error.status, error.code, error.message, error.param), error.status, headers)
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except RequestError as error:
+        return error_reply(error)
+    except StoreUnavailableError as error:
+        logger.warning("store_unavailable", cause=str(error))
+        return error_reply(RequestError("store_unavailable", f"The proxy's store is not available: {error}."))
+    except web.HTTPException:
+        raise
+    except Exception:
+        logger.exception("request_crashed", handler=request.match_info.handler.__name__)
+        return error_reply(RequestError("internal_error", "The proxy failed on this request. Its log has the cause."))

@@ -1,0 +1,65 @@
+"""The requests about a turn that exists."""
+
+from aiohttp import web
+
+from proxy.runtime.readers import stream_expired
+from proxy.store.paging import PageQuery
+from proxy.web import bodies
+from proxy.web.delivery import Delivery
+from proxy.web.replies import items_reply, json_reply, list_reply
+from proxy.web.state import caller_of, service_of
+
+
+def page_query(request: web.Request) -> PageQuery:
+    return PageQuery(**bodies.query_of(request, bodies.ListQuery).model_dump())
+
+
+async def retrieve(request: web.Request) -> web.StreamResponse:
+    service, caller, turn_id = service_of(request), await caller_of(request), request.match_info["id"]
+    query = bodies.query_of(request, bodies.RetrieveQuery)
+    if not query.stream:
+        return json_reply(await service.responses.get(caller, turn_id))
+    stored = await service.access.turn(caller, turn_id, write=False)
+    if stored.events_expired:
+        raise stream_expired()
+    return await Delivery(request, caller, stored.turn).resumed(query.starting_after)
+
+
+async def list_all(request: web.Request) -> web.Response:
+    return list_reply(await service_of(request).responses.page(await caller_of(request), page_query(request)))
+
+
+async def input_items(request: web.Request) -> web.Response:
+    caller, turn_id = await caller_of(request), request.match_info["id"]
+    return items_reply(await service_of(request).responses.inputs(caller, turn_id, page_query(request)))
+
+
+async def delete(request: web.Request) -> web.Response:
+    turn_id = request.match_info["id"]
+    await service_of(request).responses.delete(await caller_of(request), turn_id)
+    return json_reply({"id": turn_id, "object": "response", "deleted": True})
+
+
+async def cancel(request: web.Request) -> web.Response:
+    return json_reply(await service_of(request).control.stop(await caller_of(request), request.match_info["id"]))
+
+
+async def steer(request: web.Request) -> web.Response:
+    caller, turn_id = await caller_of(request), request.match_info["id"]
+    given = await bodies.body_of(request, bodies.SteerBody)
+    key = request.headers.get("Idempotency-Key")
+    accepted = await service_of(request).control.steer(caller, turn_id, given.input, given.at, key)
+    return json_reply(accepted.view(), 202)
+
+
+async def withdraw(request: web.Request) -> web.Response:
+    caller, ids = await caller_of(request), request.match_info
+    return json_reply((await service_of(request).control.withdraw(caller, ids["id"], ids["steer_id"])).view())
+
+
+async def answer(request: web.Request) -> web.Response:
+    service, caller = service_of(request), await caller_of(request)
+    given = await bodies.body_of(request, bodies.AnswerBody)
+    content = {"text": given.text} if given.approve is None else {"approve": given.approve}
+    turn = await service.control.answer(caller, request.match_info["id"], given.id, content)
+    return json_reply(await service.responses.current(turn))

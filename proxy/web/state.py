@@ -1,0 +1,37 @@
+"""What handlers find on the application."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+from proxy.config.settings import Settings
+from proxy.protocol.jsonio import Json
+from proxy.runtime.callers import Caller
+from proxy.runtime.service import Service
+from proxy.web.identity import Identity
+
+
+@dataclass
+class WebState:
+    settings: Settings
+    service: Service
+    identity: Identity
+    # What the empty playground offers: objects with a title and a prompt.
+    prompts: Sequence[Json] = ()
+    # The handlers that are following a turn, and the number of relayed requests under way.
+    followers: set[asyncio.Task[Any]] = field(default_factory=set)
+    relaying: int = 0
+
+
+STATE = web.AppKey("state", WebState)
+
+
+def service_of(request: web.Request) -> Service:
+    return request.app[STATE].service
+
+
+async def caller_of(request: web.Request) -> Caller:
+    return await request.app[STATE].identity.caller(request)

@@ -1,0 +1,117 @@
+import contextlib
+import os
+import secrets
+
+import aiohttp
+import pytest
+from hypothesis import HealthCheck, settings
+
+from proxy.app import listening, running
+from proxy.config.settings import Settings
+from proxy.simulator import Simulator
+from tests.support import postgres
+from tests.support.agent import Agent
+from tests.support.api import Api, SimulatorControls
+from tests.support.processes import Servers
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store", choices=["sqlite", "postgres"], default="sqlite", help="the store of in-process proxies"
+    )
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Call with how to get a program that is not installed. It skips the test, or in CI fails it."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def cluster(missing):
+    if not postgres.programs_folder():
+        missing(postgres.HOW_TO_GET_IT)
+    with postgres.Cluster() as started:
+        yield started
+
+
+@pytest.fixture
+def postgres_store(cluster):
+    """`[store]` settings for an empty schema."""
+    return {"url": cluster.url, "schema": f"test_{secrets.token_hex(6)}"}
+
+
+@pytest.fixture
+def store_settings(request, tmp_path):
+    if request.config.getoption("--store") == "postgres":
+        return request.getfixturevalue("postgres_store")
+    return {"url": f"sqlite:///{tmp_path}/longtask.db"}
+
+
+@pytest.fixture
+async def stack():
+    async with contextlib.AsyncExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+async def http():
+    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(total=None)
+    async with aiohttp.ClientSession(
+        connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()
+    ) as session:
+        yield session
+
+
+@pytest.fixture
+async def agent(stack):
+    scripted = Agent()
+    scripted.url = await stack.enter_async_context(listening(scripted.app, "127.0.0.1", 0))
+    return scripted
+
+
+@pytest.fixture
+def start_simulator(stack, http):
+    async def start(**options):
+        return SimulatorControls(
+            http, await stack.enter_async_context(listening(Simulator(**options).app, "127.0.0.1", 0))
+        )
+
+    return start
+
+
+@pytest.fixture
+async def simulator(start_simulator):
+    return await start_simulator()
+
+
+@pytest.fixture
+def start_proxy(stack, http, store_settings):
+    """Starts a proxy in this process. The Api that it gives has the `proxy`, and `shut_down()`."""
+
+    async def start(upstream, *, server=None, store=None, auth=None, environ=None, routes=(), **route):
+        given = {
+            "server": {"port": 0} | (server or {}),
+            "store": store if "url" in (store or {}) else store_settings | (store or {}),
+            "auth": auth or {},
+            "routes": [{"upstream": getattr(upstream, "url", upstream), **route}, *routes],
+        }
+        own = await stack.enter_async_context(contextlib.AsyncExitStack())
+        proxy = await own.enter_async_context(running(Settings.model_validate(given), environ or {}))
+        api = Api(http, proxy.url)
+        api.proxy, api.shut_down = proxy, own.aclose
+        return api
+
+    return start
+
+
+@pytest.fixture
+def servers(tmp_path):
+    """Starts real processes."""
+    with Servers(tmp_path) as started:
+        yield started

@@ -1,0 +1,97 @@
+"""The real command, as a child process."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+COMMAND = [sys.executable, "-m", "proxy.cli"]
+ROOT = Path(__file__).parents[2]
+
+
+def clean_environ(**extra):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LONGTASK_", "DATABRICKS_"))}
+    return inherited | extra
+
+
+def toml_of(settings):
+    """Tables of plain values, and lists of such tables."""
+    lines = []
+    for name, tables in settings.items():
+        for table in tables if isinstance(tables, list) else [tables]:
+            lines.append(f"[[{name}]]" if isinstance(tables, list) else f"[{name}]")
+            lines += [f"{key} = {json.dumps(value)}" for key, value in table.items()]
+    return "\n".join(lines) + "\n"
+
+
+class Server:
+    """Started, and listening at `url`, once the constructor returns."""
+
+    def __init__(self, *arguments, command=COMMAND, cwd=None, environ=None):
+        self._errors = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [*command, *map(str, arguments)],
+            cwd=cwd,
+            env=clean_environ(**environ or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            text=True,
+        )
+        self.pid = self.process.pid
+        self.output = ""
+        watchdog = threading.Timer(60, self.process.kill)
+        watchdog.start()
+        try:
+            while not (address := re.search(r"http://[\w.]+:\d+", self.output)):
+                line = self.process.stdout.readline()
+                assert line, f"the process ended before it listened:\n{self.output}{self.log}"
+                self.output += line
+        finally:
+            watchdog.cancel()
+        self.url = address[0]
+
+    @property
+    def log(self):
+        return Path(self._errors.name).read_text()
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def wait(self, timeout=60):
+        return self.process.wait(timeout)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.kill()
+        self.process.stdout.close()
+        self._errors.close()
+
+
+class Servers(contextlib.ExitStack):
+    """Starts processes in one folder, and kills what is left of them at the end."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = Path(folder)
+
+    def simulator(self, *arguments, pace=0):
+        return self.enter_context(Server("simulate", "--port", 0, "--pace", pace, *arguments))
+
+    def proxy(self, upstream, *, server=None, store=None, auth=None, environ=None, **route):
+        """Without `store`, every proxy of one test uses the same SQLite file."""
+        settings = {"server": {"port": 0} | (server or {}), "store": store or {}, "auth": auth or {}}
+        with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.folder, delete=False) as config:
+            config.write(toml_of(settings | {"routes": [{"upstream": upstream, **route}]}))
+        return self.enter_context(Server("serve", "--config", config.name, cwd=self.folder, environ=environ))
