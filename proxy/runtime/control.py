@@ -18,11 +18,13 @@ from proxy.store import turns
 from proxy.store.database import StoreUnavailableError
 from proxy.store.turns import Write
 from proxy.turn import holding, pauses, steering
+from proxy.turn.errors import RequestError
 from proxy.turn.failures import Failure
 from proxy.turn.model import Steer, SteerAt, Turn
 
 STOPPED = "stopped by its owner"
 _OWN_END_WITHIN = 10
+_RETRY_PAUSE = 0.25
 
 
 class Control:
@@ -94,8 +96,19 @@ class Control:
         driver.halt(Failure("cancelled", STOPPED))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(driver.log.feed.wait_closed(), 0 if self._context.health.problem else FORCE_AFTER)
-        driver.end_without_store()
+        if not driver.log.feed.closed:
+            driver.end_without_store()
+            self._context.spawn(self._record_stop(driver.turn.id))
         return driver.log.feed.response
+
+    async def _record_stop(self, turn_id: str) -> None:
+        """Another instance may take the turn before this one reaches the store again, and must not go on with it."""
+        with contextlib.suppress(RequestError):
+            while True:
+                with contextlib.suppress(StoreUnavailableError):
+                    await self._amend(turn_id, lambda turn: holding.asked_to_stop(turn, STOPPED))
+                    return
+                await asyncio.sleep(_RETRY_PAUSE)
 
 
 def _write_if_changed(before: Turn, after: Turn) -> Write | None:

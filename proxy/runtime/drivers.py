@@ -54,10 +54,6 @@ class Drivers:
         self._context.spawn(run).add_done_callback(lambda _: self._remove(driver))
         self._notify(turn_id)
 
-    async def take(self, turn_id: str, epoch: int, credential: Credential | None = None) -> None:
-        """Take a turn and run it, unless somebody else has done so since it was seen at `epoch`."""
-        await self.take_if(turn_id, lambda turn: turn.epoch == epoch, credential)
-
     async def take_if(self, turn_id: str, wanted: Callable[[Turn], bool], credential: Credential | None) -> None:
         await self.change(turn_id, lambda turn: (None, wanted(turn)), credential)
 

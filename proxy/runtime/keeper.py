@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 import time
 from collections.abc import Awaitable, Callable
 
@@ -12,6 +13,7 @@ from proxy.runtime.drivers import Drivers
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import Failure
+from proxy.turn.model import Turn
 
 RENEW_EVERY = 3
 LEASE = 10
@@ -19,6 +21,7 @@ STORE_PATIENCE = 60
 MAX_BACKLOG = 512 * 2**20
 _POLL_EVERY = 0.5
 _UNSTORED_GRACE = 3
+_TAKERS = 4
 
 logger = structlog.get_logger()
 
@@ -34,14 +37,17 @@ class Keeper:
         await self._renew()
         if not context.store.database.shared:
             # The file's lock proves that whoever held these turns is dead.
-            while orphans := await self._leases.orphaned(context.instance_id, float("-inf")):
-                await self._take(orphans)
+            await self._leases.enrol_holders()
+            while await self._take(await self._leases.orphaned(context.instance_id, float("-inf"))):
+                pass
         keep = context.settings.store
         for chore, interval in (
             (self._renew, RENEW_EVERY),
             (self._reconcile, RENEW_EVERY),
+            (self._listen, RENEW_EVERY),
             (self._hear_requests, _POLL_EVERY),
-            (self._take_unheld, _POLL_EVERY),
+            (self._take_orphans, _POLL_EVERY),
+            (self._take_handed_over, _POLL_EVERY),
             (self._bound_outage, _POLL_EVERY),
             (self._drop_unstored, 1),
             (self._sweep, min(60, keep.keep_events / 2, keep.keep_turns / 2)),
@@ -73,6 +79,9 @@ class Keeper:
             driver.nudge()
         self._on_notification(turn_id)
 
+    async def _listen(self) -> None:
+        await self._context.store.database.listen(self._wake)
+
     async def _hear_requests(self) -> None:
         """Stops and steers from other instances. A notification says the same sooner, but may be lost."""
         for turn_id in await self._leases.nudged(self._context.instance_id):
@@ -93,22 +102,52 @@ class Keeper:
         # Seen twice, so it is no turn that was just beginning or ending.
         stranded, self._driverless = dict(driverless.items() & self._driverless.items()), driverless
         await self._take(stranded)
-        await self._context.store.database.listen(self._wake)
 
-    async def _take_unheld(self) -> None:
+    async def _take_orphans(self) -> None:
         context = self._context
-        if context.leaving:
-            return
-        # After an outage every lease looks old, so the others get a whole lease to renew theirs.
-        while context.health.up_for >= LEASE and (orphans := await self._leases.orphaned(context.instance_id, LEASE)):
-            await self._take(orphans)
-        room = max(0, context.settings.server.max_turns - self._drivers.count)
-        await self._take(dict(list((await self._leases.handed_over()).items())[:room]))
 
-    async def _take(self, epochs: dict[str, int]) -> None:
-        for turn_id, epoch in epochs.items():
-            with contextlib.suppress(RequestError):
-                await self._drivers.take(turn_id, epoch)
+        def may_judge() -> bool:
+            # After an outage every lease looks old, so the others get a whole lease to renew theirs.
+            return context.health.up_for >= LEASE and not context.leaving
+
+        # Asked again at each turn: the list may come from a query that hung through the outage.
+        while may_judge() and await self._take(await self._leases.orphaned(context.instance_id, LEASE), may_judge):
+            pass
+
+    async def _take_handed_over(self) -> None:
+        context = self._context
+
+        def has_room() -> bool:
+            return self._drivers.count < context.settings.server.max_turns and not context.leaving
+
+        while has_room() and await self._take(await self._leases.handed_over(), has_room):
+            pass
+
+    async def _take(self, epochs: dict[str, int], allowed: Callable[[], bool] = lambda: True) -> int:
+        """Take each turn that is still at its epoch, and count those taken."""
+        # Instances that found the same list then share it, and do not queue for the same row.
+        queue = random.sample(list(epochs), len(epochs))
+        taken = 0
+
+        def wanted(turn: Turn) -> bool:
+            return turn.epoch == epochs[turn.id] and allowed()
+
+        async def taker() -> None:
+            nonlocal taken
+            while queue and allowed():
+                turn_id = queue.pop()
+                try:
+                    with contextlib.suppress(RequestError):
+                        await self._drivers.take_if(turn_id, wanted, None)
+                        taken += self._drivers.get(turn_id) is not None
+                except StoreUnavailableError:
+                    return
+                except Exception:
+                    # One turn that cannot be read must not keep the others from their end.
+                    logger.exception("turn_not_taken", turn=turn_id)
+
+        await asyncio.gather(*(taker() for _ in range(min(_TAKERS, len(queue)))))
+        return taken
 
     async def _bound_outage(self) -> None:
         health = self._context.health
@@ -129,5 +168,6 @@ class Keeper:
 
     async def _sweep(self) -> None:
         now, keep = time.time(), self._context.settings.store
+        await self._leases.enrol_holders()
         await self._context.store.retention.sweep(now - keep.keep_events, now - keep.keep_turns)
         await self._take(await self._leases.out_of_patience(now - keep.keep_turns))

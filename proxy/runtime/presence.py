@@ -24,6 +24,10 @@ class Presence:
         self._countdowns: dict[str, asyncio.Task[None]] = {}
         drivers.observers.append(self._restart_countdown)
 
+    @property
+    def followed(self) -> list[str]:
+        return list(self._followers)
+
     @contextlib.contextmanager
     def following(self, turn: Turn) -> Iterator[None]:
         self._followers[turn.id] += 1
@@ -36,7 +40,10 @@ class Presence:
             self._followers[turn.id] -= 1
             if not self._followers[turn.id]:
                 del self._followers[turn.id]
-                self._to_report.discard(turn.id)
+                if turn.id in self._to_report:
+                    # The clock runs from now, and not from the last report.
+                    self._to_report.remove(turn.id)
+                    self._polled.add(turn.id)
                 self._restart_countdown(turn.id)
 
     def polled(self, turn: Turn) -> None:

@@ -43,15 +43,19 @@ class Service:
         await self._keeper.start()
 
     async def drain(self, still_busy: Callable[[], bool]) -> None:
-        """Take no new turns, and wait for the running ones to end or move."""
+        """Take no new turns, and wait for the running ones to end or move, and for their readers."""
         self.context.leaving = True
         for driver in self.drivers:
             driver.wake_up()
-        shared = self.context.store.database.shared
-        await _until(
-            lambda: not (self.drivers.count or still_busy() or (shared and self._watcher.follows_running_turns)),
-            self.context.settings.server.drain,
-        )
+        # A turn at these stages may not move for days, so its readers are not waited for.
+        parked = ("answers", "credential", *(() if self.context.store.database.shared else ("free",)))
+
+        def is_done() -> bool:
+            if self.drivers.count or still_busy():
+                return False
+            return all(self._watcher.stage_of(turn_id) in parked for turn_id in self.presence.followed)
+
+        await _until(is_done, self.context.settings.server.drain)
 
     async def interrupt(self) -> None:
         """End whatever still runs, with its work kept."""

@@ -28,9 +28,10 @@ class Watcher:
         self._urgent: set[str] = set()
         self._wake = asyncio.Event()
 
-    @property
-    def follows_running_turns(self) -> bool:
-        return any(watch.stage in _MOVING for watches in self._watches.values() for watch in watches)
+    def stage_of(self, turn_id: str) -> str | None:
+        """The stage at which this turn's readers wait. None while they are reading."""
+        watches = self._watches.get(turn_id)
+        return watches[-1].stage if watches else None
 
     async def changed(self, turn_id: str, cursor: int, stage: str | None) -> None:
         """Wait until the turn may have events above `cursor`, or another stage."""

@@ -85,6 +85,10 @@ class Database(ABC):
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         return await self.read(lambda session: session.fetch(sql, *args))
 
+    async def fetch_first(self, sql: str, *args: Any) -> list[Row]:
+        """As `fetch`, but where the database has a queue for connections, ahead of it."""
+        return await self.fetch(sql, *args)
+
 
 def migrations_after(version: int, dialect: str, description: str) -> list[tuple[int, str]]:
     folder = resources.files("proxy.store") / "migrations" / dialect

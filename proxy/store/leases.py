@@ -10,9 +10,17 @@ class Leases:
         self._database = database
 
     async def renew(self, instance: str) -> None:
-        await self._database.fetch(
+        await self._database.fetch_first(
             "INSERT INTO instances VALUES ($1, unix_now()) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now()",
             instance,
+        )
+
+    async def enrol_holders(self) -> None:
+        """Give a lease, which can then run out, to a holder that died before it renewed or after it was forgotten."""
+        await self._database.fetch(
+            "INSERT INTO instances SELECT holder, unix_now() FROM turns "
+            "WHERE holder IS NOT NULL AND holder NOT IN (SELECT id FROM instances) "
+            "GROUP BY holder ORDER BY holder ON CONFLICT DO NOTHING"
         )
 
     async def give_up(self, instance: str) -> None:

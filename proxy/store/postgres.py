@@ -5,7 +5,6 @@ import contextlib
 import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import asyncpg
 
@@ -26,6 +25,9 @@ from proxy.store.database import (
 _POOL_SIZE = 8
 _CONNECT_TIMEOUT = 5
 _WORK_TIMEOUT = 15
+# Short enough that a renewal lost on a dead connection is made again before the lease runs out.
+_LEASE_TIMEOUT = 5
+_PASSWORD_TIMEOUT = 30
 _MIGRATION_TIMEOUT = 300
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
@@ -61,7 +63,9 @@ class _Session:
         self._channel = channel
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
-        return cast(list[Row], await self._connection.fetch(sql, *args))
+        # PostgreSQL refuses NUL and lone surrogates. No stored id has them, so such an id must just match nothing.
+        values = [ascii(each) if isinstance(each, str) and not each.isprintable() else each for each in args]
+        return cast(list[Row], await self._connection.fetch(sql, *values))
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
         if rows:
@@ -75,52 +79,116 @@ async def _keep_session(connection: Any) -> None:
     """No work leaves session state behind, so the pool's reset would only cost a round trip."""
 
 
+class _Password:
+    """What `password_command` printed. One run serves every connection until the server refuses it."""
+
+    def __init__(self, command: str | list[str]) -> None:
+        self._command = command
+        self._run: asyncio.Task[str] | None = None
+
+    async def connect(self, options: dict[str, Any]) -> Any:
+        if self._run and self._run.done():
+            with contextlib.suppress(asyncpg.PostgresError):
+                return await self._try(options)
+        return await self._try(options)
+
+    async def close(self) -> None:
+        if self._run and self._run.cancel():
+            await asyncio.wait([self._run])
+
+    async def _try(self, options: dict[str, Any]) -> Any:
+        if self._run is None or (self._run.done() and self._run.exception()):
+            self._run = asyncio.create_task(self._ask())
+        run = self._run
+        try:
+            # Shielded, so that a command slower than one caller's patience still serves the next.
+            return await asyncpg.connect(password=await asyncio.shield(run), **options)
+        except asyncpg.PostgresError:
+            if self._run is run:
+                self._run = None
+            raise
+
+    async def _ask(self) -> str:
+        try:
+            words = shlex.split(self._command) if isinstance(self._command, str) else self._command
+            process = await asyncio.create_subprocess_exec(
+                *words, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
+            )
+        except (OSError, ValueError) as error:
+            raise OSError(f"password_command cannot be run: {getattr(error, 'strerror', error)}") from None
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), _PASSWORD_TIMEOUT)
+        except TimeoutError:
+            raise OSError(f"password_command did not end within {_PASSWORD_TIMEOUT} s") from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        if process.returncode != 0 or not output.strip():
+            raise OSError(f"password_command gave no password (exit status {process.returncode})")
+        return output.decode(errors="replace").strip()
+
+
 class Postgres(Database):
     shared = True
 
     def __init__(self, config: settings.Store) -> None:
-        url = urlsplit(config.url)
-        self._config = config
         self._schema = config.schema_name or "longtask"
-        self.description = f"PostgreSQL {url.netloc.rpartition('@')[2]}{url.path}, schema {self._schema}"
+        self.description = f"PostgreSQL {_place(config.url)}, schema {self._schema}"
+        self._password = _Password(config.password_command) if config.password_command else None
         self._options: dict[str, Any] = {
             "dsn": config.url,
-            "password": self._password if config.password_command else None,
             "timeout": _CONNECT_TIMEOUT,
             "server_settings": {
                 "application_name": "longtask-proxy",
                 "search_path": f'"{self._schema}"',
+                # Every check made after taking a lock must see what the lock's last owner committed.
+                "default_transaction_isolation": "read committed",
                 # An instance that freezes inside a transaction must not keep a turn from its successor.
                 "idle_in_transaction_session_timeout": "3000",
                 "jit": "off",
             },
         }
         self._pool: asyncpg.Pool | None = None
+        self._lease_pool: asyncpg.Pool | None = None
         self._listener: asyncpg.Connection | None = None
 
     async def open(self) -> None:
         try:
-            self._pool = await asyncpg.create_pool(
-                min_size=1, max_size=_POOL_SIZE, reset=_keep_session, **self._options
-            )
-            async with self._connection(_MIGRATION_TIMEOUT) as connection, connection.transaction():
+            self._pool, self._lease_pool = [
+                await asyncpg.create_pool(min_size=1, max_size=size, connect=self._connect, reset=_keep_session)
+                for size in (_POOL_SIZE, 1)
+            ]
+            async with _connection(self._pool, _MIGRATION_TIMEOUT) as connection, connection.transaction():
                 await self._migrate(connection)
-        except (*_FAILURES, StoreUnavailableError, ValueError) as error:
+        except ValueError:
+            # The driver's message, and our description, may quote a piece of the password.
+            raise StoreSetupError(
+                "The store's url cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+                "and percent-encode any / ? # or @ in the user or the password."
+            ) from None
+        except (*_FAILURES, StoreUnavailableError) as error:
             raise StoreSetupError(f"{self.description} cannot be opened: {_reason(error)}") from None
 
     async def close(self) -> None:
         if self._listener:
             self._listener.terminate()
-        if self._pool:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._pool.close(), 1)
+        pools = [pool for pool in (self._pool, self._lease_pool) if pool]
+        with contextlib.suppress(*_FAILURES):
+            await asyncio.wait_for(asyncio.gather(*(pool.close() for pool in pools)), 1)
+        if self._password:
+            await self._password.close()
+
+    async def fetch_first(self, sql: str, *args: Any) -> list[Row]:
+        async with _connection(self._lease_pool, _LEASE_TIMEOUT) as connection:
+            return await _Session(connection, self._schema).fetch(sql, *args)
 
     async def read(self, work: Work[T]) -> T:
-        async with self._connection() as connection:
+        async with _connection(self._pool) as connection:
             return await work(_Session(connection, self._schema))
 
     async def write(self, work: Work[T]) -> T:
-        async with self._connection() as connection:
+        async with _connection(self._pool) as connection:
             await connection.execute("BEGIN")
             try:
                 result = await work(_Session(connection, self._schema))
@@ -142,8 +210,8 @@ class Postgres(Database):
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT):
                 if self._listener is None or self._listener.is_closed():
-                    self._listener = await asyncpg.connect(**self._options)
-                    await self._listener.add_listener(self._schema, lambda *message: wake(str(message[-1])))
+                    self._listener = listener = await self._connect()
+                    await listener.add_listener(self._schema, lambda *message: wake(str(message[-1])))
                 else:
                     await self._listener.execute("SELECT 1")
         except _FAILURES as error:
@@ -151,51 +219,41 @@ class Postgres(Database):
                 self._listener.terminate()
             raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
 
-    @contextlib.asynccontextmanager
-    async def _connection(self, timeout: float = _WORK_TIMEOUT) -> AsyncIterator[Any]:
-        assert self._pool is not None
-        try:
-            async with asyncio.timeout(timeout), self._pool.acquire() as connection:
-                try:
-                    yield connection
-                except (*_FAILURES, asyncio.CancelledError):
-                    # A polite rollback would wait on a server that may never answer.
-                    with contextlib.suppress(asyncpg.InterfaceError):
-                        connection.terminate()
-                    raise
-        except _FAILURES as error:
-            raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+    async def _connect(self, *_: Any, **__: Any) -> Any:
+        return await (self._password.connect(self._options) if self._password else asyncpg.connect(**self._options))
 
     async def _migrate(self, connection: Any) -> None:
         # Replicas that start together queue here, and all but the first find nothing to do.
         await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
         if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):
             await connection.execute(f'CREATE SCHEMA "{self._schema}"')
-        await connection.execute("CREATE TABLE IF NOT EXISTS migrations (version INTEGER PRIMARY KEY)")
-        version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM migrations")
+        await connection.execute("CREATE TABLE IF NOT EXISTS longtask_migrations (version INTEGER PRIMARY KEY)")
+        version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM longtask_migrations")
         for number, script in migrations_after(version, "postgres", self.description):
             await connection.execute(script)
-            await connection.execute("INSERT INTO migrations VALUES ($1)", number)
+            await connection.execute("INSERT INTO longtask_migrations VALUES ($1)", number)
 
-    async def _password(self) -> str:
-        """Run for each new connection, since the password may have expired."""
-        command = self._config.password_command
-        assert command is not None
-        words = shlex.split(command) if isinstance(command, str) else command
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *words, stdin=asyncio.subprocess.DEVNULL, stdout=asyncio.subprocess.PIPE
-            )
-        except OSError as error:
-            raise OSError(f"password_command cannot be run: {error.strerror}") from None
-        try:
-            output, _ = await process.communicate()
-        finally:
-            if process.returncode is None:
-                process.kill()
-        if process.returncode != 0 or not output.strip():
-            raise OSError(f"password_command gave no password (exit status {process.returncode})")
-        return output.decode().strip()
+
+@contextlib.asynccontextmanager
+async def _connection(pool: asyncpg.Pool | None, timeout: float = _WORK_TIMEOUT) -> AsyncIterator[Any]:
+    assert pool is not None
+    try:
+        async with asyncio.timeout(timeout), pool.acquire() as connection:
+            try:
+                yield connection
+            except (*_FAILURES, asyncio.CancelledError):
+                # A polite rollback would wait on a server that may never answer.
+                with contextlib.suppress(asyncpg.InterfaceError):
+                    connection.terminate()
+                raise
+    except _FAILURES as error:
+        raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+
+
+def _place(url: str) -> str:
+    """Host and database, without a password from before the @ or from the query."""
+    address = url.partition("://")[2].partition("?")[0]
+    return address.rpartition("@")[2] or "as the PG* variables name it"
 
 
 def _reason(error: BaseException) -> str:

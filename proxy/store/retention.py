@@ -20,6 +20,8 @@ _FORGOTTEN_INSTANCE = (
     "DELETE FROM instances WHERE renewed_at < unix_now() - 60 "
     "AND NOT EXISTS (SELECT 1 FROM turns WHERE holder = instances.id)"
 )
+# A report of a reader can land just after its turn was deleted.
+_STRAY_PRESENCE = "DELETE FROM presence WHERE NOT EXISTS (SELECT 1 FROM turns WHERE id = presence.turn_id)"
 
 
 async def _expire_events(session: Session, turn_ids: list[str]) -> None:
@@ -37,6 +39,7 @@ class Retention:
         await self._each(_OLD_TURN, records.delete_turns, turns_before)
         await self._each(_OLD_CONVERSATION, conversations.delete_conversations, turns_before)
         await self._database.fetch(_FORGOTTEN_INSTANCE)
+        await self._database.fetch(_STRAY_PRESENCE)
 
     async def drop_unstored(self, ended_before: float, unseen_for: float) -> None:
         """Delete ended turns that were made with `store: false` and that nobody reads any more."""
@@ -48,6 +51,9 @@ class Retention:
 
         async def work(session: Session) -> bool:
             locked = {row[0] for row in await session.fetch(f"{select} FOR UPDATE SKIP LOCKED", *args)}
+            if source is _OLD_CONVERSATION:
+                # `previous_response_id` locks the turn that it builds on, and not that turn's conversation.
+                await session.fetch("SELECT 1 FROM turns WHERE conversation_id = ANY($1) FOR UPDATE", list(locked))
             # Look again under the locks: a turn may have been built on one of them in between.
             again = f"SELECT id FROM {source} AND id = ANY(${len(args) + 1})"
             ids = [row[0] for row in await session.fetch(again, *args, list(locked))]
