@@ -21,7 +21,7 @@ def assert_well_formed(events, full=True, gaps=False):
         if "output_index" not in event:
             continue
         kind, index = event["type"], event["output_index"]
-        item_id = event["item"]["id"] if "item" in event else event["item_id"]
+        item_id = event["item"]["id"] if "output_item" in kind else event["item_id"]
         if index == len(ids):
             assert kind == "response.output_item.added" or not full, event
             assert 0 < len(item_id) <= 64 and item_id not in ids, event

@@ -1,0 +1,17 @@
+import asyncio
+
+import pytest
+
+
+@pytest.fixture
+def begin(agent, start_proxy):
+    """Starts a proxy and a streamed turn. Gives the Api, the stream, and the agent's call with its headers sent."""
+
+    async def start(body=None, **settings):
+        api = await start_proxy(agent, **settings)
+        opening = asyncio.create_task(api.stream(**body or {}))
+        call = await agent.next_call()
+        await call.send()
+        return api, await opening, call
+
+    return start
