@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-postgres lint
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
 
 test: .venv/has-test
 	$(BIN)/pytest
+
+# The in-process tests once more, with PostgreSQL as their store.
+test-postgres: .venv/has-test
+	$(BIN)/pytest --store postgres tests/runtime tests/web
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
