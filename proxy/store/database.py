@@ -49,6 +49,9 @@ class Session(Protocol):
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
+    async def complete_events(self, turn_ids: list[str]) -> None:
+        """Call before reading or deleting these turns' rows in `events`: appended frames may be elsewhere."""
+
     async def notify(self, turn_id: str) -> None:
         """On commit, wake the other instances sooner than their poll would."""
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from proxy.protocol import sse
-from proxy.store.database import Database, Session
+from proxy.store.database import Database, Row, Session
 
 INSERT = "INSERT INTO events (turn_id, first, last, frames) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
 _PAGE_ROWS = 1000
@@ -31,6 +31,7 @@ class Events:
             turn = await session.fetch("SELECT stage, next_sequence FROM turns WHERE id = $1", turn_id)
             if not turn:
                 return LogPage(b"", cursor, None, False)
+            await session.complete_events([turn_id])
             above = "FROM events WHERE turn_id = $1 AND last > $2"
             limit, size = cursor, 0
             sizes = f"SELECT last, length(frames) {above} ORDER BY last LIMIT {_PAGE_ROWS}"
@@ -52,5 +53,9 @@ class Events:
     async def heads(self, turn_ids: list[str]) -> dict[str, tuple[str, int]]:
         """The stage and the last sequence number of each of these turns that still exists."""
         last = "(SELECT max(last) FROM events WHERE turn_id = turns.id)"
-        rows = await self._database.fetch(f"SELECT id, stage, {last} FROM turns WHERE id = ANY($1)", turn_ids)
-        return {row[0]: (row[1], row[2]) for row in rows}
+
+        async def work(session: Session) -> list[Row]:
+            await session.complete_events(turn_ids)
+            return await session.fetch(f"SELECT id, stage, {last} FROM turns WHERE id = ANY($1)", turn_ids)
+
+        return {row[0]: (row[1], row[2]) for row in await self._database.read(work)}

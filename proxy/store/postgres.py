@@ -71,6 +71,9 @@ class _Session:
         if rows:
             await self._connection.executemany(sql, rows)
 
+    async def complete_events(self, turn_ids: list[str]) -> None:
+        """Other instances read them, so frames go straight into the table."""
+
     async def notify(self, turn_id: str) -> None:
         await self._connection.execute("SELECT pg_notify($1, $2)", self._channel, turn_id)
 

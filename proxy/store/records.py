@@ -38,6 +38,7 @@ def stage_of(turn: Turn) -> str:
 
 
 async def delete_turns(session: Session, turn_ids: list[str]) -> None:
+    await session.complete_events(turn_ids)
     for table in ("events", "entries", "presence"):
         await session.fetch(f"DELETE FROM {table} WHERE turn_id = ANY($1)", turn_ids)
     await session.fetch("DELETE FROM turns WHERE id = ANY($1)", turn_ids)

@@ -26,6 +26,7 @@ _STRAY_PRESENCE = "DELETE FROM presence WHERE NOT EXISTS (SELECT 1 FROM turns WH
 
 async def _expire_events(session: Session, turn_ids: list[str]) -> None:
     await session.fetch("UPDATE turns SET stage = 'expired' WHERE id = ANY($1)", turn_ids)
+    await session.complete_events(turn_ids)
     await session.fetch("DELETE FROM events WHERE turn_id = ANY($1)", turn_ids)
     await session.fetch("DELETE FROM presence WHERE turn_id = ANY($1)", turn_ids)
 

@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from proxy.store import entries, events
+from proxy.protocol import jsonio
+from proxy.store import entries
 from proxy.store.database import (
     Batch,
     Database,
@@ -24,8 +25,14 @@ from proxy.store.database import (
     Work,
     migrations_after,
 )
+from proxy.store.journal import Journal
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
+_NOT_HELD = (
+    "SELECT key FROM json_each(?) WHERE NOT EXISTS "
+    "(SELECT 1 FROM turns WHERE turns.id = json_extract(value, '$[0]') AND epoch = json_extract(value, '$[1]') "
+    "AND holder IS NOT NULL)"
+)
 
 
 @functools.lru_cache(maxsize=256)
@@ -35,8 +42,9 @@ def _respelled(sql: str) -> str:
 
 
 class _Session:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, journal: Journal) -> None:
         self._connection = connection
+        self._journal = journal
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         values = [json.dumps(each) if isinstance(each, list) else each for each in args]
@@ -44,6 +52,9 @@ class _Session:
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
         self._connection.executemany(_respelled(sql), rows)
+
+    async def complete_events(self, turn_ids: list[str]) -> None:
+        self._journal.sort_if_it_has(turn_ids)
 
     async def notify(self, turn_id: str) -> None:
         """There is no other instance to wake."""
@@ -58,6 +69,7 @@ class Sqlite(Database):
         self.description = f"SQLite file {self._path}" if self._path else "SQLite in memory"
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._connections: list[sqlite3.Connection] = []
+        self._synchronous = ""
 
     async def open(self) -> None:
         try:
@@ -80,14 +92,17 @@ class Sqlite(Database):
 
     async def append(self, batches: Sequence[Batch]) -> Refusals:
         async def work(session: Session) -> Refusals:
-            sql = "SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL"
-            epochs = {row[0]: row[1] for row in await session.fetch(sql, [batch.turn_id for batch in batches])}
-            held = [batch for batch in batches if epochs.get(batch.turn_id) == batch.epoch]
-            await session.insert_many(events.INSERT, [(batch.turn_id, *batch.chunk) for batch in held if batch.chunk])
-            await session.insert_many(entries.INSERT, [row for batch in held for row in entries.rows_of(batch)])
-            return {(each.turn_id, each.epoch): "lost" for each in batches if epochs.get(each.turn_id) != each.epoch}
+            self._journal.sort_if_due()
+            self._begin("NORMAL")
+            keys = [(batch.turn_id, batch.epoch) for batch in batches]
+            lost = {keys[row[0]] for row in self._connection.execute(_NOT_HELD, [jsonio.as_text(keys)])}
+            held = [batch for batch in batches if (batch.turn_id, batch.epoch) not in lost] if lost else batches
+            self._journal.add(held)
+            if rows := [row for batch in held if batch.entries for row in entries.rows_of(batch)]:
+                await session.insert_many(entries.INSERT, rows)
+            return dict.fromkeys(lost, "lost")
 
-        return await self._submit(work, "NORMAL")
+        return await self._submit(work, None)
 
     async def listen(self, wake: Callable[[str], None]) -> None:
         """There is no other instance to hear from."""
@@ -113,6 +128,8 @@ class Sqlite(Database):
         for number, script in due:
             stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID}"
             connection.executescript(f"BEGIN IMMEDIATE; {script}; {stamp}; COMMIT")
+        self._journal = Journal(connection)
+        self._journal.sort()
 
     def _lock(self, path: Path) -> None:
         """Lock a file beside the database, which itself stays open to backups. The lock dies with the process."""
@@ -135,15 +152,19 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             raise StoreUnavailableError(f"SQLite: {error}") from error
 
+    def _begin(self, synchronous: str) -> None:
+        if synchronous != self._synchronous:
+            self._connection.execute(f"PRAGMA synchronous = {synchronous}")
+            self._synchronous = synchronous
+        self._connection.execute("BEGIN IMMEDIATE")
+
     def _run(self, work: Work[T], synchronous: str | None) -> T:
-        connection = self._connection
         if synchronous:
-            connection.execute(f"PRAGMA synchronous = {synchronous}")
-            connection.execute("BEGIN IMMEDIATE")
-        with connection:
+            self._begin(synchronous)
+        with self._connection:
             # The session never suspends, so the first step runs the work to its end.
             try:
-                work(_Session(connection)).send(None)
+                work(_Session(self._connection, self._journal)).send(None)
             except StopIteration as finished:
                 result: T = finished.value
                 return result

@@ -32,6 +32,9 @@ CREATE TABLE events (
     UNIQUE (turn_id, last)
 );
 
+-- Frames not yet in `events`. `contents` lists [turn_id, first, last, length] for each piece of `frames`.
+CREATE TABLE journal (contents BLOB NOT NULL, frames BLOB NOT NULL);
+
 CREATE TABLE entries (
     ord INTEGER PRIMARY KEY,
     turn_id TEXT NOT NULL,
