@@ -98,8 +98,7 @@ class Exchange:
             self._timer.cancel()
             if self._reply:
                 self._reply.close()
-            if self._task is not asyncio.current_task():
-                self._task.cancel()
+            self._task.cancel()
             self._hooks.changed()
 
     async def _run(self) -> None:
@@ -124,24 +123,29 @@ class Exchange:
         self._streaming = self.may_stall = True
         self._last_bytes = self._loop.time()
         self._hooks.accepted()
+        if self._outcome is None:
+            await reply.pump(self._take)
+        self._end_of_stream()
+
+    def _take(self, chunk: bytes) -> None:
+        if self._outcome is not None:
+            return
         segment = self._segment
-        while self._outcome is None and (chunk := await reply.read()):
-            seen = segment.event_count
-            segment.feed(chunk)
-            self._last_bytes = self._loop.time()
-            if segment.event_count != seen:
-                self._last_event = self._last_bytes
-                if not seen or self.stalled_since or segment.report.checkpoint:
-                    self._note_activity(seen)
-                self._log.append(*self._stitcher.take())
-            if segment.over:
-                break
-            if self._log.size > MAX_TURN_BYTES:
-                limit = f"the turn's events passed the limit of {MAX_TURN_BYTES // 2**20} MiB"
-                self.end("broken", Failure("turn_limit_reached", limit))
-            elif self._cut_between_steps and segment.between_steps:
-                self.end("cut")
-        self._end_of_stream("the agent's stream ended in the middle")
+        seen = segment.event_count
+        segment.feed(chunk)
+        self._last_bytes = self._loop.time()
+        if segment.event_count != seen:
+            self._last_event = self._last_bytes
+            if not seen or self.stalled_since or segment.report.checkpoint:
+                self._note_activity(seen)
+            self._log.append(*self._stitcher.take())
+        if segment.over:
+            self._end_of_stream()
+        elif self._log.size > MAX_TURN_BYTES:
+            limit = f"the turn's events passed the limit of {MAX_TURN_BYTES // 2**20} MiB"
+            self.end("broken", Failure("turn_limit_reached", limit))
+        elif self._cut_between_steps and segment.between_steps:
+            self.end("cut")
 
     def _note_activity(self, seen: int) -> None:
         if not seen:
@@ -153,7 +157,7 @@ class Exchange:
         self._timer.cancel()
         self._timer = self._loop.call_soon(self._check_clocks)
 
-    def _end_of_stream(self, cause: str) -> None:
+    def _end_of_stream(self, cause: str = "the agent's stream ended in the middle") -> None:
         if self._outcome is not None:
             return
         self._segment.end_of_stream()

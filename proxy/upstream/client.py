@@ -3,10 +3,14 @@
 import asyncio
 import contextlib
 import urllib.request
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import aiohttp
 from yarl import URL
+
+from proxy.upstream.pump import pump
+
+from proxy.config.spellings import is_loopback
 
 CONNECT_TIMEOUT = 10
 _BODY_TIMEOUT = 10
@@ -25,6 +29,10 @@ class ConnectionLostError(Exception):
 def _translated(origin: str) -> Iterator[None]:
     try:
         yield
+    except aiohttp.ClientProxyConnectionError as error:
+        raise NotSentError(f"cannot connect to the HTTP proxy at {error.host}:{error.port} for {origin}") from None
+    except aiohttp.InvalidURL:
+        raise NotSentError(f"the address of {origin}, or of the HTTP proxy for it, is not valid") from None
     except aiohttp.ClientConnectorDNSError:
         raise NotSentError(f"the host name of {origin} was not found") from None
     except aiohttp.ClientSSLError as error:
@@ -67,6 +75,11 @@ class Reply:
         except (aiohttp.ClientError, OSError):
             with _translated(self._origin):
                 raise
+
+    async def pump(self, take: Callable[[bytes], None]) -> None:
+        """Call `take` with each piece of the body as it arrives."""
+        with _translated(self._origin):
+            await pump(self._response, take)
 
     async def short_body(self) -> bytes:
         """As much of a small body as arrives soon."""
@@ -123,6 +136,9 @@ class Client:
 
     def _proxy_for(self, target: URL) -> str | None:
         proxy = self._proxies.get(target.scheme)
-        if not proxy or urllib.request.proxy_bypass_environment(target.raw_authority, self._proxies):  # type: ignore[attr-defined]
+        # A company's proxy cannot reach this machine's own servers, such as the demo's.
+        if not proxy or is_loopback(target.host or ""):
+            return None
+        if urllib.request.proxy_bypass_environment(target.raw_authority, self._proxies):  # type: ignore[attr-defined]
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
