@@ -1,7 +1,7 @@
 """The record of a turn. The field names are the stored format: a new field needs a default."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from proxy.protocol.jsonio import Json
 from proxy.turn.failures import Failure
@@ -9,6 +9,7 @@ from proxy.turn.states import TRANSITIONS, UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery"]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,7 @@ class Turn:
 
     leg: Leg | None = None
     segments: int = 0
+    checkpoints: int = 0
     steps: int = 0
     empty_segments: int = 0
     recoveries: int = 0
@@ -158,13 +160,18 @@ def turn_to_json(turn: Turn) -> Json:
 
 
 def turn_from_json(record: Json, request: Json) -> Turn:
-    options: Json = {"options": Options(**request["options"])}
+    options: Json = {"options": _made(Options, request["options"])}
     nested: Json = {
-        "request": Request(**request | options),
-        "leg": record["leg"] and Leg(**record["leg"]),
-        "failure": record["failure"] and Failure(**record["failure"]),
-        "steering": tuple(Steer(**each) for each in record["steering"]),
-        "pending": tuple(Ask(**each) for each in record["pending"]),
-        "answered": tuple(Ask(**each) for each in record["answered"]),
+        "request": _made(Request, request | options),
+        "leg": record["leg"] and _made(Leg, record["leg"]),
+        "failure": record["failure"] and _made(Failure, record["failure"]),
+        "steering": tuple(_made(Steer, each) for each in record["steering"]),
+        "pending": tuple(_made(Ask, each) for each in record["pending"]),
+        "answered": tuple(_made(Ask, each) for each in record["answered"]),
     }
-    return Turn(**record | nested)
+    return _made(Turn, record | nested)
+
+
+def _made(kind: type[T], stored: Json) -> T:
+    """During a rolling upgrade, a newer replica writes fields that this one does not know."""
+    return kind(**{name: value for name, value in stored.items() if name in kind.__annotations__})

@@ -92,6 +92,7 @@ def _after_complete(change: Change, outcome: Outcome, facts: Facts) -> bool:
     step = (report.checkpoint or {}).get("step")
     empty = report.checkpoint is not None and not report.item_count
     change.set(steps=step if type(step) is int else turn.steps, empty_segments=turn.empty_segments + 1 if empty else 0)
+    change.set(checkpoints=turn.checkpoints + (report.checkpoint is not None))
     if report.incomplete_reason and not report.checkpoint:
         change.set(incomplete_reason=report.incomplete_reason)
         end(change, facts, Failure("agent_output_limit_exceeded", f"the agent's reason: {report.incomplete_reason}"))

@@ -68,6 +68,7 @@ def status_of(turn: Turn) -> Json:
         "state": turn.state,
         "waiting_for": turn.waiting_for,
         "segments": turn.segments,
+        "checkpoints": turn.checkpoints,
         "steps": turn.steps,
         "stalled_since": turn.stalled_since,
         "ended_at": turn.since if turn.ended else None,

@@ -64,6 +64,7 @@ _RESULTS = {
         state=_one_of(*TRANSITIONS),
         waiting_for=_WAITING_FOR,
         segments=_COUNT,
+        checkpoints=_COUNT,
         steps=_COUNT,
         stalled_since=_MAYBE_TIME,
         ended_at=_MAYBE_TIME,

@@ -16,6 +16,7 @@ async def test_three_segments_arrive_as_one_stream(start_simulator, start_proxy,
     stream = await (await start_proxy(simulator, history_key=history_key)).stream(**scenario())
     response = await stream.final()
     assert (response["status"], response["longtask"]["segments"], response["longtask"]["steps"]) == ("completed", 3, 4)
+    assert response["longtask"]["checkpoints"] == 2
     assert [(each["segment"], each["step"]) for each in wire.notices(stream.events, "continued")] == [(2, 2), (3, 4)]
     assert wire.texts(response["output"])[-1].endswith("_All figures are simulated._")
     assert_clean(await simulator.task("task"))
