@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _ENDPOINT = "demo-supervisor"
 _FIRST_TURN_PACE = 0.1
-_STALL_AFTER = 8
+# A tool then takes 5 s, a checkpoint comes every 12 s and a stall lasts 30 s: time to type a steer, Check or Stop.
+_PLAYGROUND_PACE = 1.5
+_STALL_AFTER = 5
 
 
 @click.command()
@@ -37,7 +39,7 @@ async def _demo(port: int) -> None:
 
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     prompts = [{"title": each.title, "prompt": each.prompt} for each in SCENARIOS]
-    async with listening(Simulator(pace=1).app, "127.0.0.1", 0) as upstream:
+    async with listening(Simulator(pace=_PLAYGROUND_PACE).app, "127.0.0.1", 0) as upstream:
         route = {
             "upstream": upstream,
             "endpoint": _ENDPOINT,
@@ -69,16 +71,20 @@ class _Printer:
     def __init__(self, console: "Console") -> None:
         self._console = console
         self._streamed = False
+        self._held = ""
 
     def show(self, event: Json) -> None:
         console, kind, item = self._console, event["type"], event.get("item", {})
         if kind == "response.output_text.delta":
             self._streamed = True
-            console.print(event["delta"], end="")
+            # A message ends with a paragraph break, which would double the line that follows it here.
+            text = self._held + event["delta"]
+            self._held = text[len(text.rstrip("\n")) :]
+            console.print(text.rstrip("\n"), end="")
         elif kind == "response.output_item.done" and item["type"] == "message":
             if not dialect.is_agent_marker(text_of(item)):
                 console.print("" if self._streamed else text_of(item))
-            self._streamed = False
+            self._streamed, self._held = False, ""
         elif kind == "response.output_item.done" and item["type"] == CALL:
             console.print(f"  tool: {item['name']}", style="dim")
         elif event.get("longtask", {}).get("event") == "continued":

@@ -1,7 +1,47 @@
-"""The chat page."""
+"""The chat page: its files, its settings and its Markdown. For all else it uses the public API."""
+
+from pathlib import Path
 
 from aiohttp import web
 
+from proxy.web.playground.config import serve_config
+from proxy.web.playground.rendering import Renderer
+from proxy.web.replies import Handler
+
+_STATIC = Path(__file__).parent / "static"
+# Not `mimetypes`, which on Windows may call a script plain text.
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Cache-Control": "no-cache",
+    "Referrer-Policy": "same-origin",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'; trusted-types markdown"
+    ),
+}
+
+
+def _file(path: Path) -> Handler:
+    async def serve(request: web.Request) -> web.StreamResponse:
+        return web.FileResponse(path, headers=_HEADERS | {"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8"})
+
+    return serve
+
+
+async def _to_the_page(request: web.Request) -> web.StreamResponse:
+    # Relative, like every address in the page, so that it works behind a path prefix.
+    raise web.HTTPFound("playground/")
+
 
 def add_routes(app: web.Application) -> None:
-    """Serve the page."""
+    renderer = Renderer()
+    app.on_cleanup.append(renderer.close)
+    app.router.add_get("/", _to_the_page)
+    app.router.add_get("/playground", _to_the_page)
+    app.router.add_get("/playground/", _file(_STATIC / "index.html"))
+    app.router.add_get("/playground/config", serve_config)
+    app.router.add_post("/playground/render", renderer.serve)
+    for path in _STATIC.rglob("*"):
+        if path.suffix in _TYPES:
+            app.router.add_get(f"/playground/{path.relative_to(_STATIC).as_posix()}", _file(path))

@@ -1,0 +1,51 @@
+"""`POST /playground/render`: Markdown to HTML, within bounds and off the event loop."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+from pydantic import Field
+
+from proxy.turn.errors import RequestError
+from proxy.web import bodies
+from proxy.web.replies import error_body, json_reply
+from proxy.web.state import caller_of
+
+MAX_TEXTS = 100
+MAX_CHARACTERS = 200_000
+MAX_WAITING = 32
+
+
+class RenderBody(bodies.Body):
+    texts: list[str] = Field(max_length=MAX_TEXTS)
+
+
+def _render(texts: list[str]) -> list[str | None]:
+    # Imported on first use, so that a proxy whose page nobody opens never pays for it.
+    from proxy.web.playground.markdown import to_html
+
+    return to_html(texts)
+
+
+class Renderer:
+    def __init__(self) -> None:
+        # One thread, because each further one would take the interpreter from the event loop more often.
+        self._thread = ThreadPoolExecutor(1, "markdown")
+        self._waiting = 0
+
+    async def serve(self, request: web.Request) -> web.Response:
+        await caller_of(request)
+        texts = (await bodies.body_of(request, RenderBody)).texts
+        if sum(map(len, texts)) > MAX_CHARACTERS:
+            raise RequestError("request_too_large", f"The texts hold more than {MAX_CHARACTERS} characters.", "texts")
+        if self._waiting >= MAX_WAITING:
+            busy = error_body(503, "renderer_busy", f"{MAX_WAITING} requests are already waiting to be rendered.")
+            return json_reply(busy, 503, {"Retry-After": "1"})
+        self._waiting += 1
+        try:
+            return json_reply({"html": await asyncio.wrap_future(self._thread.submit(_render, texts))})
+        finally:
+            self._waiting -= 1
+
+    async def close(self, app: web.Application) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)

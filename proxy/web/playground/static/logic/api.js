@@ -1,0 +1,74 @@
+// The proxy's HTTP interface.
+
+const PATIENCE = 20_000;
+
+export class ApiError extends Error {
+  /** Without a `code` the proxy itself never answered: the network failed, or something in front of it replied. */
+  constructor(message, status = 0, code = null) {
+    super(message);
+    Object.assign(this, { status, code });
+  }
+
+  get reachedProxy() {
+    return this.code !== null;
+  }
+
+  get mayPass() {
+    return !this.reachedProxy || this.status >= 500;
+  }
+}
+
+export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+// crypto.randomUUID is missing on plain HTTP.
+export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
+async function errorOf(reply) {
+  const error = (await reply.json().catch(() => null))?.error;
+  if (typeof error?.code === "string") return new ApiError(error.message, reply.status, error.code);
+  return new ApiError(`The proxy could not be reached (HTTP ${reply.status}).`, reply.status);
+}
+
+export class Api {
+  constructor(credentials) {
+    this.credentials = credentials;
+  }
+
+  async #fetch(path, options) {
+    const headers = { ...this.credentials(), ...options.headers };
+    const reply = await fetch(path, { ...options, headers, cache: "no-store" });
+    if (!reply.ok) throw await errorOf(reply);
+    return reply;
+  }
+
+  async call(method, path, { body, key, patience = PATIENCE } = {}) {
+    const abort = new AbortController();
+    const timer = setTimeout(() => abort.abort(), patience);
+    const headers = { ...(body && { "Content-Type": "application/json" }), ...(key && { "Idempotency-Key": key }) };
+    try {
+      const reply = await this.#fetch(path, { method, headers, body: JSON.stringify(body), signal: abort.signal });
+      return await reply.json();
+    } catch (error) {
+      throw error instanceof ApiError ? error : new ApiError("The proxy could not be reached.");
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  get = (path, query) => this.call("GET", `../v1/${path}${query ? `?${new URLSearchParams(query)}` : ""}`);
+  post = (path, body, options) => this.call("POST", `../v1/${path}`, { body, ...options });
+  delete = (path) => this.call("DELETE", `../v1/${path}`);
+
+  /** A turn's events above `cursor`, in the batches in which they arrive. */
+  async *events(turnId, cursor, signal) {
+    const reply = await this.#fetch(`../v1/responses/${turnId}?stream=true&starting_after=${cursor}`, { signal });
+    const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+    let unfinished = "";
+    for (let chunk; !(chunk = await reader.read()).done; ) {
+      const lines = chunk.value.split("\n");
+      lines[0] = unfinished + lines[0];
+      unfinished = lines.pop();
+      yield lines.filter((line) => line.startsWith("data: {")).map((line) => JSON.parse(line.slice(6)));
+    }
+  }
+}

@@ -1,0 +1,108 @@
+// Messages on their way to becoming turns. One leaves the queue only when the proxy has it, or for the box.
+
+import { newKey, sleep } from "./api.js";
+
+const BEFORE_SECOND_TRY = 500;
+
+export class Queue {
+  /** The message, Continue or Resend that is being sent now. */
+  starting = null;
+  /** Sending was refused or failed, and waits for news of the conversation. */
+  #paused = false;
+
+  /** An entry is `{text, key, tried}`. The proxy may already have one that was tried; its key then finds that turn. */
+  constructor(thread, entries = []) {
+    this.thread = thread;
+    this.entries = entries;
+  }
+
+  get waiting() {
+    return this.entries.filter((entry) => entry !== this.starting);
+  }
+
+  add(text) {
+    this.entries.push({ text, key: newKey(), tried: false });
+    this.#paused = false;
+  }
+
+  remove(entry) {
+    this.entries = this.entries.filter((each) => each !== entry);
+  }
+
+  edit(entry) {
+    this.remove(entry);
+    this.thread.giveBack(entry.text);
+  }
+
+  takeAll() {
+    return this.entries.splice(0).map((entry) => entry.text);
+  }
+
+  resume() {
+    this.#paused = false;
+  }
+
+  sendNext() {
+    const { thread } = this;
+    const [next] = this.entries;
+    if (!next || this.starting || this.#paused || !thread.loaded || thread.gone || thread.stopping.blocked) return;
+    if (next.tried || !thread.liveTurn) this.#start(next);
+  }
+
+  /** `action` is `continue` or `resend`. */
+  buildOn(turn, action) {
+    if (!this.thread.busy) this.#start({ path: `responses/${turn.id}/${action}`, key: newKey() });
+  }
+
+  /** Stop waiting for the start. If the turn comes after all, it is stopped. */
+  abandon() {
+    const entry = this.starting;
+    this.starting = null;
+    entry.abandoned = true;
+    if (entry.text) this.edit(entry);
+  }
+
+  async #start(entry) {
+    const { thread } = this;
+    this.starting = Object.assign(entry, { tried: true });
+    thread.problem = null;
+    thread.changed();
+    try {
+      const response = await this.#post(entry).catch(async (error) => {
+        if (error.code !== "conversation_not_found") throw error;
+        await sleep(BEFORE_SECOND_TRY);
+        return this.#post(entry);
+      });
+      this.remove(entry);
+      const turn = thread.started(response, entry.text);
+      if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
+      if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);
+    } catch (error) {
+      if (!entry.abandoned) this.#refused(entry, error);
+    }
+    if (this.starting === entry) this.starting = null;
+    thread.changed();
+  }
+
+  async #post({ path, text, key }) {
+    const { thread } = this;
+    if (path) return thread.api.post(path, { background: true }, { key });
+    await thread.create(text);
+    return thread.api.post("responses", thread.connection.request(thread.id, thread.endpoint, text), { key });
+  }
+
+  #refused(entry, error) {
+    const { thread } = this;
+    entry.tried = error.mayPass;
+    if (error.code === "conversation_not_found") {
+      thread.lose();
+    } else if (entry.text && (entry.stopWanted || !(error.mayPass || error.code === "conversation_busy"))) {
+      this.edit(entry);
+      thread.problem = error;
+    } else {
+      this.#paused = true;
+      if (error.code === "conversation_busy") thread.sync();
+      else thread.problem = error;
+    }
+  }
+}

@@ -1,0 +1,108 @@
+// A turn's items as rows. The transcript and the stream both feed it, and an item seen twice is still one row.
+
+const OWN_PREFIX = "ltp_";
+const AGENT_MARKER = /^\s*<name>([^<>]*)<\/name>\s*$/;
+
+export function textOf(content) {
+  if (!Array.isArray(content)) return content ?? "";
+  return content.map((part) => part.text ?? part.refusal ?? `[${part.filename ?? part.type}]`).join("");
+}
+
+/** The key of an item's row, and what the item says about that row. */
+function describe(item, kind) {
+  const open = item.status === "in_progress";
+  switch (item.type) {
+    case "message": {
+      const text = textOf(item.content);
+      if (item.role !== "assistant") return [item.id, { type: "user", kind, text }];
+      const agent = AGENT_MARKER.exec(text)?.[1];
+      if (agent !== undefined) return [item.id, { type: "agent", text: agent }];
+      return [item.id, { type: "message", text, citations: item.content.flatMap((part) => part.annotations ?? []) }];
+    }
+    case "reasoning":
+      return [item.id, { type: "reasoning", text: textOf(item.summary) || textOf(item.content) }];
+    case "function_call":
+      return [`call:${item.call_id}`, { type: "tool", callId: item.call_id, name: item.name, input: item.arguments }];
+    case "mcp_approval_request":
+      return [`call:${item.id}`, { type: "tool", callId: item.id, name: item.name, input: item.arguments, asks: true }];
+    case "mcp_approval_response":
+      return [`call:${item.approval_request_id}`, { type: "tool", approved: item.approve }];
+    case "function_call_output":
+      return [`call:${item.call_id}`, { type: "tool", output: textOf(item.output), answered: kind === "answer" }];
+    case "longtask_failure":
+      return [null];
+    default:
+      return [item.id, { type: "other", name: item.type, text: open ? "" : JSON.stringify(item, null, 2) }];
+  }
+}
+
+export class Rows {
+  list = [];
+  #byKey = new Map();
+  #lastOfTranscript = null;
+
+  call = (callId) => this.#byKey.get(`call:${callId}`);
+
+  update(row, fields) {
+    if (row) Object.assign(row, fields, { version: row.version + 1 });
+  }
+
+  /** The user's words, shown until the transcript has them. */
+  openWith(text) {
+    if (!this.list.length) this.#add("opening", { type: "user", kind: "input", text }, 0);
+  }
+
+  fromTranscript(item) {
+    const [key, fields] = this.#describe(item, item.longtask.kind);
+    if (!key) return;
+    if (!this.#lastOfTranscript && this.#byKey.has("opening")) this.#byKey.set(key, this.#byKey.get("opening"));
+    const known = this.#byKey.get(key);
+    const row = this.#put(key, { ...fields, open: false }, this.list.lastIndexOf(this.#lastOfTranscript) + 1);
+    // A result belongs to a row further up, and must not pull what follows back there.
+    if (!known || this.list.lastIndexOf(row) > this.list.lastIndexOf(this.#lastOfTranscript)) {
+      this.#lastOfTranscript = row;
+    }
+  }
+
+  opened(item) {
+    const [key, fields] = this.#describe(item);
+    if (key && !this.#byKey.has(key)) this.#put(key, { ...fields, open: true });
+  }
+
+  grew(itemId, type, delta) {
+    if (itemId.startsWith(OWN_PREFIX)) return;
+    const row = this.#byKey.get(itemId) ?? this.#put(itemId, { type, text: "", open: true });
+    if (!row.open) return;
+    row.text += delta;
+    row.version += 1;
+  }
+
+  finished(item) {
+    const [key, fields] = this.#describe(item);
+    if (key) this.#put(key, { ...fields, open: false });
+  }
+
+  /** A message that joined the turn in its middle: a steer, or the proxy's instruction to go on. */
+  interjected(id, kind, text) {
+    this.#put(id, { type: "user", kind, text });
+  }
+
+  // The proxy's own items are the suggestions' call and the failure as text, both drawn from the status instead.
+  #describe = (item, kind) => (item.id?.startsWith(OWN_PREFIX) ? [null] : describe(item, kind));
+
+  #put(key, fields, position = this.list.length) {
+    const row = this.#byKey.get(key);
+    this.update(row, fields);
+    return row ?? this.#add(key, fields, position);
+  }
+
+  #add(key, fields, position) {
+    const row = { version: 0, ...fields };
+    if (row.kind === "recovery") {
+      for (const earlier of this.list.slice(0, position)) earlier.leftBehind = true;
+    }
+    this.#byKey.set(key, row);
+    this.list.splice(position, 0, row);
+    return row;
+  }
+}

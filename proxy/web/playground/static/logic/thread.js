@@ -1,0 +1,254 @@
+// One conversation: its turns, what the user has typed, and how the page agrees with the proxy on both.
+
+import { sleep } from "./api.js";
+import { Following } from "./following.js";
+import { Queue } from "./queue.js";
+import { forget, load, save } from "./saved.js";
+import { Stalls } from "./stalls.js";
+import { Steering } from "./steering.js";
+import { Stopping } from "./stopping.js";
+import { Turn } from "./turn.js";
+
+const LIST_MAY_LAG = 10_000;
+const BEFORE_SECOND_TRY = 500;
+const LONGEST_TITLE = 120;
+
+export class Thread {
+  turns = [];
+  metadata = {};
+  /** The conversation does not exist. `gone` is true until the user has decided what to do about that. */
+  missing = false;
+  gone = false;
+  problem = null;
+  hint = null;
+  /** Earlier messages for a conversation that is yet to be created. */
+  seed = [];
+  #shown = false;
+  #lastItemId = null;
+  #lastRead = null;
+  #unfinishedId = null;
+  #reading = Promise.resolve();
+  #lastLive = null;
+  #saved = null;
+
+  /** `id` is null until the first message creates the conversation. */
+  constructor({ api, connection, onChange }, id) {
+    Object.assign(this, { api, connection, onChange, id, loaded: id === null });
+    const { draft = "", steers = [], queue, claims } = load(this.#storageName);
+    this.draft = [...steers, draft].filter(Boolean).join("\n");
+    this.queue = new Queue(this, queue);
+    this.steering = new Steering(this, claims);
+    this.stopping = new Stopping(this);
+    this.stalls = new Stalls(this);
+    this.following = new Following(this);
+  }
+
+  get #storageName() {
+    return `thread:${this.id}`;
+  }
+
+  get liveTurn() {
+    const turn = this.turns.at(-1);
+    return turn?.live ? turn : null;
+  }
+
+  get busy() {
+    return Boolean(this.liveTurn || this.queue.starting);
+  }
+
+  get endpoint() {
+    return this.liveTurn?.endpoint ?? this.chosenEndpoint ?? this.turns.at(-1)?.endpoint ?? this.connection.chosen.endpoint;
+  }
+
+  /** Whether text typed now becomes a steer. */
+  get steerable() {
+    return Boolean(this.liveTurn?.running) && !this.stopping.underWay && !this.stopping.blocked;
+  }
+
+  /** Only the thread on screen holds a stream, because a browser allows six connections to a host over all its tabs. */
+  show(shown) {
+    if (shown === this.#shown) return;
+    this.#shown = false;
+    this.changed();
+    this.#shown = shown;
+    if (shown) this.sync();
+  }
+
+  /** Every change ends here, and here its consequences are drawn. */
+  changed() {
+    const live = this.liveTurn;
+    if (this.#lastLive !== live) this.queue.resume();
+    this.#lastLive = live;
+    this.following.set(this.#shown ? live : null);
+    this.turns.forEach((turn) => this.steering.settle(turn));
+    this.queue.sendNext();
+    this.#save();
+    this.onChange(this);
+  }
+
+  type(text) {
+    this.draft = text;
+    this.hint = null;
+    this.changed();
+  }
+
+  send(text, at) {
+    this.hint = this.problem = null;
+    if (this.steerable) this.steering.send(this.liveTurn, text, at);
+    else this.queue.add(text);
+    this.changed();
+  }
+
+  giveBack(text, hint = null) {
+    this.draft = this.draft.trim() ? `${text}\n${this.draft}` : text;
+    this.hint = hint;
+    this.changed();
+  }
+
+  /** `answer` is `{approve}` or `{text}`. Resolves to whether the proxy took it. */
+  async answer(turn, id, answer) {
+    const askedAt = turn.cursor;
+    try {
+      this.problem = null;
+      this.told(turn, await this.api.post(`responses/${turn.id}/answers`, { id, ...answer }), askedAt);
+      return true;
+    } catch (error) {
+      this.problem = error;
+      this.changed();
+      return false;
+    }
+  }
+
+  async create(firstMessage) {
+    if (this.id) return;
+    const title = this.metadata.title ?? [...firstMessage.replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
+    const created = await this.api.post("conversations", { metadata: { title }, items: this.seed });
+    if (this.id) return;
+    forget(this.#storageName);
+    Object.assign(this, { id: created.id, metadata: created.metadata });
+    this.#saved = null;
+    if (this.seed.length) await this.#readTranscript();
+    this.changed();
+  }
+
+  /** The proxy has accepted a turn from this tab. */
+  started(response, text) {
+    const turn = this.#turn(response.id, this.turns.length);
+    if (text) turn.rows.openWith(text);
+    this.missing = false;
+    this.told(turn, response, -1);
+    this.#readTranscript().catch(() => {});
+    return turn;
+  }
+
+  /** Take in a Response. If it brings news of an end, the stream was behind, and the transcript has what is missing. */
+  told(turn, response, askedAt) {
+    const wasUnfinished = !turn.ended;
+    turn.adopt(response, askedAt);
+    if (wasUnfinished && turn.ended) this.#readTranscript().catch(() => {});
+    this.changed();
+  }
+
+  /** Ask for a turn's status. Resolves to `running` (or waiting), `ended`, `unknown` or `no answer`. */
+  async check(turn) {
+    const askedAt = turn.cursor;
+    try {
+      this.told(turn, await this.api.get(`responses/${turn.id}`), askedAt);
+      return turn.ended ? "ended" : "running";
+    } catch (error) {
+      if (error.code !== "response_not_found") return "no answer";
+      turn.closeHere();
+      this.changed();
+      return "unknown";
+    }
+  }
+
+  /** Take the proxy's word for which turn is current, and catch up with it. Resolves to whether that worked. */
+  async sync() {
+    if (!this.id) return true;
+    let worked = false;
+    try {
+      const read = () => this.api.get(`conversations/${this.id}`);
+      const conversation = await read().catch((error) =>
+        error.status === 404 ? sleep(BEFORE_SECOND_TRY).then(read) : Promise.reject(error),
+      );
+      Object.assign(this, { metadata: conversation.metadata, missing: false, gone: false });
+      const { state, last_response_id: lastId } = conversation.longtask;
+      this.#unfinishedId = state === "idle" ? null : lastId;
+      await this.#readTranscript();
+      const current = this.turns.findLast((turn) => turn.id);
+      const unsure = this.turns.filter((turn) => turn.live || (turn === current && (!turn.ended || !turn.startedAt)));
+      worked = !(await Promise.all(unsure.map((turn) => this.check(turn)))).includes("no answer");
+      if (worked && !this.loaded) Object.assign(this, { loaded: true, problem: null });
+    } catch (error) {
+      if (error.code === "conversation_not_found") this.lose();
+      else if (!this.loaded || !error.mayPass) this.problem = error;
+    }
+    this.changed();
+    return worked;
+  }
+
+  /** The conversation list's word on this conversation, which may be older than what the stream has said. */
+  listed({ metadata, longtask: { state, last_response_id: lastId } }) {
+    const live = this.liveTurn;
+    this.metadata = metadata;
+    if (this.queue.starting) return;
+    if (!this.loaded || this.missing || (lastId && !this.turns.some((turn) => turn.id === lastId))) {
+      this.sync();
+    } else if (live) {
+      const here = live.waiting ? "waiting" : live.status.stalled_since ? "stalled" : "working";
+      if (state !== here && live.silence >= LIST_MAY_LAG) this.check(live);
+    } else if (this.turns.at(-1)?.closedHere) {
+      this.check(this.turns.at(-1));
+    }
+    this.queue.resume();
+    this.changed();
+  }
+
+  lose() {
+    this.liveTurn?.closeHere();
+    Object.assign(this, { missing: true, gone: true, loaded: true });
+  }
+
+  /** The turn with this id, made at `position` if it is new. Items that belong to no turn get one with a null id. */
+  #turn(id, position) {
+    const known = id ? this.turns.findLast((turn) => turn.id === id) : this.turns[position - 1];
+    if (known?.id === id) return known;
+    const turn = new Turn(id);
+    if (id && id === this.#unfinishedId) turn.status.state = "running";
+    this.turns.splice(position, 0, turn);
+    return turn;
+  }
+
+  /** Reads on from the last item read. One read at a time, so that items arrive in their order. */
+  #readTranscript() {
+    const read = async () => {
+      for (let more = true; more; ) {
+        const query = { order: "asc", limit: 100, ...(this.#lastItemId && { after: this.#lastItemId }) };
+        const page = await this.api.get(`conversations/${this.id}/items`, query).catch((error) => {
+          // Another app may have deleted the item to read on from.
+          if (error.status === 400) this.#lastItemId = null;
+          throw error;
+        });
+        for (const item of page.data) {
+          this.#lastRead = this.#turn(item.longtask.response_id, this.turns.lastIndexOf(this.#lastRead) + 1);
+          this.#lastRead.fromTranscript(item);
+        }
+        this.#lastItemId = page.last_id ?? this.#lastItemId;
+        more = page.has_more;
+      }
+      this.onChange(this);
+    };
+    return (this.#reading = this.#reading.then(read, read));
+  }
+
+  #save() {
+    const { draft, queue, steering } = this;
+    const steers = steering.sending.map((entry) => entry.text);
+    const entries = queue.entries.map(({ text, key, tried }) => ({ text, key, tried }));
+    const state = { draft, steers, queue: entries, claims: [...steering.claims] };
+    const serialised = JSON.stringify(state);
+    if (serialised !== this.#saved) save(this.#storageName, state);
+    this.#saved = serialised;
+  }
+}

@@ -1,0 +1,149 @@
+// One turn, as a fold of its events and of the Responses that the proxy gives for it.
+
+import { Rows } from "./rows.js";
+
+const TERMINAL = ["response.completed", "response.incomplete", "response.failed"];
+const DELTAS = {
+  "response.output_text.delta": "message",
+  "response.refusal.delta": "message",
+  "response.reasoning_text.delta": "reasoning",
+  "response.reasoning_summary_text.delta": "reasoning",
+};
+const STEER_PROGRESS = { pending: 0, reading: 1, read: 2, withdrawn: 2, returned: 2 };
+
+export class Turn {
+  rows = new Rows();
+  /** The Response's `longtask` object, kept up to date by notices. A turn known only from the transcript has ended. */
+  status = { state: "completed", pending: [], next_actions: [], failure: null };
+  steers = new Map();
+  /** The number of rows before each checkpoint that the stream told of. */
+  checkpoints = [];
+  startedAt = null;
+  endpoint = null;
+  retry = null;
+  cursor = -1;
+  heardAt = 0;
+  /** The page has stopped waiting for this turn, though the proxy has not said that it ended. */
+  closedHere = false;
+  version = 0;
+
+  constructor(id) {
+    this.id = id;
+  }
+
+  get ended() {
+    return !["running", "waiting"].includes(this.status.state);
+  }
+
+  get live() {
+    return !this.ended && !this.closedHere;
+  }
+
+  get waiting() {
+    return this.live && this.status.state === "waiting";
+  }
+
+  get running() {
+    return this.live && !this.waiting;
+  }
+
+  get silence() {
+    return Date.now() - this.heardAt;
+  }
+
+  get pendingSteer() {
+    return [...this.steers.values()].find((steer) => this.live && steer.state === "pending");
+  }
+
+  toolState(row) {
+    if (row.output !== undefined) return "done";
+    if (row.approved === false) return "denied";
+    const unapproved = row.asks && !row.approved;
+    if (!this.live || row.leftBehind) return unapproved ? "not approved" : "never returned";
+    return unapproved || this.waiting ? "waiting" : "running";
+  }
+
+  /** Take in a Response that was asked for when the cursor stood at `askedAt`. Later events know better than it. */
+  adopt(response, askedAt = this.cursor) {
+    const { longtask } = response;
+    const isFinal = longtask.ended_at !== null;
+    if (this.ended && this.startedAt !== null) return;
+    if (this.startedAt === null) this.heardAt = Date.now();
+    this.startedAt = response.created_at;
+    this.endpoint = response.model;
+    this.closedHere = false;
+    if (isFinal || askedAt === this.cursor) this.#set(longtask);
+    if (isFinal) response.output.forEach((item) => this.rows.finished(item));
+    longtask.steering.forEach((steer) => this.noteSteer(steer));
+    this.version += 1;
+  }
+
+  closeHere() {
+    this.closedHere = !this.ended;
+    this.version += 1;
+  }
+
+  fromTranscript(item) {
+    if (item.type === "longtask_failure") this.status.failure = item.failure;
+    this.rows.fromTranscript(item);
+    this.version += 1;
+  }
+
+  /** Replies and replayed notices arrive in any order, so a steer only ever moves forward. */
+  noteSteer({ id, text, state, at }) {
+    const known = this.steers.get(id);
+    const progress = known ? STEER_PROGRESS[state] - STEER_PROGRESS[known.state] || text.length - known.text.length : 1;
+    if (progress > 0) this.steers.set(id, { id, text, state, at });
+    this.version += 1;
+  }
+
+  apply(event) {
+    const { type } = event;
+    this.cursor = event.sequence_number ?? this.cursor;
+    this.heardAt = Date.now();
+    this.version += 1;
+    if (type === "keepalive" && event.longtask) return this.#notice(event.longtask);
+    this.status.stalled_since = this.retry = null;
+    if (type in DELTAS) this.rows.grew(event.item_id, DELTAS[type], event.delta);
+    else if (type === "response.output_item.added") this.rows.opened(event.item);
+    else if (type === "response.output_item.done") this.rows.finished(event.item);
+    else if (TERMINAL.includes(type)) this.adopt(event.response);
+  }
+
+  #notice(notice) {
+    if (notice.event.startsWith("steer_")) this.noteSteer(notice);
+    switch (notice.event) {
+      case "steer_read":
+        return this.rows.interjected(notice.id, "steer", notice.text);
+      case "recovered":
+        return this.rows.interjected(notice.id, "recovery", notice.text);
+      case "continued":
+        if (notice.reason === "checkpoint") this.checkpoints.push(this.rows.list.length);
+        return this.#set({ stalled_since: null });
+      case "retrying":
+        this.retry = notice;
+        return;
+      case "stalled":
+      case "active":
+        return this.#set({ stalled_since: notice.stalled_since ?? null });
+      case "waiting":
+        return this.#set({ state: "waiting", waiting_for: notice.waiting_for, pending: notice.pending });
+      case "answered": {
+        const pending = this.status.pending.map((ask) => (ask.id === notice.id ? { ...ask, answer: notice.answer } : ask));
+        const allAnswered = pending.every((ask) => ask.answer);
+        return this.#set({ pending, ...(allAnswered && { state: "running", waiting_for: null }) });
+      }
+      case "resumed":
+        return this.#set({ state: "running", waiting_for: null, pending: [] });
+    }
+  }
+
+  #set(fields) {
+    Object.assign(this.status, fields);
+    for (const { id, kind, item, answer } of fields.pending ?? []) {
+      if (!this.rows.call(id)) this.rows.finished(item);
+      const given = kind === "question" ? { answered: true, output: answer?.text } : { approved: answer?.approve };
+      this.rows.update(this.rows.call(id), { isQuestion: kind === "question", ...(answer && given) });
+    }
+  }
+}

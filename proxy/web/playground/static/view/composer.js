@@ -1,0 +1,143 @@
+// The box, its buttons, the status line, and the banners above them.
+
+import { minutesSince } from "../logic/stalls.js";
+import { button, byId, el, icon, pieces, setText } from "./dom.js";
+
+const WAITING = {
+  answers: "Awaiting your answer",
+  agent: "Waiting for the agent to take the turn back",
+  credential: "Waiting for a fresh token",
+};
+
+/** The status line's text and its tone. */
+function statusOf(thread) {
+  const turn = thread.liveTurn;
+  if (thread.stopping.blocked) return ["thread blocked", "error"];
+  if (thread.stopping.underWay) return ["Stopping…", "working"];
+  if (thread.following.lost) return ["Connection lost. Reconnecting…", "warning"];
+  if (turn?.waiting) return [WAITING[turn.status.waiting_for], "waiting"];
+  if (thread.stalls.since) return [`Silent for ${minutesSince(thread.stalls.since)} min`, "warning"];
+  if (turn?.retry) return ["The agent is busy. Trying again…", "warning"];
+  if (turn) return ["Working", "working"];
+  if (thread.queue.starting) return ["Starting…", "working"];
+  return [thread.loaded ? "Ready" : "Loading…", "idle"];
+}
+
+/** The send button's label, the placeholder and the usual hint. */
+function modeOf(thread) {
+  if (thread.steerable) return ["Steer", "Steer the agent…", "Enter steers · Ctrl+Enter steers after this step"];
+  if (thread.busy) return ["Queue", "Queue a message…", "It is sent when this turn ends"];
+  return ["Send", "Ask the agent…", "Enter sends · Shift+Enter adds a line"];
+}
+
+const banner = (tone, text, ...buttons) =>
+  el(`div.banner.${tone}`, { role: "alert" }, icon(tone), el("p", text), el("span.actions", buttons));
+
+export class Composer {
+  #box = byId("box");
+  #thread = null;
+
+  constructor(desk, feed, header) {
+    Object.assign(this, { desk, feed, header });
+    // Text typed while the page was loading.
+    this.early = this.#box.value;
+    this.#box.oninput = () => {
+      desk.current.type(this.#box.value);
+      this.#fit();
+    };
+    this.#box.onkeydown = (event) => this.#onKey(event);
+    byId("stop").onclick = () => desk.current.stopping.stop();
+    byId("composer").onsubmit = (event) => {
+      event.preventDefault();
+      this.#submit();
+    };
+  }
+
+  /** At once and not with the next frame, or a key pressed in between would overwrite text that was given back. */
+  showDraft(thread) {
+    const { early } = this;
+    this.early = "";
+    if (early) thread.giveBack(early);
+    if (this.#box.value === thread.draft) return;
+    this.#box.value = thread.draft;
+    this.#fit();
+  }
+
+  draw(thread) {
+    if (thread !== this.#thread) {
+      this.#thread = thread;
+      pieces(byId("banners"), []);
+      if (matchMedia("(pointer: fine)").matches) this.#box.focus();
+    }
+    const [label, placeholder, usualHint] = modeOf(thread);
+    const [status, tone] = statusOf(thread);
+    if (this.#box.placeholder !== placeholder) this.#box.placeholder = placeholder;
+    setText(byId("send"), label);
+    byId("send").disabled = !thread.draft.trim();
+    Object.assign(byId("stop"), { hidden: !thread.busy, disabled: thread.stopping.underWay });
+    setText(byId("status"), status);
+    byId("status").className = tone;
+    setText(byId("hint"), thread.hint ?? usualHint);
+    byId("hint").className = thread.hint ? "news" : "";
+    pieces(byId("banners"), this.#banners(thread));
+  }
+
+  #banners(thread) {
+    const { desk } = this;
+    const { roster } = desk;
+    const problem = thread.problem ?? ([401, 403].includes(roster.error?.status) ? roster.error : null);
+    const dismiss = () => {
+      thread.problem = null;
+      thread.changed();
+    };
+    const connect = () => button("Connection", () => this.header.askForConnection());
+    const blocked = () =>
+      banner(
+        "error",
+        "Stop did not reach the proxy, so the turn may still be running. New messages wait in the queue.",
+        button("Unlock", () => thread.stopping.unlock()),
+      );
+    const gone = () =>
+      banner(
+        "warning",
+        "The proxy no longer has this conversation. Your text is kept.",
+        button("Continue in new", () => desk.continueInNew(thread), { title: "Take the messages above along" }),
+        button("New thread", () => desk.startAfresh(thread), { title: "Start with no history" }),
+        button("Cancel", () => desk.stay(thread)),
+      );
+    const trouble = () =>
+      banner("warning", problem.message, [401, 403].includes(problem.status) ? connect() : button("Dismiss", dismiss));
+    return [
+      thread.stopping.blocked && ["blocked", blocked],
+      thread.gone && ["gone", gone],
+      problem && [[problem.message], trouble],
+    ];
+  }
+
+  #onKey(event) {
+    const thread = this.desk.current;
+    if (event.isComposing) return;
+    const steersNow = event.ctrlKey || event.metaKey;
+    // On a phone, Enter is the only way to a new line.
+    if (event.key === "Enter" && !event.shiftKey && (steersNow || !matchMedia("(pointer: coarse)").matches)) {
+      event.preventDefault();
+      this.#submit(steersNow ? "step" : undefined);
+    } else if (event.key === "ArrowUp" && !this.#box.value) {
+      const [turn, queued] = [thread.liveTurn, thread.queue.waiting.at(-1)];
+      if (turn?.pendingSteer) thread.steering.edit(turn, turn.pendingSteer);
+      else if (queued) thread.queue.edit(queued);
+    }
+  }
+
+  #submit(at) {
+    const thread = this.desk.current;
+    const text = thread.draft.trim();
+    if (text && this.feed.send(text, at)) thread.type("");
+  }
+
+  #fit() {
+    const { style } = this.#box;
+    style.height = "auto";
+    style.height = `${this.#box.scrollHeight}px`;
+  }
+}

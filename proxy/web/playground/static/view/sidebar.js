@@ -1,0 +1,63 @@
+// The conversation list. On a narrow screen it is a drawer.
+
+import { minutesSince } from "../logic/stalls.js";
+import { byId, el, icon, pieces, setText } from "./dom.js";
+
+// In the order of their priority in the summary.
+const STATES = { working: "working", stalled: "stuck", waiting: "awaiting you" };
+
+export const titleOf = (metadata) => metadata.title || "Untitled conversation";
+
+// Waiting for the agent needs nothing of the user.
+const stateOf = ({ longtask }) => (longtask.waiting_for === "agent" ? "working" : longtask.state);
+
+export class Sidebar {
+  constructor(desk) {
+    this.desk = desk;
+    byId("menu").append(icon("menu"));
+    byId("menu").onclick = () => this.#setOpen(true);
+    byId("scrim").onclick = () => this.#setOpen(false);
+    byId("sidebar").onclick = (event) => event.target.closest("a") && this.#setOpen(false);
+    byId("sidebar").onkeydown = (event) => event.key === "Escape" && this.#setOpen(false);
+    byId("older").onclick = () => {
+      desk.roster.pages += 1;
+      desk.refresh();
+    };
+  }
+
+  draw(thread) {
+    const { entries, hasMore, uncertain } = this.desk.roster;
+    const list = entries.map((entry) => {
+      const state = stateOf(entry);
+      const isUnsure = uncertain && ["working", "stalled"].includes(state);
+      const minutes = state === "stalled" ? ` ${minutesSince(entry.longtask.stalled_since)} min` : "";
+      const label = STATES[state] && `${STATES[state]}${minutes}${isUnsure ? " (uncertain)" : ""}`;
+      const facts = [entry.id, titleOf(entry.metadata), label, isUnsure ? "uncertain" : state];
+      return [facts, () => this.#entry(...facts)];
+    });
+    pieces(byId("list"), list);
+    for (const link of byId("list").querySelectorAll("a")) {
+      const current = link.hash === `#${thread.id}` ? "page" : null;
+      if (link.ariaCurrent !== current) link.ariaCurrent = current;
+    }
+    const counts = Object.entries(STATES).map(([state, word]) => {
+      const count = entries.filter((entry) => stateOf(entry) === state).length;
+      return count && `${count} ${word}`;
+    });
+    const summary = [...counts, uncertain && "not up to date"].filter(Boolean).join(" · ");
+    setText(byId("summary"), summary);
+    byId("older").hidden = !hasMore;
+  }
+
+  #entry(id, title, label, tone) {
+    const name = el("span.name", { dir: "auto" }, title);
+    return el("li", el("a", { href: `#${id}`, title }, name, label && el(`span.badge.${tone}`, label)));
+  }
+
+  #setOpen(open) {
+    if (document.body.classList.contains("drawer") === open) return;
+    document.body.classList.toggle("drawer", open);
+    byId("menu").ariaExpanded = String(open);
+    byId(open ? "new" : "menu").focus();
+  }
+}

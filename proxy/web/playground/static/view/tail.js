@@ -1,0 +1,93 @@
+// What stands under the newest turn: a stall warning, pending steers, suggestions and the queue.
+
+import { minutesSince } from "../logic/stalls.js";
+import { button, counted, el, icon } from "./dom.js";
+import { bubble } from "./rows.js";
+
+const WHEN_READ = {
+  checkpoint: "Will be read at the next checkpoint, or when the answer ends",
+  step: "Will be read after the current step",
+};
+const VERDICTS = { running: "Checked: it is still running.", "no answer": "The check got no answer." };
+
+const link = (label, onclick) => button(label, onclick, { style: "link" });
+
+function dimmed(kind, ...contents) {
+  const element = bubble(...contents);
+  element.classList.add("dimmed", kind);
+  return element;
+}
+
+function stallWarning({ stalls, stopping }) {
+  const minutes = minutesSince(stalls.since);
+  const verdict = stalls.verdict?.since === stalls.since && VERDICTS[stalls.verdict.found];
+  const text = `WARNING: The agent has been silent for ${counted(minutes, "minute")}. It may still be working.`;
+  const build = () =>
+    el(
+      "div.banner.warning.stall",
+      icon("warning"),
+      el("p", text, verdict && ` ${verdict}`),
+      el(
+        "span.actions",
+        button("Check", () => stalls.check(), { disabled: stalls.checking }),
+        button("Stop", () => stopping.stop(), { disabled: stopping.underWay }),
+      ),
+    );
+  return [["stall", minutes, verdict, stalls.checking, stopping.underWay], build];
+}
+
+function pendingSteer({ steering }, turn, steer) {
+  if (steer.state === "reading") return dimmed("steer", steer.text, "Being read now");
+  return dimmed(
+    "steer",
+    steer.text,
+    el("span", WHEN_READ[steer.at]),
+    steer.at !== "step" && link("Send now", () => steering.hurry(turn, steer)),
+    link("Edit", () => steering.edit(turn, steer)),
+    link("Withdraw", () => steering.withdraw(turn, steer)),
+  );
+}
+
+function steers(thread, turn) {
+  const { steering } = thread;
+  const unsettled = [...turn.steers.values()].filter(({ state }) => turn.live && ["pending", "reading"].includes(state));
+  // The stream may show a steer before its request has returned.
+  const sending = steering.sending.filter(({ text }) => !unsettled.some((steer) => steer.text.endsWith(text)));
+  const unread = (steer) => dimmed("unread", steer.text, el("span", "Not read"), link("Edit", () => steering.reclaim(steer)));
+  return [
+    ...unsettled.map((steer) => [steer, () => pendingSteer(thread, turn, steer)]),
+    ...sending.map(({ text }, index) => [["steer", index, text], () => dimmed("steer", text, "Sending…")]),
+    ...steering.unread(turn).map((steer) => [["unread", steer.id], () => unread(steer)]),
+  ];
+}
+
+function queued(thread, entry, why) {
+  const { queue } = thread;
+  const remove = () => {
+    queue.remove(entry);
+    thread.changed();
+  };
+  return dimmed("queued", entry.text, el("span", why), link("Edit", () => queue.edit(entry)), link("Remove", remove));
+}
+
+function whyQueued(thread) {
+  if (thread.gone) return "Not sent";
+  if (thread.stopping.blocked) return "Queued until the thread is unlocked";
+  return thread.busy ? "Queued: will be sent when the turn ends" : "Queued: will be sent when the proxy can take it";
+}
+
+/** Pieces for `pieces`. */
+export function tail(thread, send) {
+  const turn = thread.turns.at(-1);
+  const { starting, waiting } = thread.queue;
+  const suggestions = turn && !thread.busy && !waiting.length ? turn.status.next_actions : [];
+  const buttons = () => suggestions.map((text) => button(text, () => send(text)));
+  const why = whyQueued(thread);
+  return [
+    thread.stalls.since && stallWarning(thread),
+    ...(turn ? steers(thread, turn) : []),
+    suggestions.length && [suggestions, () => el("div.suggestions", { role: "group", ariaLabel: "Suggestions" }, buttons())],
+    starting?.text && [["starting", starting.key], () => dimmed("starting", starting.text)],
+    ...waiting.map((entry) => [[entry.key, why], () => queued(thread, entry, why)]),
+  ];
+}

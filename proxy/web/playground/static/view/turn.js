@@ -1,0 +1,77 @@
+// One turn: its rows, what it asks of the user, and its timeline.
+
+import { askCard, failureBlock } from "./cards.js";
+import { arrange, button, el, pieces } from "./dom.js";
+import { MAKERS } from "./rows.js";
+import { Timeline } from "./timeline.js";
+
+const COPIED_FOR = 1_500;
+
+export class TurnView {
+  #rows = el("div.rows");
+  #below = el("div.below");
+  #timeline = new Timeline();
+  #copy = button("Copy", () => this.#copyAnswer(), { style: "quiet", ariaLabel: "Copy the answer" });
+  #drawn = new Map();
+  #version = -1;
+  element = el("article.turn", this.#rows, this.#below, el("div.foot", this.#timeline.element, this.#copy));
+
+  /** `tools` has the Markdown renderer, the names of the question tools, and `toLatest`. */
+  constructor(thread, turn, tools) {
+    Object.assign(this, { thread, turn, tools });
+  }
+
+  draw() {
+    const { thread, turn } = this;
+    if (this.#version !== turn.version) this.#drawRows();
+    this.#version = turn.version;
+    this.#timeline.tick(turn);
+    const { failure, pending } = turn.status;
+    const busy = thread.busy || thread.missing;
+    const act = (action) => {
+      thread.queue.buildOn(turn, action);
+      this.tools.toLatest();
+    };
+    const asks = turn.live ? pending.filter((ask) => !ask.answer) : [];
+    pieces(this.#below, [
+      ...asks.map((ask) => [ask.id, () => askCard(ask, (given) => thread.answer(turn, ask.id, given))]),
+      failure && [[failure, busy], () => failureBlock(failure, act, busy)],
+      turn.closedHere && [["closed"], () => el("p.note.closed", "Closed on this page. The proxy has not said how it ended.")],
+    ]);
+  }
+
+  #drawRows() {
+    const { turn } = this;
+    const steps = [];
+    let rearranged = false;
+    const elements = turn.rows.list.map((row, position) => {
+      const state = row.type === "tool" ? turn.toolState(row) : null;
+      const isQuestion = state && (row.isQuestion || row.answered || this.tools.questionTools.includes(row.name));
+      const type = isQuestion ? "question" : row.type;
+      if (type === "tool") steps.push({ position, state });
+      let drawn = this.#drawn.get(row);
+      if (drawn?.type !== type) {
+        const [element, update] = MAKERS[type](row, this.tools);
+        this.#drawn.set(row, (drawn = { type, element, update }));
+        rearranged = true;
+      }
+      if (drawn.version !== row.version || drawn.state !== state) drawn.update?.(state);
+      drawn.version = row.version;
+      drawn.state = state;
+      return drawn.element;
+    });
+    if (rearranged) arrange(this.#rows, elements);
+    this.#timeline.count(turn, steps);
+    // There is no clipboard on plain HTTP.
+    this.#copy.hidden = turn.live || !this.#answer || !navigator.clipboard;
+  }
+
+  get #answer() {
+    return this.turn.rows.list.findLast((row) => row.type === "message")?.text;
+  }
+
+  async #copyAnswer() {
+    this.#copy.textContent = await navigator.clipboard.writeText(this.#answer).then(() => "Copied", () => "Not allowed");
+    setTimeout(() => (this.#copy.textContent = "Copy"), COPIED_FOR);
+  }
+}
