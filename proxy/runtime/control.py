@@ -25,6 +25,7 @@ from proxy.turn.model import Steer, SteerAt, Turn
 STOPPED = "stopped by its owner"
 _OWN_END_WITHIN = 10
 _RETRY_PAUSE = 0.25
+_TICK = 0.05
 
 
 class Control:
@@ -78,8 +79,8 @@ class Control:
         slow_epoch = None
 
         def rule(turn: Turn) -> tuple[Write | None, bool]:
-            write = _write_if_changed(turn, holding.asked_to_stop(turn, STOPPED))
-            return write, turn.holder is None or turn.epoch == slow_epoch
+            write, take = _ask_to_stop(turn)
+            return write, take or turn.epoch == slow_epoch
 
         for _ in range(3):
             turn = await self._drivers.change(turn_id, rule, None)
@@ -94,8 +95,13 @@ class Control:
     async def _stop_here(self, driver: Driver) -> Json | None:
         """None if the driver let the turn go before it saw the Stop."""
         driver.halt(Failure("cancelled", STOPPED))
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(driver.log.feed.wait_closed(), 0 if self._context.health.problem else FORCE_AFTER)
+        # An instance that was frozen finds its timers run out and its queries failed, although the store is well and
+        # may hold another end. So the wait is counted in ticks, and a failure is believed only once it has lasted.
+        for _ in range(round(FORCE_AFTER / _TICK)):
+            if driver.log.feed.closed or self._context.health.down_for >= FORCE_AFTER:
+                break
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(driver.log.feed.wait_closed(), _TICK)
         if not driver.log.feed.closed:
             driver.end_without_store()
             self._context.spawn(self._record_stop(driver.turn.id))
@@ -106,9 +112,14 @@ class Control:
         with contextlib.suppress(RequestError):
             while True:
                 with contextlib.suppress(StoreUnavailableError):
-                    await self._amend(turn_id, lambda turn: holding.asked_to_stop(turn, STOPPED))
+                    await self._drivers.change(turn_id, _ask_to_stop, None)
                     return
                 await asyncio.sleep(_RETRY_PAUSE)
+
+
+def _ask_to_stop(turn: Turn) -> tuple[Write | None, bool]:
+    """A turn without a holder is taken, or nobody would end it."""
+    return _write_if_changed(turn, holding.asked_to_stop(turn, STOPPED)), turn.holder is None
 
 
 def _write_if_changed(before: Turn, after: Turn) -> Write | None:

@@ -64,6 +64,8 @@ class Drivers:
         taken_from: list[Turn] = []
 
         def under_lock(turn: Turn) -> Write | None:
+            # The store may run a rule again after a transaction that it could not finish.
+            taken_from.clear()
             write, take = rule(turn)
             if not take or turn.ended:
                 return write

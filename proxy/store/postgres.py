@@ -31,6 +31,27 @@ _PASSWORD_TIMEOUT = 30
 _MIGRATION_TIMEOUT = 300
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
+# Set after connecting, because poolers drop or refuse what a start-up message asks for.
+_SESSION_SETTINGS = {
+    # Every check made after taking a lock must see what the lock's last owner committed.
+    "default_transaction_isolation": "read committed",
+    # An instance that freezes inside a transaction must not keep a turn from its successor.
+    "idle_in_transaction_session_timeout": "3s",
+    # The server would not notice that a waiter gave up, and such waiters would use up its connections.
+    "lock_timeout": "3500ms",
+    # Nor, for hours, that an instance's machine is gone.
+    "tcp_keepalives_idle": "30",
+    "tcp_keepalives_interval": "10",
+    "jit": "off",
+}
+
+# The idle timeout misses a session that froze in the middle of a statement, as between preparing and running it.
+_END_FROZEN_SESSIONS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE (datname, usename, application_name) = (current_database(), session_user, current_setting('application_name'))
+    AND backend_xid IS NOT NULL AND wait_event_type = 'Client' AND state_change < now() - interval '3 s'
+"""
+
 # One statement, so that a frozen instance is never left holding these locks. The row lock is the fence: a test
 # of the epoch alone would let a write through during another's uncommitted Stop.
 _APPEND = """
@@ -38,7 +59,7 @@ WITH batch AS (
     SELECT * FROM unnest($1::text[], $2::int[], $3::bigint[], $4::bigint[], $5::bytea[])
         AS batch (id, epoch, first, last, frames)
 ), locked AS MATERIALIZED (
-    SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL FOR KEY SHARE SKIP LOCKED
+    SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL FOR SHARE SKIP LOCKED
 ), held AS MATERIALIZED (
     SELECT * FROM batch JOIN locked USING (id, epoch)
 ), new_events AS (
@@ -142,16 +163,10 @@ class Postgres(Database):
         self._options: dict[str, Any] = {
             "dsn": config.url,
             "timeout": _CONNECT_TIMEOUT,
-            "server_settings": {
-                "application_name": "longtask-proxy",
-                "search_path": f'"{self._schema}"',
-                # Every check made after taking a lock must see what the lock's last owner committed.
-                "default_transaction_isolation": "read committed",
-                # An instance that freezes inside a transaction must not keep a turn from its successor.
-                "idle_in_transaction_session_timeout": "3000",
-                "jit": "off",
-            },
+            "server_settings": {"application_name": "longtask-proxy"},
         }
+        session_settings = _SESSION_SETTINGS | {"search_path": self._schema}
+        self._set_up = "; ".join(f"SET {name} = '{value}'" for name, value in session_settings.items())
         self._pool: asyncpg.Pool | None = None
         self._lease_pool: asyncpg.Pool | None = None
         self._listener: asyncpg.Connection | None = None
@@ -191,6 +206,15 @@ class Postgres(Database):
             return await work(_Session(connection, self._schema))
 
     async def write(self, work: Work[T]) -> T:
+        try:
+            return await self._transact(work)
+        except StoreUnavailableError as error:
+            was_locked_out = isinstance(error.__cause__, asyncpg.LockNotAvailableError)
+            if not (was_locked_out and await self.fetch(_END_FROZEN_SESSIONS)):
+                raise
+        return await self._transact(work)
+
+    async def _transact(self, work: Work[T]) -> T:
         async with _connection(self._pool) as connection:
             await connection.execute("BEGIN")
             try:
@@ -223,10 +247,18 @@ class Postgres(Database):
             raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
 
     async def _connect(self, *_: Any, **__: Any) -> Any:
-        return await (self._password.connect(self._options) if self._password else asyncpg.connect(**self._options))
+        options = self._options
+        connection = await (self._password.connect(options) if self._password else asyncpg.connect(**options))
+        try:
+            await connection.execute(self._set_up, timeout=_CONNECT_TIMEOUT)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
 
     async def _migrate(self, connection: Any) -> None:
         # Replicas that start together queue here, and all but the first find nothing to do.
+        await connection.execute("SET LOCAL lock_timeout = 0")
         await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
         if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):
             await connection.execute(f'CREATE SCHEMA "{self._schema}"')
