@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL cluster, run by a user other than root."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -7,7 +8,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import asyncpg
+import psutil
+
 HOW_TO_GET_IT = "PostgreSQL's server is not installed: apt-get install postgresql"
+PROXY = "longtask-proxy"
 
 
 def programs_folder():
@@ -46,6 +51,47 @@ class Cluster:
 
     def stop(self, mode="fast"):
         self._run("pg_ctl", "stop", "--wait", "--mode", mode)
+
+    async def fetch(self, sql, *args):
+        connection = await asyncpg.connect(self.url)
+        try:
+            return await connection.fetch(sql, *args)
+        finally:
+            await connection.close()
+
+    async def cut_connections(self):
+        sessions = "FROM pg_stat_activity WHERE application_name = $1"
+        cut = [row[0] for row in await self.fetch(f"SELECT pid, pg_terminate_backend(pid) {sessions}", PROXY)]
+        while await self.fetch(f"SELECT 1 {sessions} AND pid = ANY($2)", PROXY, cut):
+            pass
+
+    @contextlib.contextmanager
+    def stopped(self, mode="fast"):
+        """An outage in which connections are refused."""
+        self.stop(mode)
+        try:
+            yield
+        finally:
+            self.start()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """An outage in which connections stay open and nothing answers."""
+        server = psutil.Process(int((self.folder / "data" / "postmaster.pid").read_text().split()[0]))
+        server.suspend()
+        with contextlib.ExitStack() as thaw:
+            thaw.callback(server.resume)
+            # A child that has ended stays a zombie while its parent is suspended, so none can vanish here.
+            for child in server.children():
+                child.suspend()
+                thaw.callback(child.resume)
+            yield
+
+    def require_password(self, role):
+        rules = self.folder / "data" / "pg_hba.conf"
+        rules.write_text(f"host all {role} 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
+        self.stop()
+        self.start()
 
     def _run(self, program, *arguments):
         command = [programs_folder() / program, "--pgdata", self.folder / "data", *arguments]

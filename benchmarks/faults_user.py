@@ -1,0 +1,115 @@
+"""One person with one turn, behind a load balancer that picks any replica, dead or alive."""
+
+import asyncio
+import contextlib
+import json
+import random
+from dataclasses import dataclass, field
+
+import aiohttp
+
+from tests.support.api import Stream, scenario
+from tests.support.well_formed import TERMINAL
+
+_BROKEN = (aiohttp.ClientError, TimeoutError)
+_RETRY_PAUSE = 0.1
+
+
+@dataclass
+class Plan:
+    """`steers` and `stop` are in seconds from the turn's start."""
+
+    scenario: str = "long"
+    options: dict = field(default_factory=dict)
+    background: bool = True
+    steers: tuple = ()
+    withdraws: bool = False
+    stop: float | None = None
+    # The chance, after each event, that the connection is cut.
+    cut_rate: float = 0.0
+    # How long a silent replica is waited for.
+    patience: float = 30
+
+
+class User:
+    def __init__(self, fleet, task, plan, seed=0):
+        self.task, self.plan = task, plan
+        self.turn_id = None
+        self.started = asyncio.Event()
+        self.events = []
+        self.accepted_steers = []
+        self.stopped_as = None
+        self.connections = 0
+        self._fleet = fleet
+        self._random = random.Random(f"{seed} {task}")
+
+    async def run(self):
+        async with asyncio.TaskGroup() as self._errands:
+            for number, delay in enumerate(self.plan.steers):
+                self._errands.create_task(self._steer(delay, f"Mind note {number} of {self.task}."))
+            if self.plan.stop is not None:
+                self._errands.create_task(self._stop(self.plan.stop))
+            while not (self.events and self.events[-1]["type"] in TERMINAL):
+                with contextlib.suppress(*_BROKEN):
+                    await self._follow()
+                await asyncio.sleep(_RETRY_PAUSE)
+
+    async def _follow(self):
+        if self.turn_id:
+            cursor = f"&starting_after={self.events[-1]['sequence_number']}" if self.events else ""
+            opening = self._request("GET", f"/{self.turn_id}?stream=true{cursor}")
+        else:
+            body = {"input": "Why?", "stream": True, "background": self.plan.background}
+            body |= {"longtask": {"approvals": "hold"}} | scenario(self.plan.scenario, self.task, **self.plan.options)
+            opening = self._request("POST", "", body, key=self.task)
+        async with await opening as response:
+            self.turn_id = self.turn_id or response.headers.get("X-Longtask-Response-Id")
+            if self.turn_id:
+                self.started.set()
+            if response.status != 200:
+                # A turn that fails before its headers is named by them, and is then read like any other.
+                assert response.status == 503 or "X-Longtask-Response-Id" in response.headers, await response.text()
+                return
+            self.connections += 1
+            stream = Stream(response)
+            while (event := await stream.next()) and "sequence_number" in event:
+                self._see(event)
+                if self._random.random() < self.plan.cut_rate:
+                    return stream.leave()
+
+    def _see(self, event):
+        self.events.append(event)
+        news = event.get("longtask", {})
+        if news.get("waiting_for") == "answers":
+            for ask in news["pending"]:
+                self._errands.create_task(self._insist("POST", "answers", {"id": ask["id"], "approve": True}))
+
+    async def _steer(self, delay, text):
+        await self.started.wait()
+        await asyncio.sleep(delay)
+        if steer := await self._insist("POST", "steer", {"input": text}, key=text):
+            self.accepted_steers.append(text)
+            if self.plan.withdraws:
+                await self._insist("DELETE", f"steer/{steer['id']}")
+
+    async def _stop(self, delay):
+        await self.started.wait()
+        await asyncio.sleep(delay)
+        self.stopped_as = (await self._insist("POST", "cancel"))["status"]
+
+    async def _insist(self, method, action, body=None, key=None):
+        """Ask until some replica gives an answer. None is a 409: the turn is past that."""
+        while True:
+            with contextlib.suppress(*_BROKEN):
+                async with await self._request(method, f"/{self.turn_id}/{action}", body, key) as response:
+                    text = await response.text()
+                if response.status != 503:
+                    assert response.status in (200, 202, 409), (action, response.status, text)
+                    return json.loads(text) if response.ok else None
+            await asyncio.sleep(_RETRY_PAUSE)
+
+    def _request(self, method, path, body=None, key=None):
+        replica = self._random.choice(self._fleet.serving)
+        api = replica.using(Idempotency_Key=key) if key else replica
+        timeout = aiohttp.ClientTimeout(sock_read=self.plan.patience)
+        return api.request(method, f"/v1/responses{path}", body, timeout=timeout)

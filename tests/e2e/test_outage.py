@@ -1,0 +1,125 @@
+"""The store goes away under running turns."""
+
+import asyncio
+
+import psutil
+import pytest
+
+from benchmarks.faults_audit import audit
+from benchmarks.faults_user import Plan, User
+from proxy.runtime import keeper
+from tests.e2e.steps import begin, ending, final_of, until_readiness
+from tests.support import wire
+from tests.support.api import eventually
+from tests.support.wire import checkpoint, delta, message, said
+
+OUTAGE = 20
+
+
+async def stored_end(api, turn_id):
+    await until_readiness(api, 200)
+    return await final_of(api, turn_id, gaps=True)
+
+
+async def test_restarts_of_postgresql_fail_no_turn(fleet_of, paced_simulator, cluster, postgres_store):
+    simulator = paced_simulator(0.15)
+    fleet = await fleet_of(2, simulator, store=postgres_store)
+    users = []
+    async with asyncio.TaskGroup() as group:
+        for mode in ("fast", "immediate"):
+            for n in range(12):
+                users.append(User(fleet, f"{mode}-{n}", Plan(background=n % 2 == 0, steers=(n / 8,), cut_rate=0.02)))
+                group.create_task(users[-1].run())
+                await users[-1].started.wait()
+                await asyncio.sleep(0.1)
+            await asyncio.to_thread(cluster.stop, mode)
+            await asyncio.to_thread(cluster.start)
+    found = await audit(users, fleet, simulator)
+    assert (found.violations, found.ends) == ({}, {"completed": 24})
+    assert fleet.logged("turn_taken") == []
+
+
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, agent, cluster, postgres_store, outage):
+    fleet = await fleet_of(2, agent, store=postgres_store, server={"heartbeat": 1}, abandon_after=5)
+    first, second = fleet.serving
+    (local, local_call), (left, left_call), (stopped, stopped_call) = [
+        await begin(api, agent) for api in (first, second, first)
+    ]
+    remote = await first.resume(left.id)
+    left.leave()
+
+    with getattr(cluster, outage)():
+        lasting = asyncio.create_task(asyncio.sleep(OUTAGE))
+        await local_call.send(delta(" and more"))
+        assert (await local.until("response.output_text.delta"))["delta"] == " and more"
+        await local_call.finish(message("Half and more"), checkpoint())
+        await left_call.send(delta(" unseen"))
+        for api in fleet.serving:
+            await until_readiness(api, 503)
+            await api.get("/healthz")
+            await api.post("/v1/responses", {"input": "More"}, expect=503)
+
+        answer = await first.stop(stopped.id)
+        await stopped_call.closed_by_proxy()
+        assert ending(answer) == ending(await stopped.final()) == ("cancelled", "Half")
+        await lasting
+        assert len(agent.calls) == 3
+
+    follow_up = await agent.next_call()
+    await follow_up.send(delta("Whole"))
+    assert (await stored_end(second, stopped.id))["output"] == answer["output"]
+    # From here on each instance may judge the other's lease.
+    await asyncio.sleep(keeper.LEASE + 1)
+    await follow_up.finish(message("Whole"))
+    await left_call.finish(message("Half unseen"))
+    assert ending(await local.final()) == ("completed", "Half and more")
+    assert ending(await remote.final()) == ("completed", "Half unseen")
+    assert wire.streamed_text(remote.events) == "Half unseen" and fleet.logged("turn_taken") == []
+
+
+async def test_an_outage_past_the_limit_interrupts_turns_and_keeps_their_work(
+    start_proxy, agent, cluster, postgres_store, monkeypatch
+):
+    # In this process, so that the minute can be shortened.
+    monkeypatch.setattr(keeper, "STORE_PATIENCE", 1)
+    api = await start_proxy(agent, store=postgres_store)
+    stream, call = await begin(api, agent)
+    with cluster.stopped():
+        await call.send(message("Half and more"))
+        told = await stream.final()
+        await call.closed_by_proxy()
+    assert ending(told) == ("proxy_interrupted", "Half and more")
+
+    async def committed():
+        return not api.proxy.state.service.drivers.count
+
+    await eventually(committed)
+    assert (await stored_end(api, stream.id))["output"] == told["output"]
+
+
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+async def test_an_instance_can_be_shut_down_during_an_outage(fleet_of, agent, cluster, postgres_store, outage):
+    [api] = (await fleet_of(1, agent, store=postgres_store, server={"drain": 0})).serving
+    stream, _ = await begin(api, agent)
+    with getattr(cluster, outage)():
+        api.terminate()
+        assert ending(await stream.final()) == ("proxy_interrupted", "Half")
+        await api.exited()
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="only Linux limits another process's files")
+async def test_a_full_disk_under_sqlite_is_ridden_out(fleet_of, agent):
+    [api] = (await fleet_of(1, agent)).serving
+    stream, call = await begin(api, agent)
+    process = psutil.Process(api.server.pid)
+    unlimited = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (2**20, unlimited[1]))
+    await call.finish(message("Half"), *wire.step("c2", "x" * 2**20), checkpoint())
+    await until_readiness(api, 503)
+    assert "disk" in api.logged("store_down")[0]["cause"]
+    await api.post("/v1/responses", {"input": "More"}, expect=503)
+    assert len(agent.calls) == 1
+    process.rlimit(psutil.RLIMIT_FSIZE, unlimited)
+    await (await agent.next_call()).finish(*said("Whole"))
+    assert ending(await stream.final()) == ("completed", "Half")

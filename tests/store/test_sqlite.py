@@ -1,0 +1,120 @@
+import contextlib
+import resource
+import sqlite3
+import stat
+import subprocess
+
+import pytest
+
+from proxy.store.database import Batch, StoreSetupError, StoreUnavailableError
+from tests.store.stock import add, batch, chunk, numbers
+from tests.support.processes import COMMAND, clean_environ
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "longtask.db"
+
+
+@pytest.fixture
+def config(file):
+    return {"url": f"sqlite:///{file}"}
+
+
+def run_sql(file, sql):
+    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as connection:
+        return connection.execute(sql).fetchall()
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("made_by_hand", [False, True])
+async def test_only_its_user_can_read_the_files(open_with, config, file, made_by_hand):
+    if made_by_hand:
+        file.touch(0o644)
+    await add(await open_with(**config), "t")
+    modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in file.parent.iterdir()}
+    assert "longtask.db-wal" in modes and set(modes.values()) == {0o600}
+
+
+async def test_a_store_in_memory_writes_no_file(open_with, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert await add(await open_with(url="sqlite://"), "t")
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_second_process_is_told_that_the_file_is_in_use(store, file):
+    link = file.with_name("another-name.db")
+    link.symlink_to(file)
+    command = [*COMMAND, "serve", "--port", "0", "--upstream", "http://127.0.0.1:9", "--store", f"sqlite:///{link}"]
+    second = subprocess.run(command, capture_output=True, text=True, env=clean_environ(), timeout=60)
+    assert second.returncode != 0
+    assert "in use by another longtask-proxy" in second.stderr and "Traceback" not in second.stderr
+    assert await add(store, "t")
+
+
+async def test_a_backup_of_a_running_store_opens(open_with, store, file):
+    await add(store, "t")
+    run_sql(file, f"VACUUM INTO '{file}.copy'")
+    assert await numbers(await open_with(url=f"sqlite:///{file}.copy"), "t") == [0]
+
+
+async def test_a_file_from_a_newer_release_is_refused_and_left_as_it_was(open_with, config, store, file):
+    await store.database.close()
+    run_sql(file, "PRAGMA user_version = 999")
+    before = file.read_bytes()
+    with pytest.raises(StoreSetupError, match="format 999, from a newer release"):
+        await open_with(**config)
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda file: file.write_text("[server]\nport = 8080\n" * 20), "file is not a database"),
+        (lambda file: run_sql(file, "CREATE TABLE photos (name)"), "belongs to another program"),
+    ],
+)
+async def test_a_file_that_is_no_store_is_refused_and_its_content_kept(open_with, config, file, make, cause):
+    make(file)
+    before = file.read_bytes()
+    with pytest.raises(StoreSetupError, match=cause):
+        await open_with(**config)
+    assert file.read_bytes() == before
+
+
+async def test_a_folder_that_is_missing_is_named(open_with, tmp_path):
+    with pytest.raises(StoreSetupError, match=r"missing/longtask\.db cannot be opened: No such file or directory"):
+        await open_with(url=f"sqlite:///{tmp_path}/missing/longtask.db")
+
+
+async def test_a_folder_given_as_the_file_is_refused_and_stays_usable(open_with, config, file):
+    file.mkdir(0o755)
+    with pytest.raises(StoreSetupError, match="cannot be opened"):
+        await open_with(**config)
+    assert stat.S_IMODE(file.stat().st_mode) & stat.S_IXUSR
+
+
+@pytest.mark.parametrize("refused_by", ["sqlite", "the system"])
+async def test_a_full_disk_is_named_and_writing_goes_on_once_there_is_room(store, refused_by):
+    await add(store, "t")
+    large = Batch("t", 1, chunk(1, 8, "x" * 2**20))
+    with contextlib.ExitStack() as full:
+        if refused_by == "sqlite":
+            await store.database.fetch("PRAGMA max_page_count = 1")
+        else:
+            full.enter_context(files_limited_to(4 * 2**20))
+        with pytest.raises(StoreUnavailableError, match="disk"):
+            await store.database.append([large])
+        assert await numbers(store, "t") == [0]
+    await store.database.fetch("PRAGMA max_page_count = 1000000")
+    assert await store.database.append([large]) == await store.database.append([batch("t", 9, 9)]) == {}
+    assert await numbers(store, "t") == list(range(10))
