@@ -1,0 +1,149 @@
+"""What every client must do. A client's test module subclasses these and gives the fixture `client`.
+
+A client is `async (url, endpoint, extra body keys) -> Seen`, and uses its library as docs/clients.md shows.
+"""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+from tests.sdk.asking import ANSWER_END, assert_ran_once
+from tests.support import wire
+from tests.support.api import scenario
+
+QUESTION = [{"role": "user", "content": "Why?"}]
+STOPPED = "This answer was stopped"
+FAILED = "The agent failed while working on this"
+OFTEN = 0.01
+
+
+@dataclass
+class Seen:
+    """What an app is left with: the text that it got, and the error that it was told of."""
+
+    text: str = ""
+    error: str | None = None
+
+
+def blocking(read):
+    """Makes a client of a generator of text. It gets a thread, because the proxy runs on the test's loop."""
+
+    def collect(*arguments):
+        seen = Seen()
+        try:
+            for text in read(*arguments):
+                seen.text += text
+        except Exception as error:
+            seen.error = f"{type(error).__name__}: {error}"
+        return seen
+
+    return lambda *arguments: asyncio.to_thread(collect, *arguments)
+
+
+def assert_answered(seen):
+    assert seen.error is None
+    assert seen.text.endswith(ANSWER_END) and seen.text.count("| Americas |") == 1
+
+
+async def stop_in_second_segment(client, api, simulator, **options):
+    reading = asyncio.create_task(client(api.url, "supervisor", scenario(hold="text:2", **options)))
+    owner = api.using((await simulator.wait("task", "holding"))["tokens"][0])
+    (turn,) = (await owner.get("/v1/responses"))["data"]
+    await owner.stop(turn["id"])
+    seen = await reading
+    await simulator.wait("task", "closed")
+    await assert_ran_once(simulator, requests=2)
+    return seen
+
+
+def awkward_segments():
+    """Each of these things, passed on as it is, breaks at least one client."""
+    opening = {"type": "response.created", "response": {"id": "resp_agent"}}
+    thought = {"type": "reasoning", "id": "r1", "summary": [{"type": "summary_text", "text": "Hm."}], "content": None}
+    citation = {"type": "url_citation", "url": "https://example.com/a", "title": "A"}
+    first = [
+        opening,
+        b": ping\n\nretry: 5\n\nid: 1\nevent: message\n",
+        wire.done(thought, error=None),
+        wire.delta("One\u2028line. "),
+        {"type": "response.output_text.annotation.added", "item_id": "m1", "annotation": citation},
+        wire.message("One\u2028line. "),
+        *wire.step("c" * 80),
+        {"type": "vendor.progress", "percent": 50},
+        {"type": "response.in_progress", "response": {"output": []}},
+        wire.done({"type": "message", **wire.user("Injected")}),
+        wire.checkpoint(),
+    ]
+    second = [
+        opening,
+        *wire.step("c" * 80),
+        *wire.said("Two."),
+        {"trace_id": "tr-1"},
+        {"type": "response.completed", "response": {"output": [wire.message_item("Two.")], "usage": None}},
+    ]
+    return first, second
+
+
+class AnyClient:
+    async def test_a_long_turn(self, client, gateway, simulator):
+        assert_answered(await client((await gateway()).url, "supervisor", scenario()))
+        await assert_ran_once(simulator, requests=3)
+
+    async def test_heartbeats_and_notices_pass_unseen(self, client, gateway, simulator):
+        api = await gateway(heartbeat=OFTEN, next_actions=True)
+        seen = await client(api.url, "supervisor", scenario("suggestions", segments=2, delay=3 * OFTEN))
+        assert_answered(seen)
+        await assert_ran_once(simulator, requests=2)
+
+    async def test_an_agent_with_an_awkward_stream(self, client, gateway, agent):
+        reading = asyncio.create_task(client((await gateway()).url, "scripted", {}))
+        for segment in awkward_segments():
+            await (await agent.next_call()).finish(*segment)
+        assert await reading == Seen("One\u2028line. Two.")
+
+    @pytest.mark.parametrize(("name", "told"), [("error", FAILED), ("timeout", "The agent took too long")])
+    async def test_a_failure_is_reported_and_not_repeated(self, client, gateway, simulator, name, told):
+        seen = await client((await gateway()).url, "supervisor", scenario(name, segments=2))
+        assert told in seen.error
+        await assert_ran_once(simulator, requests=2)
+
+    async def test_the_agents_own_words_do_not_invite_a_repeat(self, client, gateway, agent):
+        """databricks-sdk sends a request again, whatever its status, if the error's message has such words."""
+        reading = asyncio.create_task(client((await gateway()).url, "scripted", {}))
+        (await agent.next_call()).refuse(500, "Unexpected error in a tool")
+        repeat = asyncio.create_task(agent.next_call())
+        await asyncio.wait([reading, repeat], return_when=asyncio.FIRST_COMPLETED)
+        repeat.cancel()
+        for call in agent.calls[1:]:
+            call.refuse(400)
+        assert len(agent.calls) == 1
+        assert FAILED in (await reading).error
+
+    async def test_a_stop_is_reported_and_not_repeated(self, client, gateway, simulator):
+        assert STOPPED in (await stop_in_second_segment(client, await gateway(), simulator)).error
+
+
+class StreamingClient(AnyClient):
+    async def test_the_work_so_far_and_the_cause_come_before_the_error(self, client, gateway, simulator):
+        seen = await client((await gateway()).url, "supervisor", scenario("cut"))
+        cause = "The connection to the agent was lost; send the question again."
+        assert seen.text.count("These totals look consistent") == 1 and seen.text.endswith(f"\n\n{cause}")
+        assert cause in seen.error
+        await assert_ran_once(simulator, requests=1)
+
+
+class WaitingClient(AnyClient):
+    """One that asks for no stream. After the first heartbeat the status is 200, whatever happens next."""
+
+    raises_on_late_failure = True
+    raises_on_late_stop = True
+
+    async def test_a_late_failure(self, client, gateway, simulator):
+        seen = await client((await gateway(OFTEN)).url, "supervisor", scenario("error", delay=5 * OFTEN))
+        assert seen.error if self.raises_on_late_failure else FAILED in seen.text and not seen.error
+        await assert_ran_once(simulator, requests=1)
+
+    async def test_a_late_stop(self, client, gateway, simulator):
+        seen = await stop_in_second_segment(client, await gateway(OFTEN), simulator, delay=5 * OFTEN)
+        assert seen.error if self.raises_on_late_stop else STOPPED in seen.text and not seen.error

@@ -1,0 +1,56 @@
+import pytest
+from agents import Agent, ModelSettings, OpenAIResponsesModel, Runner
+from openai import AsyncOpenAI
+
+from tests.clients import matrix
+from tests.support.api import scenario
+
+RECIPE = {"longtask": {"tools_in_output": False}}
+
+
+async def run_streamed(agent, seen):
+    result = Runner.run_streamed(agent, "Why?")
+    async for event in result.stream_events():
+        if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+            seen.text += event.data.delta
+    assert seen.text.endswith(result.final_output)
+
+
+async def run(agent, seen):
+    result = await Runner.run(agent, "Why?")
+    messages = [item.raw_item for item in result.new_items if item.type == "message_output_item"]
+    seen.text = "".join(message.content[0].text for message in messages)
+    assert seen.text.endswith(result.final_output)
+
+
+def client_that_calls(runner, recipe=RECIPE):
+    async def read(url, endpoint, extra):
+        seen = matrix.Seen()
+        async with AsyncOpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
+            model, settings = OpenAIResponsesModel(endpoint, client), ModelSettings(extra_body=recipe | extra)
+            try:
+                await runner(Agent(name="Analyst", model=model, model_settings=settings), seen)
+            except Exception as error:
+                seen.error = f"{type(error).__name__}: {error}"
+        return seen
+
+    return read
+
+
+class TestRunStreamed(matrix.StreamingClient):
+    @pytest.fixture
+    def client(self):
+        return client_that_calls(run_streamed)
+
+
+class TestRun(matrix.WaitingClient):
+    raises_on_late_stop = False
+
+    @pytest.fixture
+    def client(self):
+        return client_that_calls(run)
+
+
+async def test_with_tools_in_the_output_it_tries_to_run_the_agents_own_calls(gateway):
+    seen = await client_that_calls(run, recipe={})((await gateway()).url, "supervisor", scenario("short"))
+    assert seen.error.startswith("ModelBehaviorError") and "not found" in seen.error

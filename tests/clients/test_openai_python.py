@@ -1,0 +1,28 @@
+"""Run in both environments, for openai 2 and openai 3."""
+
+import pytest
+from openai import OpenAI
+
+from tests.clients import matrix, openai_readers
+
+
+def stock_client(reader):
+    def read(url, endpoint, extra):
+        with OpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
+            yield from reader(client, endpoint, extra)
+
+    return matrix.blocking(read)
+
+
+class TestStreaming(matrix.StreamingClient):
+    @pytest.fixture(params=[openai_readers.raw_stream, openai_readers.stream_helper])
+    def client(self, request):
+        return stock_client(request.param)
+
+
+class TestWaiting(matrix.WaitingClient):
+    raises_on_late_failure = raises_on_late_stop = False
+
+    @pytest.fixture
+    def client(self):
+        return stock_client(openai_readers.no_stream)
