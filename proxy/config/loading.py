@@ -1,6 +1,9 @@
 """Reads the settings from their three sources, and says which source a mistake is in."""
 
+import difflib
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,41 +16,46 @@ _FLAGS = {"host": ("server", "host"), "port": ("server", "port"), "store": ("sto
 _UPSTREAM = ("routes", "0", "upstream")
 _LISTS = ("cors_origins", "allowed_hosts", "relay_paths", "trusted_proxies", "admins", "allow")
 
+_UNDER_A_SECTION = re.compile("LONGTASK_(SERVER|STORE|AUTH|ROUTES?)_")
+# Kubernetes sets these in every pod, for each Service: one named longtask gives LONGTASK_PORT=tcp://...
+_SERVICE_LINK = re.compile(r"\w+_(PORT=(tcp|udp)://|PORT_\d+_(TCP|UDP)|SERVICE_(HOST|PORT))")
+
+# A later one wins.
 VARIABLES: dict[str, tuple[str, ...]] = {
+    **{f"LONGTASK_{flag}".upper(): key for flag, key in _FLAGS.items()},
+    "LONGTASK_UPSTREAM": _UPSTREAM,
     **{
         f"LONGTASK_{section}_{field.alias or name}".upper(): (section, field.alias or name)
         for section, model in (("server", Server), ("store", Store), ("auth", Auth))
         for name, field in model.model_fields.items()
         if name != "keys"
     },
-    **{f"LONGTASK_{flag}".upper(): key for flag, key in _FLAGS.items()},
-    "LONGTASK_UPSTREAM": _UPSTREAM,
 }
 
 
 def load(path: Path | None, environ: Mapping[str, str], **flags: Any) -> Settings:
     """Flags beat variables, which beat the file."""
     data = _read(path) if path else {}
+    environ = {name: value for name, value in environ.items() if value and not _SERVICE_LINK.match(f"{name}={value}")}
     sources: dict[tuple[str, ...], str] = {}
     given: list[tuple[str, tuple[str, ...], Any]] = [
-        (name, key, environ[name]) for name, key in VARIABLES.items() if environ.get(name)
+        (name, key, environ[name]) for name, key in VARIABLES.items() if name in environ
     ]
     given += [(f"--{flag}", _FLAGS.get(flag, _UPSTREAM), value) for flag, value in flags.items() if value is not None]
     for source, key, value in given:
-        # Kubernetes sets LONGTASK_PORT=tcp://... in every pod beside a Service named longtask.
-        if source == "LONGTASK_PORT" and value.startswith("tcp://"):
-            continue
         sources[key] = source
         table = _table(data, key, source)
-        table[key[-1]] = value.split(",") if key[-1] in _LISTS else value
+        table[key[-1]] = [each for each in value.split(",") if each.strip()] if key[-1] in _LISTS else value
     try:
-        return Settings.model_validate(data)
+        settings = Settings.model_validate(data)
     except ValidationError as error:
         problems = []
         for location, problem in describe(error):
-            source = next((name for key, name in sources.items() if location[: len(key)] == key), str(path or ""))
+            source = _source_of(location, sources, path)
             problems.append(": ".join(part for part in (source, dotted(location), problem) if part))
         raise ConfigError("\n".join(problems)) from None
+    _refuse_unknown_variables(environ, settings)
+    return settings
 
 
 def describe(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
@@ -70,15 +78,43 @@ _PLAIN = {
 }
 
 
+def _source_of(location: tuple[str, ...], sources: dict[tuple[str, ...], str], path: Path | None) -> str:
+    """A rule between keys has no one source, so it gets all that had a say in its table."""
+    if exact := next((name for key, name in sources.items() if location[: len(key)] == key), None):
+        return exact
+    within = [name for key, name in sources.items() if len(location) == 1 and key[0] == location[0]]
+    return ", ".join([str(path), *within] if path else within)
+
+
+def _refuse_unknown_variables(environ: Mapping[str, str], settings: Settings) -> None:
+    """A mistyped LONGTASK_AUTH_ALLOW would otherwise leave the proxy open."""
+    secrets = [key.key_env for key in settings.auth.keys] + [route.token_env for route in settings.routes]
+    for name in environ:
+        if _UNDER_A_SECTION.match(name) and name not in VARIABLES and name not in secrets:
+            close = difflib.get_close_matches(name, VARIABLES, 1, cutoff=0.85)
+            fix = f"did you mean {close[0]}?" if close else "unset it, and put routes and keys in a file"
+            raise ConfigError(f"{name}: this variable is not a setting; {fix}")
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f'{path}: is not valid TOML: {error}; settings look like key = "text" or key = 15') from None
+        raise ConfigError(f"{path}: is not valid TOML: {error}; {_toml_advice(text, error)}") from None
+
+
+def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Text copied from a page brings spaces and quotes that only look right."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if not char.isascii():
+        return f"retype the {unicodedata.name(char, 'character').lower()} there as a plain one"
+    return 'settings look like key = "text" or key = 15'
 
 
 def _table(data: dict[str, Any], key: tuple[str, ...], source: str) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import difflib
 import fnmatch
-import ipaddress
 import re
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from proxy.config import spellings
 from proxy.turn.model import SteerAt
 
 _DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
@@ -18,43 +18,11 @@ class ConfigError(Exception):
     """Names the source, the key and the fix, one problem a line."""
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def _upstream_url(pasted: str) -> str:
-    text = pasted.strip()
-    if "://" not in text:
-        text = ("http://" if is_loopback(urlsplit(f"//{text}").hostname or "") else "https://") + text
-    url = urlsplit(text)
-    if url.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:-]+", url.hostname or "") or url.port == 0:
-        raise ValueError("write an http or https address, such as https://example.cloud.databricks.com")
-    if url.username is not None or any(char.isspace() for char in text):
-        raise ValueError("write the address alone, with no space, user name or password in it")
-    path = url.path.rstrip("/")
-    if path in ("", "/serving-endpoints"):
-        return f"{url.scheme}://{url.netloc.lower()}"
-    query = urlencode([pair for pair in parse_qsl(url.query) if pair[0] != "o"])
-    return f"{url.scheme}://{url.netloc.lower()}{path}{'?' if query else ''}{query}"
-
-
-def _origin(text: str) -> str:
-    if not re.fullmatch(r"https?://[^/\s*]+/?", text):
-        raise ValueError("write each origin in full, such as https://app.example.com")
-    return text.rstrip("/").lower()
-
-
-def _network(text: str) -> str:
-    return str(ipaddress.ip_network(text, strict=False))
-
-
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, Field(min_length=1)]
-HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+HeaderName = Annotated[str, AfterValidator(spellings.header_name)]
+VariableName = Annotated[str, AfterValidator(spellings.variable_name)]
 
 
 class Section(BaseModel):
@@ -66,12 +34,18 @@ class Section(BaseModel):
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         for key, value in given.items() if isinstance(given, dict) else ():
             if key not in fields:
-                close = difflib.get_close_matches(key.strip().lower(), fields, 1)
-                fix = f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(fields)}"
-                raise ValueError(f"unknown key {key!r}; {fix}")
-            if isinstance(value, bool) and fields[key].annotation in (int, float):
+                raise ValueError(f"unknown key {key!r}; {cls._advice_on(key, list(fields))}")
+            if isinstance(value, bool) and fields[key].annotation in (int, float, Port | None):
                 raise ValueError(f"{key} takes a number, not true or false")
         return given
+
+    @classmethod
+    def _advice_on(cls, key: str, known: list[str]) -> str:
+        for table, section in (("[server]", Server), ("[store]", Store), ("[auth]", Auth), ("[[routes]]", Route)):
+            if key in section.model_fields and section is not cls and cls is not Overrides:
+                return f"it belongs under {table}"
+        close = difflib.get_close_matches(key.strip().lower(), known, 1)
+        return f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
 
     def _needs(self, key: str, condition: bool, when: str, *, required: bool = True) -> None:
         """A key that belongs to one mode: an error if that mode lacks it, or another would ignore it."""
@@ -89,8 +63,8 @@ class Server(Section):
     max_turns: int = Field(default=10000, ge=1)
     playground: bool = True
     metrics_port: Port | None = None
-    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = []
-    allowed_hosts: list[Name] = []
+    cors_origins: list[Annotated[str, AfterValidator(spellings.origin)]] = []
+    allowed_hosts: list[Annotated[str, AfterValidator(spellings.host_name)]] = []
     relay_paths: list[Annotated[str, Field(pattern="^/")]] = [
         "/serving-endpoints/*",
         "/ai-gateway/*",
@@ -98,6 +72,12 @@ class Server(Section):
         "/oidc/*",
         "/.well-known/*",
     ]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.port and self.metrics_port == self.port:
+            raise ValueError("metrics_port is the same as port; leave it out to serve /metrics on the main port")
+        return self
 
 
 class Store(Section):
@@ -111,10 +91,15 @@ class Store(Section):
     def is_postgres(self) -> bool:
         return self.url.startswith(("postgresql://", "postgres://"))
 
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str) -> str:
+        if not re.fullmatch("sqlite://(/.+)?|postgres(ql)?://.*", url):
+            raise ValueError("write sqlite:///FILE, sqlite:// or postgresql://USER@HOST/DATABASE")
+        return url
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not (self.is_postgres or self.url == "sqlite://" or re.fullmatch("sqlite:///.+", self.url)):
-            raise ValueError("url must be sqlite:///FILE, sqlite:// or postgresql://USER@HOST/DATABASE")
         if not self.is_postgres and (self.schema_name or self.password_command):
             raise ValueError("schema and password_command apply only with a postgresql:// url")
         return self
@@ -122,14 +107,14 @@ class Store(Section):
 
 class Key(Section):
     name: Name
-    key_env: Name
+    key_env: VariableName
 
 
 class Auth(Section):
     identity: Literal["auto", "databricks", "token", "header", "keys"] = "auto"
     token_header: HeaderName = "Authorization"
     header: HeaderName | None = None
-    trusted_proxies: list[Annotated[str, AfterValidator(_network)]] = []
+    trusted_proxies: list[Annotated[str, AfterValidator(spellings.network)]] = []
     keys: list[Key] = []
     admins: list[Name] = []
     allow: list[Name] = []
@@ -162,14 +147,14 @@ class Overrides(Section):
 
 class Route(Overrides):
     name: Name = "supervisor"
-    upstream: Annotated[str, AfterValidator(_upstream_url)]
+    upstream: Annotated[str, AfterValidator(spellings.upstream_url)]
     match: Name | None = None
     endpoint: Name | None = None
     mode: Literal["turns", "relay"] = "turns"
     long_task: bool | Literal["client"] = True
     history_key: Literal["input", "messages"] = "input"
     credentials: Literal["forward", "token", "databricks"] = "forward"
-    token_env: Name | None = None
+    token_env: VariableName | None = None
     profile: Name | None = None
     max_segments: int = Field(default=100, ge=1)
     max_duration: Seconds = 43200
@@ -231,9 +216,14 @@ class Settings(Section):
         if (auth.admins or auth.allow) and auth.identity == "auto" and not self.workspaces:
             raise ValueError("auth.admins and auth.allow need callers with names; set auth.identity")
         callers_known = auth.identity in ("keys", "header") or bool(auth.allow)
-        for route in self.routes:
+        for index, route in enumerate(self.routes):
             if names.count(route.name) > 1:
                 raise ValueError(f"two routes are named {route.name!r}; give each its own name")
+            if earlier := next((each for each in self.routes[:index] if each.match in ("*", route.match)), None):
+                raise ValueError(
+                    f"route {route.name!r} is never used, because {earlier.name!r} comes first and matches the same "
+                    "names; give each its own match"
+                )
             if route.credentials != "forward" and not (self.on_loopback or callers_known):
                 raise ValueError(
                     f"route {route.name!r} would lend its credential to anyone who can reach {self.server.host}; "
@@ -243,7 +233,7 @@ class Settings(Section):
 
     @property
     def on_loopback(self) -> bool:
-        return is_loopback(self.server.host)
+        return spellings.is_loopback(self.server.host)
 
     @property
     def workspaces(self) -> list[str]:

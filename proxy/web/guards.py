@@ -2,7 +2,8 @@
 
 from aiohttp import web
 
-from proxy.config.settings import Settings, is_loopback
+from proxy.config.settings import Settings
+from proxy.config.spellings import is_loopback
 from proxy.turn.errors import RequestError
 from proxy.web.replies import ID_HEADER, Handler
 from proxy.web.state import STATE
@@ -14,7 +15,7 @@ def _host_name(host: str) -> str:
 
 def _check_host(request: web.Request, settings: Settings) -> None:
     name = _host_name(request.headers.get("Host", "localhost")).lower()
-    allowed = [each.lower() for each in settings.server.allowed_hosts]
+    allowed = settings.server.allowed_hosts
     if (settings.on_loopback or allowed) and not (is_loopback(name) or name in allowed):
         raise RequestError("host_not_allowed", "This Host is not the proxy's. Add it to server.allowed_hosts.")
 
