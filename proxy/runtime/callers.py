@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from proxy.config.settings import Settings
 from proxy.turn.errors import RequestError
@@ -44,7 +44,7 @@ class Caller:
     async def owns(self, owner: str) -> bool:
         """Only the workspace that the owner belongs to is shown the token."""
         kind, _, rest = owner.partition(" ")
-        return owner in await self.owners(rest.partition(" ")[0] if kind == "databricks" else "")
+        return owner in await self.owners(unquote(rest.partition(" ")[0]) if kind == "databricks" else "")
 
     async def require(self, owner: str, not_found: RequestError, *, write: bool) -> bool:
         """Raise unless the caller may go on, and say whether it is the owner."""

@@ -54,8 +54,11 @@ class Courier:
     def payload(self, turn: Turn, history: AgentHistory, cargo: Sequence[Entry]) -> Payload:
         route = self._route
         body = dialect.request_body(self._request.body, route.long_task)
-        if route.endpoint and ("model" in body or not endpoint_in(self._request.path)):
-            body["model"] = route.endpoint
+        named = endpoint_in(self._request.path)
+        # The route was matched on the path, so `model` must not take its credential to another endpoint.
+        endpoint = route.endpoint or (named if self._own else None)
+        if endpoint and ("model" in body or not named):
+            body["model"] = endpoint
         key = "input" if turn.segments == 1 else route.history_key
         return history.payload(body, key, cargo, route.max_request_bytes, route.on_overflow)
 

@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 from proxy.config.settings import Route
+from proxy.config.spellings import PATH_CHARACTERS
 from proxy.turn.response import endpoint_in
 
 
@@ -20,7 +21,7 @@ def relay_url(route: Route, path: str, is_agent_call: bool, matched: bool) -> st
         path = f"/serving-endpoints/{route.endpoint}/invocations" if route.endpoint else path
     elif is_agent_call and (matched or not path.startswith(("/serving-endpoints/", "/ai-gateway/"))):
         return agent_url(route, path)
-    return route.origin + quote(path)
+    return route.origin + quote(path, safe=PATH_CHARACTERS)
 
 
 def with_query(url: str, query: str) -> str:

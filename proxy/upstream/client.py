@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import aiohttp
 from yarl import URL
 
-from proxy.upstream.pump import pump
-
 from proxy.config.spellings import is_loopback
+from proxy.upstream.pump import pump
 
 CONNECT_TIMEOUT = 10
 _BODY_TIMEOUT = 10

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from proxy.config.settings import ConfigError, Route
-from proxy.upstream.headers import Credential
+from proxy.upstream.headers import Credential, bare_token
 
 _SIGN_IN_TIMEOUT = 30
 
@@ -66,7 +66,7 @@ class DatabricksSignIn:
 
 
 def secret_from(environ: Mapping[str, str], variable: str, needed_by: str) -> str:
-    secret = environ.get(variable, "").strip()
+    secret = bare_token(environ.get(variable, ""))
     if not secret or not secret.isprintable():
         raise ConfigError(f"{needed_by}: the environment variable {variable} must be set, to one line of text")
     return secret

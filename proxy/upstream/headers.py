@@ -1,6 +1,7 @@
 """Which headers travel on, and which of those may be stored."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -64,10 +65,15 @@ def split_for_turn(headers: Iterable[tuple[str, str]], query: str) -> tuple[dict
     return harmless, Credential(private, query)
 
 
+def bare_token(value: str) -> str:
+    scheme, _, rest = value.strip().partition(" ")
+    return rest.strip() if scheme.lower() == "bearer" else value.strip()
+
+
 def redacted(text: str, headers: Mapping[str, str]) -> str:
     """Some servers quote the credential that they refuse."""
-    for value in Credential(headers).secrets.values():
-        for secret in (piece.strip() for piece in value.removeprefix("Bearer ").split(";")):
+    for name, value in Credential(headers).secrets.items():
+        for secret in re.findall("=([^;]+)", value) if name == "cookie" else [bare_token(value).split(" ")[-1]]:
             if len(secret) >= 6:
                 text = text.replace(secret, "[redacted]")
     return text

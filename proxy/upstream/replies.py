@@ -40,7 +40,11 @@ async def judge(reply: Reply, route: Route, sent_headers: Mapping[str, str], fir
         retryable=status in route.retry_statuses,
         retry_after=_retry_after(reply.headers.get("Retry-After", "")),
     )
-    headers = [pair for pair in end_to_end(reply.headers.items()) if pair[0].lower() not in _NOT_PASSED_ON]
+    headers = [
+        (name, redacted(value, sent_headers))
+        for name, value in end_to_end(reply.headers.items())
+        if name.lower() not in _NOT_PASSED_ON
+    ]
     return outcome, Refusal(status, headers, body)
 
 

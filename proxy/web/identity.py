@@ -6,20 +6,15 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from proxy.config.settings import Settings
+from proxy.config.settings import ConfigError, Settings
 from proxy.runtime.callers import Caller, digest
 from proxy.turn.errors import RequestError
 from proxy.upstream.credentials import secret_from
-from proxy.upstream.headers import end_to_end, split_for_turn
+from proxy.upstream.headers import bare_token, end_to_end, split_for_turn
 from proxy.upstream.users import Directory
 
 KEY_HEADER = "X-Longtask-Key"
 _IDENTITY_HEADERS = ("x-forwarded-user", "x-forwarded-email", "x-forwarded-preferred-username")
-
-
-def _bare(value: str) -> str:
-    scheme, _, rest = value.strip().partition(" ")
-    return rest.strip() if scheme.lower() == "bearer" else value.strip()
 
 
 class Identity:
@@ -27,11 +22,14 @@ class Identity:
         auth = settings.auth
         self._settings, self._directory, self._auth = settings, directory, auth
         self._keys = [(key.name, digest(secret_from(environ, key.key_env, f"key {key.name!r}"))) for key in auth.keys]
+        for name, known in self._keys:
+            if (first := next(each for each, other in self._keys if other == known)) != name:
+                raise ConfigError(f"keys {first!r} and {name!r} have the same value; give each its own")
         self._trusted = [ipaddress.ip_network(each) for each in auth.trusted_proxies]
         self._never_upstream = {KEY_HEADER.lower(), auth.user_header.lower(), *_IDENTITY_HEADERS}
 
     async def caller(self, request: web.Request) -> Caller:
-        token = _bare(request.headers.get(self._auth.token_header, ""))
+        token = bare_token(request.headers.get(self._auth.token_header, ""))
         harmless, credential = split_for_turn(self.outgoing(request), request.rel_url.raw_query_string)
         caller = Caller(self._settings, self._directory, harmless, credential, self._name(request, token), token)
         if self._auth.allow and not await caller.is_among(self._auth.allow):
@@ -44,19 +42,18 @@ class Identity:
         headers = [
             (name, value)
             for name, value in end_to_end(request.headers.items())
-            if name.lower() not in self._never_upstream
-            and not (name.lower() in (token_header, "authorization") and self._key_name(_bare(value)))
+            if name.lower() not in self._never_upstream and not self._key_name(bare_token(value))
         ]
         for name, value in headers:
             if name.lower() == token_header != "authorization":
                 others = [pair for pair in headers if pair[0].lower() not in (token_header, "authorization")]
-                return [*others, ("Authorization", f"Bearer {_bare(value)}")]
+                return [*others, ("Authorization", f"Bearer {bare_token(value)}")]
         return headers
 
     def _name(self, request: web.Request, token: str) -> str | None:
         auth = self._auth
         if auth.identity == "keys":
-            if name := self._key_name(request.headers.get(KEY_HEADER, "").strip() or token):
+            if name := self._key_name(bare_token(request.headers.get(KEY_HEADER, "")) or token):
                 return name
             raise RequestError("invalid_key", f"Send one of the proxy's keys, in {auth.token_header} or {KEY_HEADER}.")
         if auth.identity == "header":

@@ -22,6 +22,8 @@ from proxy.web.state import STATE
 _NAMED_ENDPOINT = re.compile(r"(?:/api/2\.0)?/serving-endpoints/([^/]+)")
 # aiohttp has already decoded the body.
 _NOT_FORWARDED = ("content-length", "content-encoding")
+# A client calls these to get its token, so it has none to show.
+_SIGN_IN_PATHS = ("/oidc/", "/.well-known/")
 
 
 def normalised(request: web.Request) -> str:
@@ -45,6 +47,9 @@ async def forward(
     request: web.Request, route: Route | None, path: str, data: bytes, is_agent_call: bool = False
 ) -> web.StreamResponse:
     state = request.app[STATE]
+    if not path.startswith(_SIGN_IN_PATHS):
+        # An agent that checks no credential of its own must not be open to those whom the proxy turns away.
+        await state.identity.caller(request)
     target = route or state.settings.routes[0]
     url = addresses.relay_url(target, path, is_agent_call, matched=route is not None)
     url = addresses.with_query(url, request.rel_url.raw_query_string)
