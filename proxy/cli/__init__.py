@@ -5,11 +5,12 @@ import click
 from proxy import __version__
 from proxy.cli.check import check
 from proxy.cli.demo import demo
+from proxy.cli.doctor import doctor
 from proxy.cli.serve import serve
 from proxy.cli.simulate import simulate
 
 
-@click.group(commands=[serve, demo, simulate, check], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(commands=[serve, demo, simulate, check, doctor], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
     """One uninterrupted answer to a Databricks Supervisor Agent's long task."""

@@ -1,0 +1,114 @@
+"""A client that notes what the agent really sent, which the proxy's stream no longer shows."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.protocol import dialect, jsonio, sse
+from proxy.protocol.items import APPROVAL_REQUEST, is_message, string_at, type_of
+from proxy.protocol.jsonio import Json
+from proxy.upstream import replies
+from proxy.upstream.client import Client, Reply
+
+
+@dataclass
+class Seen:
+    """One request to the agent and its reply. No text of the task is kept."""
+
+    follows_checkpoint: bool = False
+    carries_steer: bool = False
+    status: int = 0
+    is_stream: bool = False
+    events: int = 0
+    # Seconds from the request.
+    first_event: float = 0
+    last_event: float = 0
+    checkpoint: bool = False
+    # What came after the checkpoint: event types, "[DONE]" and "the end of the stream", each once.
+    after_checkpoint: list[str] = field(default_factory=list)
+    items_after_checkpoint: int = 0
+    approval: bool = False
+    error_keys: list[str] = field(default_factory=list)
+
+
+class Tap(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self.segments: list[Seen] = []
+        # A steer must be accepted before a quick agent can reach its first checkpoint.
+        self.may_send = asyncio.Event()
+
+    async def send(self, method: str, url: str, headers: Any, body: bytes | None = None, **options: bool) -> Reply:
+        await self.may_send.wait()
+        seen, started = _of_request(jsonio.loads(body or b"{}")), time.monotonic()
+        reply = await super().send(method, url, headers, body, **options)
+        seen.status, seen.is_stream = reply.status, replies.is_stream(reply)
+        self.segments.append(seen)
+        return _TappedReply(reply, seen, started)
+
+
+def _of_request(body: Mapping[str, Any]) -> Seen:
+    history = body.get("input") or body.get("messages") or []
+    kinds = ["user" if is_message(item, "user") else type_of(item) for item in history[-2:]]
+    return Seen(dialect.CHECKPOINT_REPLY in kinds, carries_steer=kinds == [dialect.CHECKPOINT_REPLY, "user"])
+
+
+class _TappedReply(Reply):
+    def __init__(self, reply: Reply, seen: Seen, started: float) -> None:
+        super().__init__(reply._response, reply._origin)
+        self._seen, self._started = seen, started
+        self._parser = sse.Parser()
+
+    async def pump(self, take: Callable[[bytes], None]) -> None:
+        def note_and_take(chunk: bytes) -> None:
+            self._feed(chunk)
+            take(chunk)
+
+        await super().pump(note_and_take)
+        self._feed(b"\r\r")
+        self._note_sequel("the end of the stream")
+
+    async def short_body(self) -> bytes:
+        body = await super().short_body()
+        self._note_error(_parsed(body))
+        return body
+
+    def _feed(self, chunk: bytes) -> None:
+        # The proxy's own reader meets the same event, and names the failure.
+        with contextlib.suppress(sse.EventTooLargeError):
+            for payload in self._parser.feed(chunk):
+                self._note(payload)
+
+    def _note(self, payload: bytes) -> None:
+        if payload == sse.DONE_PAYLOAD:
+            self._note_sequel("[DONE]")
+            return
+        seen, event = self._seen, _parsed(payload)
+        seen.events += 1
+        seen.last_event = time.monotonic() - self._started
+        seen.first_event = seen.first_event or seen.last_event
+        self._note_sequel(string_at(event, "type") or "an event with no type")
+        self._note_error(event)
+        if event.get("type") == "response.output_item.done" and isinstance(event.get("item"), dict):
+            kind = type_of(event["item"])
+            seen.items_after_checkpoint += seen.checkpoint
+            seen.checkpoint |= kind == dialect.CHECKPOINT
+            seen.approval |= kind == APPROVAL_REQUEST
+
+    def _note_sequel(self, what: str) -> None:
+        if self._seen.checkpoint and what not in self._seen.after_checkpoint:
+            self._seen.after_checkpoint.append(what)
+
+    def _note_error(self, value: Json) -> None:
+        if dialect.error_in(value):
+            self._seen.error_keys = list(value)
+
+
+def _parsed(data: bytes) -> Json:
+    with contextlib.suppress(ValueError):
+        if isinstance(value := jsonio.loads(data), dict):
+            return value
+    return {}

@@ -1,0 +1,142 @@
+"""What a trial turn shows: whether it worked, and which assumptions about the Supervisor held."""
+
+from collections.abc import Iterator
+
+from proxy.cli.diagnosis.report import Finding, Mark
+from proxy.cli.diagnosis.tap import Seen
+from proxy.cli.diagnosis.trial import Trial
+
+# So many events in one instant, after such a wait, were held back on the way.
+_BURST_EVENTS, _BURST_SECONDS, _BURST_WAIT = 20, 0.1, 2
+_FIXES = {
+    "agent_access_denied": "use a token that has CAN QUERY on the endpoint and access to its sub-agents",
+    "agent_credential_expired": "use a token that outlives the task, or give the route its own credential",
+    "agent_unavailable": "check the endpoint's name and the address, and that the endpoint is running",
+    "agent_protocol_error": "point upstream at a Responses endpoint that can stream",
+    "agent_timeout": "shorten the slow step; if the agent's tools are safe to repeat, set recover = 1",
+    "agent_connection_lost": "look for a time limit on a gateway or proxy between here and the agent",
+    "turn_limit_reached": "raise max_segments or max_duration, unless the agent is in a loop",
+    "agent_rate_limited": "try later, or raise retry_for",
+}
+
+
+def of_turn(trial: Trial) -> Iterator[Finding]:
+    streams = [each for each in trial.segments if each.is_stream and each.events]
+    if streams:
+        yield _streaming(streams[0])
+        yield _long_task(trial)
+    yield _outcome(trial)
+
+
+def _streaming(first: Seen) -> Finding:
+    text = (
+        f"{first.events} events, the first after {first.first_event:.1f} s and the last after {first.last_event:.1f} s"
+    )
+    at_once = first.events >= _BURST_EVENTS and first.last_event - first.first_event < _BURST_SECONDS
+    if at_once and first.first_event > _BURST_WAIT:
+        return Finding("warn", "Streaming", text, "turn off buffering in whatever stands between here and the agent")
+    return Finding("ok", "Streaming", text)
+
+
+def _long_task(trial: Trial) -> Finding:
+    if trial.route.long_task is False:
+        return Finding("warn", "long_task", "the route turns it off, so a long task stops early", "long_task = true")
+    if accepted := _accepted_follow_ups(trial):
+        return Finding(
+            "ok", "long_task", f"follow-ups accepted, with the history in {trial.route.history_key}: {accepted}"
+        )
+    if any(each.checkpoint for each in trial.segments):
+        return Finding("--", "long_task", "a checkpoint came, but no follow-up to it was accepted")
+    return Finding("--", "long_task", "accepted, but no checkpoint came; try a task of more than five minutes")
+
+
+def _outcome(trial: Trial) -> Finding:
+    failure = trial.failure
+    if failure is None:
+        asks = trial.segments[-1].approval
+        end = "ended asking for an approval, which doctor never gives" if asks else "completed"
+        return Finding("ok", "Turn", f"{end}; segments: {trial.response['longtask']['segments']}")
+    if failure["code"] == "cancelled":
+        return Finding("--", "Turn", "stopped")
+    code, detail = failure["code"], failure["detail"]
+    mark: Mark = "warn" if code == "agent_output_limit_exceeded" else "FAIL"
+    return Finding(mark, "Turn", f"{code}: {detail}", _fix(trial, code, detail))
+
+
+def _fix(trial: Trial, code: str, detail: str) -> str:
+    if code != "agent_request_rejected":
+        return _FIXES.get(code, "")
+    if _accepted_follow_ups(trial):
+        return ""
+    if trial.segments[-1].follows_checkpoint:
+        other = "messages" if trial.route.history_key == "input" else "input"
+        return f'the follow-up was refused; try history_key = "{other}" on the route'
+    if "long_task" in detail or "databricks_options" in detail:
+        return "this endpoint has no long tasks; set long_task = false on the route"
+    return "check that this is a Responses agent's endpoint"
+
+
+def _accepted_follow_ups(trial: Trial) -> int:
+    return sum(each.follows_checkpoint and each.is_stream for each in trial.segments)
+
+
+def of_open_points(trial: Trial) -> list[Finding]:
+    return [
+        _after_checkpoint(trial.segments),
+        _several_checkpoints(trial),
+        _steer(trial.segments),
+        _approval(trial.segments),
+        _error_shape(trial.segments),
+        Finding("--", "Stop", "only the endpoint's trace shows whether the agent stops when its connection closes"),
+    ]
+
+
+def _after_checkpoint(segments: list[Seen]) -> Finding:
+    topic, paused = "After a checkpoint", [each for each in segments if each.checkpoint]
+    if not paused:
+        return Finding("--", topic, "not seen")
+    if items := sum(each.items_after_checkpoint for each in paused):
+        return Finding("warn", topic, f"did not hold: the agent went on, with more items ({items})")
+    return Finding(
+        "ok", topic, f"held: no more items, only {', '.join(paused[0].after_checkpoint) or 'silence or a cut'}"
+    )
+
+
+def _several_checkpoints(trial: Trial) -> Finding:
+    topic, accepted = "Several checkpoints", _accepted_follow_ups(trial)
+    if accepted >= 2:
+        return Finding("ok", topic, f"held: {accepted} in one task")
+    last = trial.segments[-1]
+    if accepted and last.follows_checkpoint and last.status == 400:
+        return Finding("warn", topic, "did not hold: the second follow-up was refused")
+    return Finding("--", topic, "not seen")
+
+
+def _steer(segments: list[Seen]) -> Finding:
+    topic, steered = "Steer at checkpoint", [each for each in segments if each.carries_steer]
+    if any(each.is_stream for each in steered):
+        return Finding("ok", topic, "held: a user message after the checkpoint was accepted")
+    # Only the same follow-up, accepted without the message, shows that the message was the cause.
+    if any(each.status == 400 for each in steered) and any(
+        each.follows_checkpoint and each.is_stream for each in segments
+    ):
+        return Finding("warn", topic, "did not hold: the message was refused, so such steers are handed back")
+    return Finding("--", topic, "not seen; it needs --steer and a checkpoint")
+
+
+def _approval(segments: list[Seen]) -> Finding:
+    topic = "Approval, checkpoint"
+    if any(each.approval and each.checkpoint for each in segments):
+        return Finding("ok", topic, "seen: both came in one segment, and the approval is asked first")
+    return Finding("--", topic, "not seen")
+
+
+def _error_shape(segments: list[Seen]) -> Finding:
+    topic, erred = "Error shape", [each for each in segments if each.error_keys or each.status >= 400]
+    if not erred:
+        return Finding("--", topic, "not seen")
+    last = erred[-1]
+    where = "an event" if last.is_stream else f"an HTTP {last.status} body"
+    if last.error_keys:
+        return Finding("ok", topic, f"held: understood {where} with the keys {', '.join(last.error_keys)}")
+    return Finding("warn", topic, f"did not hold: {where} has no known shape")

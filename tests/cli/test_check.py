@@ -1,0 +1,16 @@
+from tests.support.processes import ROOT
+
+
+def test_the_routes_are_printed_and_nothing_is_created(run_command, tmp_path):
+    ended = run_command("check", "--config", ROOT / "config.example.toml")
+    assert ended.returncode == 0 and not list(tmp_path.iterdir())
+    assert "supervisor: all but databricks-* -> https://example.cloud.databricks.com (long_task on" in ended.stdout
+
+
+def test_every_mistake_is_listed_with_its_file_key_and_fix(run_command, tmp_path):
+    (tmp_path / "a.toml").write_text('[server]\nhartbeat = 5\n[[routes]]\nupstream = "example.com"\nmode = "turn"')
+    ended = run_command("check", "--config", "a.toml")
+    assert ended.returncode == 2 and ended.stderr.splitlines() == [
+        "Error: a.toml: server: unknown key 'hartbeat'; did you mean heartbeat?",
+        "a.toml: routes[0].mode: Input should be 'turns' or 'relay'",
+    ]
