@@ -9,6 +9,7 @@ from typing import Any
 from proxy.protocol import dialect, events, jsonio, parts, sse
 from proxy.protocol.items import Entry, call_key, is_message, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json
+from proxy.protocol.repeats import Repeat, repeat_of
 from proxy.protocol.steps import Steps
 from proxy.protocol.stitcher import Stitcher
 from proxy.protocol.usage import add_usage
@@ -48,12 +49,14 @@ class Segment:
     __slots__ = (
         "_finished",
         "_parser",
+        "_repeat",
         "_saw_terminal",
         "_steps",
         "_stitcher",
         "_turn_id",
         "event_count",
         "over",
+        "repeat",
         "report",
     )
 
@@ -61,6 +64,9 @@ class Segment:
         self.report = Report()
         self.over = False
         self.event_count = 0
+        # A chunk that this takes need not be fed.
+        self.repeat: Repeat | None = None
+        self._repeat: Repeat | None = None
         self._turn_id = turn_id
         self._stitcher = stitcher
         self._parser = sse.Parser()
@@ -93,6 +99,7 @@ class Segment:
                     self._payload(payload)
         except sse.EventTooLargeError:
             self._reject(f"one event is larger than the limit of {sse.MAX_EVENT_BYTES // 2**20} MiB")
+        self.repeat = self._repeat if self._repeat and self._parser.at_rest and not self.over else None
 
     def end_of_stream(self) -> None:
         """The last event may lack its blank line. If it was cut short, that is a lost connection."""
@@ -125,6 +132,7 @@ class Segment:
         if kind in _PINGS:
             return
         self.event_count += 1
+        repeat, self._repeat = self._repeat, None
         if type(kind) is not str:
             if type(event) is not dict or not self._note_side_keys(event):
                 self._stitcher.events.append(events.carried(event))
@@ -133,7 +141,9 @@ class Segment:
             event["id"] = self._turn_id
         delta_kind = parts.BY_DELTA_TYPE.get(kind)
         if delta_kind is not None and _SIDE_KEYS.isdisjoint(event) and type(event.get("delta")) is str:
-            self._stitcher.delta(event, delta_kind)
+            part = self._stitcher.delta(event, delta_kind)
+            if "sequence_number" not in event:
+                self._repeat = repeat if repeat and repeat.part is part else repeat_of(payload, event, part)
         elif not self._note_side_keys(event) or "item" in event:
             event["type"] = _RENAMED.get(kind, kind)
             self._event(event)

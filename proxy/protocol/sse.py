@@ -27,6 +27,10 @@ class Parser:
     def mid_event(self) -> bool:
         return bool(self._line or self._data)
 
+    @property
+    def at_rest(self) -> bool:
+        return not (self.mid_event or self._is_ping or self._after_cr)
+
     def feed(self, chunk: bytes) -> list[bytes]:
         if (
             chunk.find(b"\n") == len(chunk) - 2

@@ -55,18 +55,19 @@ class Stitcher:
         self._keep(entries)
         return events, entries
 
-    def delta(self, event: Json, kind: PartKind) -> None:
+    def delta(self, event: Json, kind: PartKind) -> Part:
         draft, part = self._locate(event, kind)
         text = event["delta"]
         if part.holdback is not None:
             text = event["delta"] = part.holdback.feed(text)
             if not text:
-                return
+                return part
         part.pieces.append(text)
         event["item_id"] = draft.item["id"]
         event["output_index"] = draft.index
         event[kind.index_key] = part.index
         self.events.append(event)
+        return part
 
     def annotation(self, event: Json) -> None:
         draft, part = self._locate(event, parts.TEXT)

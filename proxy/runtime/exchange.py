@@ -130,7 +130,12 @@ class Exchange:
     def _take(self, chunk: bytes) -> None:
         if self._outcome is not None:
             return
-        segment = self._segment
+        segment, log = self._segment, self._log
+        repeat = None if self.stalled_since or log.size > MAX_TURN_BYTES else segment.repeat
+        if repeat and (delta := repeat.take(chunk)):
+            self._last_bytes = self._last_event = self._loop.time()
+            log.append_delta(delta)
+            return
         seen = segment.event_count
         segment.feed(chunk)
         self._last_bytes = self._loop.time()
@@ -138,10 +143,10 @@ class Exchange:
             self._last_event = self._last_bytes
             if not seen or self.stalled_since or segment.report.checkpoint:
                 self._note_activity(seen)
-            self._log.append(*self._stitcher.take())
+            log.append(*self._stitcher.take())
         if segment.over:
             self._end_of_stream()
-        elif self._log.size > MAX_TURN_BYTES:
+        elif log.size > MAX_TURN_BYTES:
             limit = f"the turn's events passed the limit of {MAX_TURN_BYTES // 2**20} MiB"
             self.end("broken", Failure("turn_limit_reached", limit))
         elif self._cut_between_steps and segment.between_steps:

@@ -85,6 +85,17 @@ class TurnLog:
         self._show()
         self._on_append(self, bool(self._barriers or entries))
 
+    def append_delta(self, unclosed: bytes) -> None:
+        """`unclosed` is the event's JSON, less its number and its closing brace."""
+        frame = b'data: %b,"sequence_number":%d}\n\n' % (unclosed, self.next_sequence)
+        self._frames.append(frame)
+        self.size += len(frame)
+        self.next_sequence += 1
+        if not self._barriers:
+            self._shown = self.next_sequence
+            self.feed.publish([frame])
+        self._on_append(self, False)
+
     def batch(self) -> Batch:
         chunk = chunk_of(self._frames, self._committed)
         position = self.entry_count - len(self._entries)

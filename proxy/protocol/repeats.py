@@ -1,0 +1,45 @@
+"""A short cut for a delta that differs from an earlier one in its text alone, as nearly all the Supervisor's do."""
+
+import re
+
+import orjson
+
+from proxy.protocol import jsonio, sse
+from proxy.protocol.jsonio import Json
+from proxy.protocol.parts import Part
+
+_TEXT = re.compile(rb'"delta" ?: ?("(?:[^"\\]++|\\.)*+")')
+
+
+class Repeat:
+    __slots__ = ("_head", "_opening", "_pieces", "_tail", "_text", "part")
+
+    def __init__(self, head: bytes, tail: bytes, shown: Json, part: Part) -> None:
+        self.part, self._pieces = part, part.pieces
+        # Each includes one of the text's quotes, so what lies between parses as one string or not at all.
+        self._head, self._tail = head, tail
+        self._text = slice(len(head) - 1, 1 - len(tail))
+        fixed = {key: value for key, value in shown.items() if key != "delta"}
+        self._opening = jsonio.dumps(fixed)[:-1] + b',"delta":'
+
+    def take(self, chunk: bytes) -> bytes | None:
+        """If the chunk is one such delta, keep its text and give its JSON for clients, less the closing brace."""
+        if not (chunk.startswith(self._head) and chunk.endswith(self._tail)):
+            return None
+        literal = chunk[self._text]
+        try:
+            text = orjson.loads(literal)
+        except ValueError:
+            return None
+        self._pieces.append(text)
+        return self._opening + (literal if literal.isascii() else jsonio.dumps(text))
+
+
+def repeat_of(payload: bytes, shown: Json, part: Part) -> Repeat | None:
+    """`payload` is a delta as the agent sent it, and `shown` what clients got for it."""
+    found = _TEXT.search(payload)
+    if not found or part.holdback or b"\n" in payload or payload.count(b'"delta"') != 1:
+        return None
+    start, end = found.span(1)
+    head = sse.frame(payload[: start + 1]).removesuffix(sse.FRAME_END)
+    return Repeat(head, payload[end - 1 :] + sse.FRAME_END, shown, part)

@@ -1,0 +1,52 @@
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import wire
+from tests.support.table import Table
+
+texts = st.text('a"\\é\u2028\n:,}', max_size=4) | st.sampled_from(['","delta":"', "delta", "\ud83d"])
+
+
+@st.composite
+def chunks(draw):
+    event = wire.delta(draw(texts), draw(st.sampled_from(["m1", "m1", "m1", "m2", ""])))
+    event |= draw(st.sampled_from([{}, {}, {}, {"step": 2}, {"extra": {"delta": "x"}}]))
+    if draw(st.booleans()) and "\ud83d" not in event["delta"]:
+        whole = wire.frame(b"data: %b\n\n" % json.dumps(event, ensure_ascii=False).encode())
+    else:
+        whole = wire.frame(event)
+    others = [[whole + whole], [whole[:30], whole[30:]], [b"event: ping\n", whole], [wire.frame(wire.message("x"))]]
+    return draw(st.sampled_from([[whole]] * 6 + others))
+
+
+def play_with_short_cut(pieces, **options):
+    table, taken = Table(**options), 0
+    table.feed()
+    for piece in pieces:
+        if table.segment.repeat and (unclosed := table.segment.repeat.take(piece)):
+            assert len(unclosed.decode().splitlines()) == 1
+            table.events.append(json.loads(unclosed + b"}") | {"sequence_number": len(table.events)})
+            taken += 1
+        else:
+            table.feed(piece)
+    return table.play(), taken
+
+
+@given(st.lists(chunks(), max_size=12), st.booleans())
+def test_the_short_cut_changes_nothing(groups, next_actions):
+    pieces = [piece for group in groups for piece in group]
+    table, _ = play_with_short_cut(pieces, next_actions=next_actions)
+    assert table.events == Table(next_actions=next_actions).play(*pieces).events
+
+
+def test_every_delta_of_a_message_but_the_first_takes_it():
+    table, taken = play_with_short_cut([wire.frame(wire.delta(text)) for text in ("One", " é", ' "two"', "")])
+    assert (taken, wire.texts(table.final()["output"])) == (3, ['One é "two"'])
+
+
+def test_text_that_breaks_out_of_its_string_is_no_repeat():
+    first = wire.frame(wire.delta("a"))
+    table, taken = play_with_short_cut([first, first.replace(b'"a"', b'"b", "item_id": "m2"')])
+    assert (taken, wire.texts(table.final()["output"])) == (0, ["a", "b"])
