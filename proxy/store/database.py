@@ -93,6 +93,11 @@ class Database(ABC):
         return await self.fetch(sql, *args)
 
 
+def storable(args: Sequence[Any]) -> list[Any]:
+    """Databases refuse NUL or lone surrogates. No stored id has them, so such an id must just match nothing."""
+    return [ascii(each) if isinstance(each, str) and not each.isprintable() else each for each in args]
+
+
 def migrations_after(version: int, dialect: str, description: str) -> list[tuple[int, str]]:
     folder = resources.files("proxy.store") / "migrations" / dialect
     known = sorted((int(file.name.partition("_")[0]), file.read_text(encoding="utf-8")) for file in folder.iterdir())

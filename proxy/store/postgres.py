@@ -20,6 +20,7 @@ from proxy.store.database import (
     T,
     Work,
     migrations_after,
+    storable,
 )
 
 _POOL_SIZE = 8
@@ -84,9 +85,7 @@ class _Session:
         self._channel = channel
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
-        # PostgreSQL refuses NUL and lone surrogates. No stored id has them, so such an id must just match nothing.
-        values = [ascii(each) if isinstance(each, str) and not each.isprintable() else each for each in args]
-        return cast(list[Row], await self._connection.fetch(sql, *values))
+        return cast(list[Row], await self._connection.fetch(sql, *storable(args)))
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
         if rows:
@@ -173,8 +172,9 @@ class Postgres(Database):
 
     async def open(self) -> None:
         try:
+            # With a minimum size, the pool would log a traceback for each attempt to reconnect during an outage.
             self._pool, self._lease_pool = [
-                await asyncpg.create_pool(min_size=1, max_size=size, connect=self._connect, reset=_keep_session)
+                await asyncpg.create_pool(min_size=0, max_size=size, connect=self._connect, reset=_keep_session)
                 for size in (_POOL_SIZE, 1)
             ]
             async with _connection(self._pool, _MIGRATION_TIMEOUT) as connection, connection.transaction():

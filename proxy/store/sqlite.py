@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from proxy.protocol import jsonio
 from proxy.store import entries
 from proxy.store.database import (
     Batch,
@@ -24,15 +23,16 @@ from proxy.store.database import (
     T,
     Work,
     migrations_after,
+    storable,
 )
 from proxy.store.journal import Journal
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
-_NOT_HELD = (
-    "SELECT key FROM json_each(?) WHERE NOT EXISTS "
-    "(SELECT 1 FROM turns WHERE turns.id = json_extract(value, '$[0]') AND epoch = json_extract(value, '$[1]') "
-    "AND holder IS NOT NULL)"
-)
+_HELD = "SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL"
+_WATCH_TURNS = """
+CREATE TEMP TRIGGER turn_updated AFTER UPDATE ON turns BEGIN SELECT turn_changed(old.id); END;
+CREATE TEMP TRIGGER turn_deleted AFTER DELETE ON turns BEGIN SELECT turn_changed(old.id); END;
+"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -47,7 +47,7 @@ class _Session:
         self._journal = journal
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
-        values = [json.dumps(each) if isinstance(each, list) else each for each in args]
+        values = [json.dumps(each) if isinstance(each, list) else each for each in storable(args)]
         return self._connection.execute(_respelled(sql), values).fetchall()
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
@@ -70,6 +70,8 @@ class Sqlite(Database):
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._connections: list[sqlite3.Connection] = []
         self._synchronous = ""
+        # Spares each flush a look at each turn's row. A trigger forgets a turn whose row changes.
+        self._held_epochs: dict[str, int] = {}
 
     async def open(self) -> None:
         try:
@@ -94,8 +96,11 @@ class Sqlite(Database):
         async def work(session: Session) -> Refusals:
             self._journal.sort_if_due()
             self._begin("NORMAL")
-            keys = [(batch.turn_id, batch.epoch) for batch in batches]
-            lost = {keys[row[0]] for row in self._connection.execute(_NOT_HELD, [jsonio.as_text(keys)])}
+            epochs = self._held_epochs
+            if doubtful := [batch for batch in batches if epochs.get(batch.turn_id) != batch.epoch]:
+                rows = await session.fetch(_HELD, [batch.turn_id for batch in doubtful])
+                epochs.update((row[0], row[1]) for row in rows)
+            lost = {(batch.turn_id, batch.epoch) for batch in doubtful if epochs.get(batch.turn_id) != batch.epoch}
             held = [batch for batch in batches if (batch.turn_id, batch.epoch) not in lost] if lost else batches
             self._journal.add(held)
             if rows := [row for batch in held if batch.entries for row in entries.rows_of(batch)]:
@@ -109,10 +114,10 @@ class Sqlite(Database):
 
     def _open(self) -> None:
         if self._path:
+            if self._path.is_dir():
+                raise StoreSetupError(f"{self.description} cannot be opened: it is a folder. Name a file in it.")
             self._lock(self._path.with_name(f"{self._path.name}-lock"))
-            # SQLite gives the -wal and -shm files the mode of this one.
             self._path.touch(0o600)
-            self._path.chmod(0o600)
         connection = self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
         self._connections.append(connection)
         version, application, tables = connection.execute(
@@ -121,13 +126,19 @@ class Sqlite(Database):
         if tables and application != _APPLICATION_ID:
             raise StoreSetupError(f"{self.description} belongs to another program. Give the proxy a file of its own.")
         due = migrations_after(version, "sqlite", self.description)
+        if self._path:
+            # SQLite gives the -wal and -shm files the mode of this one.
+            self._path.chmod(0o600)
         connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
+            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON; "
+            "PRAGMA temp_store = MEMORY"
         )
         connection.create_function("unix_now", 0, time.time)
         for number, script in due:
             stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID}"
             connection.executescript(f"BEGIN IMMEDIATE; {script}; {stamp}; COMMIT")
+        connection.create_function("turn_changed", 1, lambda turn_id: self._held_epochs.pop(turn_id, None))
+        connection.executescript(_WATCH_TURNS)
         self._journal = Journal(connection)
         self._journal.sort()
 
