@@ -118,7 +118,9 @@ class Delivery:
             return json_reply(response, headers=headers)
         # No client repeats a 504 or a 400 that carries this header, and a repeat would run the task again.
         status = 504 if failure["severity"] == "error" else 400
-        body = error_body(status, failure["code"], f"{failure['message']} ({failure['detail']})")
+        # databricks-sdk repeats a request whose `error` has words such as "Unexpected error", so the agent's stay out.
+        body = error_body(status, failure["code"], f"{failure['message']} ({self._turn.id} has the cause)")
+        body["message"] = f"{failure['message']} ({failure['detail']})"
         longtask = {"longtask": {"failure": failure, "response_id": self._turn.id}}
         return json_reply(body | longtask, status, headers | {"x-should-retry": "false"})
 
