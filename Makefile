@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-postgres lint
+.PHONY: demo test test-postgres test-clients benchmark lint
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
@@ -12,6 +12,13 @@ test: .venv/has-test
 # The in-process tests once more, with PostgreSQL as their store.
 test-postgres: .venv/has-test
 	$(BIN)/pytest --store postgres tests/runtime tests/web
+
+# Real client libraries, in environments of their own. Needs npm.
+test-clients:
+	tests/clients/run
+
+benchmark: .venv/has-test
+	$(BIN)/python -m benchmarks
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
