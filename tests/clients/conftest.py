@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-pytest.register_assert_rewrite("tests.clients.matrix")
+pytest.register_assert_rewrite("tests.clients.matrix", "tests.clients.recipes")
 
 # Set before any client is imported, and inherited by child processes. A developer's own accounts stay out of it.
 for name in list(os.environ):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.sdk.asking import ANSWER_END, assert_ran_once
 from tests.support import wire
-from tests.support.api import scenario
+from tests.support.api import eventually, scenario
 
 QUESTION = [{"role": "user", "content": "Why?"}]
 STOPPED = "This answer was stopped"
@@ -46,15 +46,29 @@ def assert_answered(seen):
     assert seen.text.endswith(ANSWER_END) and seen.text.count("| Americas |") == 1
 
 
-async def stop_in_second_segment(client, api, simulator, **options):
-    reading = asyncio.create_task(client(api.url, "supervisor", scenario(hold="text:2", **options)))
+async def the_turn(api, simulator):
+    """Once the simulator holds: an Api with the client's own token, and the id of the client's turn."""
     owner = api.using((await simulator.wait("task", "holding"))["tokens"][0])
     (turn,) = (await owner.get("/v1/responses"))["data"]
-    await owner.stop(turn["id"])
+    return owner, turn["id"]
+
+
+async def stop_in_second_segment(client, api, simulator, **options):
+    reading = asyncio.create_task(client(api.url, "supervisor", scenario(hold="text:2", **options)))
+    owner, turn_id = await the_turn(api, simulator)
+    await owner.stop(turn_id)
     seen = await reading
     await simulator.wait("task", "closed")
     await assert_ran_once(simulator, requests=2)
     return seen
+
+
+def unfinished_items():
+    return [
+        {"type": "response.reasoning_summary_text.delta", "item_id": "r2", "delta": "Hm."},
+        {"type": "response.output_item.added", "item": wire.call("c2", arguments="")["item"], "output_index": 0},
+        {"type": "response.function_call_arguments.delta", "item_id": "c2", "delta": '{"year": 2026'},
+    ]
 
 
 def awkward_segments():
@@ -77,6 +91,10 @@ def awkward_segments():
     ]
     second = [
         opening,
+        *unfinished_items(),
+        wire.done(thought | {"id": "r2"}),
+        wire.call("c2", arguments='{"year": 2026}'),
+        wire.result("c2"),
         *wire.step("c" * 80),
         *wire.said("Two."),
         {"trace_id": "tr-1"},
@@ -101,6 +119,22 @@ class AnyClient:
         for segment in awkward_segments():
             await (await agent.next_call()).finish(*segment)
         assert await reading == Seen("One\u2028line. Two.")
+
+    async def test_a_turn_that_is_steered_and_held_for_an_approval(self, client, gateway, simulator):
+        api = await gateway(approvals="hold")
+        reading = asyncio.create_task(client(api.url, "supervisor", scenario("approval", segments=2, hold="tool")))
+        owner, turn_id = await the_turn(api, simulator)
+        await owner.steer(turn_id, "Leave out APAC")
+        await simulator.release("task")
+
+        async def pending():
+            return (await owner.turn(turn_id))["longtask"]["pending"]
+
+        await owner.answer(turn_id, (await eventually(pending))[0]["id"], approve=True)
+        seen = await reading
+        assert_answered(seen)
+        assert seen.text.count("Leave out APAC") == seen.text.count("You approved") == 1
+        await assert_ran_once(simulator, requests=3)
 
     @pytest.mark.parametrize(("name", "told"), [("error", FAILED), ("timeout", "The agent took too long")])
     async def test_a_failure_is_reported_and_not_repeated(self, client, gateway, simulator, name, told):
@@ -131,6 +165,13 @@ class StreamingClient(AnyClient):
         assert seen.text.count("These totals look consistent") == 1 and seen.text.endswith(f"\n\n{cause}")
         assert cause in seen.error
         await assert_ran_once(simulator, requests=1)
+
+    async def test_a_failure_with_items_open_and_no_text_yet(self, client, gateway, agent):
+        """Databricks' chat template runs the task again if an error comes before any text."""
+        reading = asyncio.create_task(client((await gateway()).url, "scripted", {}))
+        await (await agent.next_call()).finish(*unfinished_items(), {"error": "A tool broke."})
+        seen = await reading
+        assert FAILED in seen.text and FAILED in seen.error
 
 
 class WaitingClient(AnyClient):

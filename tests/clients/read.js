@@ -12,17 +12,27 @@ async function withOpenAI() {
     seen.text = (await client.responses.create(body)).output_text;
     return;
   }
-  const stream =
-    way === "helper" ? client.responses.stream(body) : await client.responses.create({ ...body, stream: true });
+  if (way === "impatient") {
+    await client.responses.create(body, { timeout: 700, headers: { "Idempotency-Key": "report-7" } });
+    return;
+  }
+  const stream = await {
+    raw: () => client.responses.create({ ...body, stream: true }),
+    helper: () => client.responses.stream(body),
+    resumed: async () => {
+      const { id } = await client.responses.create({ ...body, background: true });
+      return client.responses.stream({ response_id: id, starting_after: 2 });
+    },
+  }[way]();
   for await (const event of stream) {
     if (event.type === "response.output_text.delta") seen.text += event.delta;
   }
-  if (way === "helper") await stream.finalResponse();
+  if (way !== "raw") await stream.finalResponse();
 }
 
 async function withAiSdk() {
   const { createDatabricksProvider } = await import("@databricks/ai-sdk-provider");
-  const { generateText, streamText } = await import("ai");
+  const { convertToModelMessages, generateText, readUIMessageStream, streamText } = await import("ai");
   const provider = createDatabricksProvider({
     baseURL,
     headers: { Authorization: "Bearer token" },
@@ -34,6 +44,15 @@ async function withAiSdk() {
   if (way === "whole") {
     seen.text = (await generateText(request)).text;
     return;
+  }
+  if (way === "chat") {
+    // As Databricks' chat template does: the first answer goes back as UI messages, with a second question.
+    const parts = streamText({ ...request, onError() {} }).toUIMessageStream();
+    let answer;
+    for await (answer of readUIMessageStream({ stream: parts }));
+    const [first, second] = ["Why?", "And next?"].map((text) => ({ role: "user", parts: [{ type: "text", text }] }));
+    request.prompt = await convertToModelMessages([first, answer, second]);
+    extra.custom_inputs = { simulator: { scenario: "short", task: "next" } };
   }
   for await (const part of streamText({ ...request, onError() {} }).fullStream) {
     if (part.type === "text-delta") seen.text += part.text;

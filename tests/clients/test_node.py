@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.clients import matrix
+from tests.sdk.asking import assert_ran_once
+from tests.support import wire
+from tests.support.api import scenario
 
 SCRIPT = Path(__file__).with_name("read.js")
 
@@ -33,3 +36,31 @@ class TestWaiting(matrix.WaitingClient):
     @pytest.fixture(params=["openai-6 whole", "openai-7 whole", "ai whole"])
     def client(self, request):
         return node_client(request.param)
+
+
+@pytest.mark.parametrize("library", ["openai-6", "openai-7"])
+async def test_the_helper_resumes_a_background_turn(gateway, library):
+    matrix.assert_answered(await node_client(f"{library} resumed")((await gateway()).url, "supervisor", scenario()))
+
+
+async def test_openai_7_repeats_a_request_at_its_timeout_and_an_idempotency_key_makes_that_harmless(gateway, simulator):
+    api = await gateway(heartbeat=matrix.OFTEN)
+    seen = await node_client("openai-7 impatient")(api.url, "supervisor", scenario(hold="tool"))
+    assert "timed out" in seen.error
+    await simulator.wait("task", "holding")
+    await assert_ran_once(simulator, requests=1)
+
+
+@pytest.mark.parametrize("name", ["long", "suggestions", "timeout", "cut"])
+async def test_the_ai_sdk_sends_a_turn_back_as_a_history_that_the_agent_accepts(gateway, name):
+    seen = await node_client("ai chat")((await gateway(next_actions=True)).url, "supervisor", scenario(name))
+    matrix.assert_answered(seen)
+
+
+async def test_the_chat_templates_route_keeps_title_requests_from_the_agent(start_proxy, agent):
+    api = await start_proxy(agent, match="chat-model", endpoint="mas-1a2b")
+    for model, called in [("chat-model", "mas-1a2b"), ("title-model", "title-model")]:
+        reading = asyncio.create_task(node_client("ai stream")(api.url, model, {}))
+        call = await agent.next_call()
+        await call.finish(*wire.said("Hi"))
+        assert (call.body["model"], await reading) == (called, matrix.Seen("Hi"))

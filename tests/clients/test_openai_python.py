@@ -4,6 +4,7 @@ import pytest
 from openai import OpenAI
 
 from tests.clients import matrix, openai_readers
+from tests.support.api import scenario
 
 
 def stock_client(reader):
@@ -26,3 +27,8 @@ class TestWaiting(matrix.WaitingClient):
     @pytest.fixture
     def client(self):
         return stock_client(openai_readers.no_stream)
+
+
+async def test_without_the_proxy_the_helper_cannot_read_the_agent(simulator):
+    seen = await stock_client(openai_readers.stream_helper)(simulator.url, "supervisor", scenario())
+    assert "response.created" in seen.error

@@ -71,3 +71,13 @@ async def test_endpoint_metadata_and_chat_models_are_relayed(gateway):
 
     await gateway()
     assert await asyncio.to_thread(call) == ("agent/v1/responses", "Hello from the simulated chat model.")
+
+
+async def test_newlines_keep_it_waiting_past_its_timeout(gateway, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DEPLOYMENT_PREDICT_TIMEOUT", "3")
+    api = await gateway(heartbeat=0.1)
+    silent = [scenario("short", task=key, steps=1, delay=4) for key in ("whole", "streamed")]
+    for seen in await asyncio.gather(
+        predict(api.url, "supervisor", silent[0]), predict_stream(api.url, "supervisor", silent[1])
+    ):
+        matrix.assert_answered(seen)
