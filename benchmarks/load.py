@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+import secrets
 import time
 
 from aiohttp import web
@@ -11,6 +12,8 @@ from yarl import URL
 
 from proxy.app import listening
 
+# Every reader shows it, and LiteLLM starts only with one.
+KEY = f"sk-{secrets.token_hex(32)}"
 _STAMP = re.compile(rb"@(\d+)@")
 _OPEN_WITHIN = 120
 
@@ -102,7 +105,10 @@ class Readers(contextlib.AbstractContextManager):
                 await reader.ended.wait()
 
     async def _open(self, line, body):
-        headers = f"Host: {self._url.authority}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        headers = (
+            f"Host: {self._url.authority}\r\nAuthorization: Bearer {KEY}\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(body)}"
+        )
         reader = Reader(f"{line} HTTP/1.1\r\n{headers}\r\n\r\n".encode() + body, self.delays)
         async with asyncio.timeout(_OPEN_WITHIN):
             await asyncio.get_running_loop().create_connection(lambda: reader, self._url.host, self._url.port)

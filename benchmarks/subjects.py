@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.load import KEY
 from tests.support import postgres
 from tests.support.processes import Server, Servers, clean_environ
 
@@ -97,7 +98,9 @@ def litellm(upstream):
     # Without this, it would ask for a whole reply and make up the stream.
     entry = {"model_name": "agent", "litellm_params": model, "model_info": {"supports_native_streaming": True}}
     command = ["litellm", "--config", "config", "--host", "127.0.0.1", "--port", str(port)]
-    return _program(command, json.dumps({"model_list": [entry]}), port, LITELLM_LOCAL_MODEL_COST_MAP="True")
+    fetched = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+    offline = {f"LITELLM_LOCAL_{name}": "True" for name in fetched}
+    return _program(command, json.dumps({"model_list": [entry]}), port, LITELLM_MASTER_KEY=KEY, **offline)
 
 
 @contextlib.contextmanager
