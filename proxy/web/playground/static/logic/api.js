@@ -64,7 +64,7 @@ export class Api {
     const reply = await this.#fetch(`../v1/responses/${turnId}?stream=true&starting_after=${cursor}`, { signal });
     const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
-    for (let chunk; !(chunk = await reader.read()).done; ) {
+    for (let chunk; !(chunk = await reader.read()).done;) {
       const lines = chunk.value.split("\n");
       lines[0] = unfinished + lines[0];
       unfinished = lines.pop();

@@ -84,10 +84,12 @@ export class Queue {
     thread.changed();
   }
 
-  async #post({ path, text, key }) {
+  async #post(entry) {
     const { thread } = this;
+    const { path, text, key } = entry;
     if (path) return thread.api.post(path, { background: true }, { key });
     await thread.create(text);
+    if (entry.abandoned) throw new Error("Stopped before it was sent.");
     return thread.api.post("responses", thread.connection.request(thread.id, thread.endpoint, text), { key });
   }
 

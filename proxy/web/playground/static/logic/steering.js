@@ -49,7 +49,8 @@ export class Steering {
       this.claims.set(id, "settled");
       if (state === "withdrawn" && claim === "hurry") this.send(turn, text, "step");
       else if (state === "withdrawn" && claim === "edit") this.thread.giveBack(text);
-      else if (state === "returned") this.thread.giveBack(text, "The agent did not read this, so it is back in the box.");
+      else if (state === "returned")
+        this.thread.giveBack(text, "The agent did not read this, so it is back in the box.");
     }
   }
 

@@ -23,6 +23,7 @@ export class Thread {
   hint = null;
   /** Earlier messages for a conversation that is yet to be created. */
   seed = [];
+  chosenEndpoint = null;
   #shown = false;
   #lastItemId = null;
   #lastRead = null;
@@ -57,7 +58,9 @@ export class Thread {
   }
 
   get endpoint() {
-    return this.liveTurn?.endpoint ?? this.chosenEndpoint ?? this.turns.at(-1)?.endpoint ?? this.connection.chosen.endpoint;
+    return (
+      this.liveTurn?.endpoint ?? this.chosenEndpoint ?? this.turns.at(-1)?.endpoint ?? this.connection.chosen.endpoint
+    );
   }
 
   /** Whether text typed now becomes a steer. */
@@ -198,8 +201,8 @@ export class Thread {
     } else if (live) {
       const here = live.waiting ? "waiting" : live.status.stalled_since ? "stalled" : "working";
       if (state !== here && live.silence >= LIST_MAY_LAG) this.check(live);
-    } else if (this.turns.at(-1)?.closedHere) {
-      this.check(this.turns.at(-1));
+    } else if (lastId && (state !== "idle" || this.turns.at(-1).closedHere)) {
+      this.check(this.turns.findLast((turn) => turn.id === lastId));
     }
     this.queue.resume();
     this.changed();
@@ -223,7 +226,7 @@ export class Thread {
   /** Reads on from the last item read. One read at a time, so that items arrive in their order. */
   #readTranscript() {
     const read = async () => {
-      for (let more = true; more; ) {
+      for (let more = true; more;) {
         const query = { order: "asc", limit: 100, ...(this.#lastItemId && { after: this.#lastItemId }) };
         const page = await this.api.get(`conversations/${this.id}/items`, query).catch((error) => {
           // Another app may have deleted the item to read on from.

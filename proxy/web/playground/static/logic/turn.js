@@ -14,7 +14,7 @@ const STEER_PROGRESS = { pending: 0, reading: 1, read: 2, withdrawn: 2, returned
 export class Turn {
   rows = new Rows();
   /** The Response's `longtask` object, kept up to date by notices. A turn known only from the transcript has ended. */
-  status = { state: "completed", pending: [], next_actions: [], failure: null };
+  status = { state: "completed", pending: [], next_actions: [], checkpoints: 0, failure: null };
   steers = new Map();
   /** The number of rows before each checkpoint that the stream told of. */
   checkpoints = [];
@@ -129,7 +129,9 @@ export class Turn {
       case "waiting":
         return this.#set({ state: "waiting", waiting_for: notice.waiting_for, pending: notice.pending });
       case "answered": {
-        const pending = this.status.pending.map((ask) => (ask.id === notice.id ? { ...ask, answer: notice.answer } : ask));
+        const pending = this.status.pending.map((ask) =>
+          ask.id === notice.id ? { ...ask, answer: notice.answer } : ask,
+        );
         const allAnswered = pending.every((ask) => ask.answer);
         return this.#set({ pending, ...(allAnswered && { state: "running", waiting_for: null }) });
       }

@@ -39,7 +39,10 @@ function question(item, give) {
   };
   return [
     asked ? el("p.asked", asked) : fields(item.arguments),
-    el("p.actions", options.map((text) => button(text, () => give({ text })))),
+    el(
+      "p.actions",
+      options.map((text) => button(text, () => give({ text }))),
+    ),
     el("form.actions", { onsubmit }, input, el("button.primary", "Answer")),
   ];
 }

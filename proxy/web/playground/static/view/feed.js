@@ -61,14 +61,20 @@ export class Feed {
     }
     const turns = thread.loaded ? thread.turns : [];
     const views = turns.map((turn) => this.#views.get(turn) ?? this.#add(thread, turn));
-    arrange(byId("turns"), views.map((view) => view.element));
+    arrange(
+      byId("turns"),
+      views.map((view) => view.element),
+    );
     views.forEach((view) => view.draw());
     const isEmpty = thread.loaded && !thread.missing && !turns.length && !thread.queue.entries.length;
     pieces(byId("welcome"), [
       isEmpty && ["welcome", () => this.#welcome()],
       !thread.loaded && !thread.problem && ["loading", () => el("p.note", "Loading…")],
     ]);
-    pieces(byId("tail"), tail(thread, (text) => this.send(text)));
+    pieces(
+      byId("tail"),
+      tail(thread, (text) => this.send(text)),
+    );
   }
 
   #add(thread, turn) {
@@ -84,7 +90,10 @@ export class Feed {
     return el(
       "div.welcome",
       el("h2", "What should the agent work on?"),
-      el("p", "A long task comes back as one answer. Steer it as it works, stop it, or close the tab and return later."),
+      el(
+        "p",
+        "A long task comes back as one answer. Steer it as it works, stop it, or close the tab and return later.",
+      ),
       el("div.prompts", this.desk.connection.config.prompts.map(offer)),
     );
   }

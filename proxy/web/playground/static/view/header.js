@@ -42,7 +42,10 @@ export class Header {
     byId("delete").disabled = thread.busy;
     setText(byId("connect"), thread.endpoint || "Choose an endpoint");
     this.#form.elements.endpoint.disabled = thread.busy;
-    setText(byId("endpoint-note"), thread.busy ? "It cannot change until this turn ends." : "The agent's serving endpoint.");
+    setText(
+      byId("endpoint-note"),
+      thread.busy ? "It cannot change until this turn ends." : "The agent's serving endpoint.",
+    );
   }
 
   askForConnection() {

@@ -29,7 +29,10 @@ export class Markdown {
     while (this.#due.length) {
       let room = MOST_CHARACTERS;
       // Newest first, because those are on screen.
-      const batch = this.#due.slice(-MOST_TEXTS).reverse().filter(({ text }) => (room -= text.length) >= 0);
+      const batch = this.#due
+        .slice(-MOST_TEXTS)
+        .reverse()
+        .filter(({ text }) => (room -= text.length) >= 0);
       try {
         const { html } = await this.api.call("POST", "render", { body: { texts: batch.map(({ text }) => text) } });
         for (const [index, job] of batch.entries()) {

@@ -41,7 +41,12 @@ export function questionIn(input) {
 }
 
 export function bubble(text, note, ...extras) {
-  return el("div.user", el("span.unseen", "You: "), el("div.bubble", { dir: "auto" }, text), note && el("div.note", note, extras));
+  return el(
+    "div.user",
+    el("span.unseen", "You: "),
+    el("div.bubble", { dir: "auto" }, text),
+    note && el("div.note", note, extras),
+  );
 }
 
 /** Text that grows. Only its last chunk is laid out again, however long it gets. */

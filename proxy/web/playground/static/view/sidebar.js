@@ -35,10 +35,12 @@ export class Sidebar {
       const facts = [entry.id, titleOf(entry.metadata), label, isUnsure ? "uncertain" : state];
       return [facts, () => this.#entry(...facts)];
     });
+    const focused = document.activeElement.closest("#list a");
     pieces(byId("list"), list);
     for (const link of byId("list").querySelectorAll("a")) {
       const current = link.hash === `#${thread.id}` ? "page" : null;
       if (link.ariaCurrent !== current) link.ariaCurrent = current;
+      if (focused?.hash === link.hash && focused !== link) link.focus({ preventScroll: true });
     }
     const counts = Object.entries(STATES).map(([state, word]) => {
       const count = entries.filter((entry) => stateOf(entry) === state).length;

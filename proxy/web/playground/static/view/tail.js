@@ -5,7 +5,7 @@ import { button, counted, el, icon } from "./dom.js";
 import { bubble } from "./rows.js";
 
 const WHEN_READ = {
-  checkpoint: "Will be read at the next checkpoint, or when the answer ends",
+  checkpoint: "Will be read at the next checkpoint, or at the end",
   step: "Will be read after the current step",
 };
 const VERDICTS = { running: "Checked: it is still running.", "no answer": "The check got no answer." };
@@ -50,10 +50,18 @@ function pendingSteer({ steering }, turn, steer) {
 
 function steers(thread, turn) {
   const { steering } = thread;
-  const unsettled = [...turn.steers.values()].filter(({ state }) => turn.live && ["pending", "reading"].includes(state));
+  const unsettled = [...turn.steers.values()].filter(
+    ({ state }) => turn.live && ["pending", "reading"].includes(state),
+  );
   // The stream may show a steer before its request has returned.
   const sending = steering.sending.filter(({ text }) => !unsettled.some((steer) => steer.text.endsWith(text)));
-  const unread = (steer) => dimmed("unread", steer.text, el("span", "Not read"), link("Edit", () => steering.reclaim(steer)));
+  const unread = (steer) =>
+    dimmed(
+      "unread",
+      steer.text,
+      el("span", "Not read"),
+      link("Edit", () => steering.reclaim(steer)),
+    );
   return [
     ...unsettled.map((steer) => [steer, () => pendingSteer(thread, turn, steer)]),
     ...sending.map(({ text }, index) => [["steer", index, text], () => dimmed("steer", text, "Sending…")]),
@@ -67,7 +75,13 @@ function queued(thread, entry, why) {
     queue.remove(entry);
     thread.changed();
   };
-  return dimmed("queued", entry.text, el("span", why), link("Edit", () => queue.edit(entry)), link("Remove", remove));
+  return dimmed(
+    "queued",
+    entry.text,
+    el("span", why),
+    link("Edit", () => queue.edit(entry)),
+    link("Remove", remove),
+  );
 }
 
 function whyQueued(thread) {
@@ -86,7 +100,10 @@ export function tail(thread, send) {
   return [
     thread.stalls.since && stallWarning(thread),
     ...(turn ? steers(thread, turn) : []),
-    suggestions.length && [suggestions, () => el("div.suggestions", { role: "group", ariaLabel: "Suggestions" }, buttons())],
+    suggestions.length && [
+      suggestions,
+      () => el("div.suggestions", { role: "group", ariaLabel: "Suggestions" }, buttons()),
+    ],
     starting?.text && [["starting", starting.key], () => dimmed("starting", starting.text)],
     ...waiting.map((entry) => [[entry.key, why], () => queued(thread, entry, why)]),
   ];

@@ -20,10 +20,14 @@ export class Timeline {
   /** `steps` has the position and state of each tool row. */
   count(turn, steps) {
     const checkpoints = turn.checkpoints.map((position) => ({ position: position - 0.5, state: "checkpoint" }));
-    const marks = [...steps.slice(-MOST_MARKS), ...checkpoints.slice(-MOST_MARKS)].sort((a, b) => a.position - b.position);
-    const shown = marks.slice(-MOST_MARKS).map((mark, index) => [[index, mark], () => el(`i.${mark.state.split(" ")[0]}`)]);
+    const marks = [...steps.slice(-MOST_MARKS), ...checkpoints.slice(-MOST_MARKS)].sort(
+      (a, b) => a.position - b.position,
+    );
+    const shown = marks
+      .slice(-MOST_MARKS)
+      .map((mark, index) => [[index, mark], () => el(`i.${mark.state.split(" ")[0]}`)]);
     pieces(this.#marks, shown);
-    const passed = Math.max(turn.checkpoints.length, turn.status.checkpoints ?? 0);
+    const passed = Math.max(turn.checkpoints.length, turn.status.checkpoints);
     this.#counts = [steps.length && counted(steps.length, "step"), passed && counted(passed, "checkpoint")];
   }
 

@@ -36,7 +36,10 @@ export class TurnView {
     pieces(this.#below, [
       ...asks.map((ask) => [ask.id, () => askCard(ask, (given) => thread.answer(turn, ask.id, given))]),
       failure && [[failure, busy], () => failureBlock(failure, act, busy)],
-      turn.closedHere && [["closed"], () => el("p.note.closed", "Closed on this page. The proxy has not said how it ended.")],
+      turn.closedHere && [
+        ["closed"],
+        () => el("p.note.closed", "Closed on this page. The proxy has not said how it ended."),
+      ],
     ]);
   }
 
@@ -63,15 +66,20 @@ export class TurnView {
     if (rearranged) arrange(this.#rows, elements);
     this.#timeline.count(turn, steps);
     // There is no clipboard on plain HTTP.
-    this.#copy.hidden = turn.live || !this.#answer || !navigator.clipboard;
+    this.#copy.hidden = turn.live || !navigator.clipboard || !this.#answer;
   }
 
   get #answer() {
-    return this.turn.rows.list.findLast((row) => row.type === "message")?.text;
+    const rows = this.turn.rows.list;
+    const afterTheWork = rows.slice(rows.findLastIndex((row) => row.type === "tool") + 1);
+    return afterTheWork.flatMap((row) => (row.type === "message" ? row.text.trim() : [])).join("\n\n");
   }
 
   async #copyAnswer() {
-    this.#copy.textContent = await navigator.clipboard.writeText(this.#answer).then(() => "Copied", () => "Not allowed");
+    this.#copy.textContent = await navigator.clipboard.writeText(this.#answer).then(
+      () => "Copied",
+      () => "Not allowed",
+    );
     setTimeout(() => (this.#copy.textContent = "Copy"), COPIED_FOR);
   }
 }

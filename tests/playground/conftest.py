@@ -1,0 +1,64 @@
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright
+
+from proxy.simulator import QUESTION_TOOL
+from tests.playground.chat import ENDPOINT, Chat, launch
+from tests.support.api import scenario
+
+
+@pytest.fixture
+async def browser(missing):
+    if not shutil.which("chromium"):
+        missing("Chromium is not on PATH. On Debian: apt-get install chromium")
+    async with async_playwright() as playwright, await launch(playwright) as launched:
+        yield launched
+
+
+@pytest.fixture
+async def open_tab(stack, browser):
+    """Opens the page. No tab may raise, break its content policy or ask another host for anything."""
+    chats = []
+
+    async def open_(url, conversation="", clock=False, **device):
+        chat = Chat(await browser.new_page(**device), url)
+        chats.append(chat)
+        if clock:
+            await chat.page.clock.install()
+        await chat.visit(conversation)
+        return chat
+
+    yield open_
+    for chat in chats:
+        assert chat.faults == []
+        assert [each.url for each in chat.requests if not each.url.startswith(f"{chat.url}/")] == []
+
+
+@pytest.fixture
+def open_chat(start_proxy, open_tab):
+    """Starts a proxy, whose Api is the chat's `api`, and opens its page."""
+
+    async def open_(upstream, clock=False, device=None, **settings):
+        api = await start_proxy(upstream, **{"endpoint": ENDPOINT, "question_tools": [QUESTION_TOOL]} | settings)
+        chat = await open_tab(api.url, clock=clock, **device or {})
+        chat.api = api
+        return chat
+
+    return open_
+
+
+@pytest.fixture
+def ask(simulator, open_chat):
+    """Asks the simulator one question. With `hold`, returns once the page shows the turn that is held."""
+
+    async def ask_(name="long", settings=None, **options):
+        chat = await open_chat(simulator, **settings or {})
+        await chat.connect(scenario(name, **options))
+        await chat.say("Why?")
+        if "hold" in options:
+            await simulator.wait("task", "holding")
+            await chat.is_steerable()
+        return chat
+
+    return ask_

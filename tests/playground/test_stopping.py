@@ -1,0 +1,155 @@
+"""Stop, and the block after a Stop that did not arrive."""
+
+import pytest
+from playwright.async_api import expect
+
+from tests.playground.chat import START, STATUS, is_red
+from tests.support.api import scenario
+
+
+async def test_stop_dims_at_once_keeps_the_text_and_stops_both_tabs(ask, simulator, open_tab):
+    chat = await ask("long", hold="text")
+    other = await open_tab(chat.url, chat.conversation)
+    await other.shows("I'll start by")
+    held = await chat.delay("**/cancel")
+    await chat.stop.click()
+    await expect(chat.stop).to_be_disabled()
+    await (await held.get()).continue_()
+    await simulator.wait("task", "closed")
+    for tab in (chat, other):
+        await tab.ends()
+        await tab.shows("I'll start by")
+        await expect(tab.failures).to_contain_text("This answer was stopped")
+        await expect(tab.stop).to_be_hidden()
+    assert await chat.rows() == await other.rows()
+
+
+@pytest.mark.parametrize("in_time", [True, False])
+async def test_stop_waits_three_seconds_for_the_turns_id(simulator, open_chat, in_time):
+    chat = await open_chat(simulator, clock=True)
+    await chat.connect(scenario(hold="headers"))
+    held = await chat.delay(START)
+    await chat.say("Why?")
+    route = await held.get()
+    await expect(chat.stop).to_be_enabled()
+    await chat.freeze_clock()
+    await chat.stop.dispatch_event("click")
+    await chat.pass_time(2.9)
+    await chat.is_("Stopping…")
+    if not in_time:
+        await chat.page.clock.run_for(200)
+        await chat.is_("Ready")
+        await expect(chat.box).to_have_value("Why?")
+    async with chat.page.expect_request("**/cancel"):
+        await route.continue_()
+    await chat.page.clock.resume()
+    await expect(chat.failures).to_contain_text("This answer was stopped")
+    await expect(chat.said).to_have_text(["Why?"])
+    await expect(chat.box).to_be_empty()
+
+
+@pytest.mark.parametrize("status", ["running", "ended", "no answer"])
+async def test_without_confirmation_in_20_seconds_the_status_decides(ask, status):
+    chat = await ask("long", {"clock": True}, hold="tool")
+    await chat.deafen()
+    held = await chat.delay("**/cancel")
+    await chat.stop.click()
+    await held.get()
+    if status == "ended":
+        await chat.api.stop(await chat.turn_id())
+    elif status == "no answer":
+        await chat.cut_off(STATUS)
+    await chat.pass_time(20)
+    await chat.is_("Working" if status == "running" else "Ready")
+    if status == "running":
+        await expect(chat.stop).to_be_enabled()
+    else:
+        await chat.shows("This answer was stopped" if status == "ended" else "Closed on this page")
+    await expect(chat.button("Unlock")).to_have_count(0)
+
+
+@pytest.fixture
+async def blocked(ask):
+    chat = await ask("long", hold="tool")
+    await chat.connect(scenario("short", "next"))
+    await chat.cut_off("**/cancel")
+    await chat.stop.click()
+    await chat.is_("thread blocked")
+    await chat.say("Next?")
+    await expect(chat.queued).to_have_text(["Next?"])
+    return chat
+
+
+async def test_a_block_holds_one_conversation_until_its_turn_is_confirmed_ended(blocked, simulator):
+    chat = blocked
+    assert await is_red(chat.status)
+    assert chat.sent("/steer$") == []
+    await chat.page.get_by_role("link", name="New conversation").click()
+    await chat.is_("Ready")
+    await chat.say("Elsewhere?")
+    await chat.ends()
+    await expect(chat.alert).to_have_count(0)
+    await chat.page.go_back()
+    await chat.is_("thread blocked")
+
+    await simulator.release("task")
+    await chat.ends(turns=2)
+    await expect(chat.said).to_have_text(["Why?", "Next?"])
+    await expect(chat.alert).to_have_count(0)
+
+
+async def test_unlock_needs_no_network_and_sends_the_queue(blocked):
+    chat = blocked
+    await chat.deafen()
+    await chat.cut_off("**/v1/**")
+    await chat.api.stop(await chat.turn_id())
+    async with chat.page.expect_request(START):
+        await chat.button("Unlock").click()
+    await chat.is_("Ready")
+    await expect(chat.button("Unlock")).to_have_count(0)
+    await expect(chat.queued).to_have_text(["Next?"])
+    await chat.restore()
+    await chat.ends(turns=2)
+    await expect(chat.said).to_have_text(["Why?", "Next?"])
+    await expect(chat.turns.first).to_contain_text("This answer was stopped")
+
+
+async def test_after_unlock_a_turn_that_still_runs_comes_back_and_the_queue_waits(blocked, simulator):
+    chat = blocked
+    async with chat.page.expect_response(START) as refusal:
+        await chat.button("Unlock").click()
+    assert (await refusal.value).status == 409
+    await chat.is_("Working")
+    await expect(chat.queued).to_have_text(["Next?"])
+    await simulator.release("task")
+    await chat.ends(turns=2)
+
+
+async def test_a_new_turn_lifts_the_block(blocked, simulator):
+    chat = blocked
+    await chat.deafen()
+    await chat.api.stop(await chat.turn_id())
+    await chat.api.start("From an app?", conversation=chat.conversation, **scenario(task="app", hold="tool:2"))
+    await simulator.wait("app", "holding")
+    await chat.page.evaluate("dispatchEvent(new Event('online'))")
+    await chat.is_("Working")
+    await expect(chat.said).to_have_text(["Why?", "From an app?"])
+
+
+async def test_a_reload_forgets_the_block_but_not_the_queue(blocked):
+    await blocked.page.reload()
+    await blocked.is_("Working")
+    await expect(blocked.queued).to_have_text(["Next?"])
+
+
+async def test_a_stop_that_the_proxy_refuses_blocks_nothing_but_a_gateways_error_does(ask):
+    chat = await ask("long", hold="tool")
+    held = await chat.delay("**/cancel")
+    await chat.stop.click()
+    route = await held.get()
+    await route.fulfill(response=await route.fetch(headers={"Origin": "http://localhost:1"}))
+    await expect(chat.alert).to_contain_text("Origin")
+    await chat.is_("Working")
+    await chat.stop.click()
+    await (await held.get()).fulfill(status=502, body="Bad Gateway")
+    await chat.is_("thread blocked")
