@@ -17,6 +17,6 @@ VOLUME /data
 USER 10001
 EXPOSE 8080
 HEALTHCHECK --interval=10s --timeout=3s --start-period=5s \
-    CMD ["python3", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['LONGTASK_PORT'])); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+    CMD ["python3", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.getenv('LONGTASK_SERVER_PORT') or os.environ['LONGTASK_PORT'])); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["longtask-proxy"]
 CMD ["serve"]

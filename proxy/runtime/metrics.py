@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from proxy.protocol.jsonio import Json
+from proxy.turn import failures
 
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -12,6 +13,7 @@ _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 class Metrics:
     def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -35,6 +37,15 @@ class Metrics:
         self.first_event_seconds = histogram("first_event", "From a turn's start to the first event.", "route", _SLOW)
         self.gap_seconds = histogram("segment_gap", "From a segment's end to sending the next.", "route", _QUICK)
         self.store_seconds = histogram("store", "Time that the store takes to commit.", "operation", _QUICK)
+
+    def start_at_zero(self, routes: Iterable[str]) -> None:
+        """Prometheus sees no rise in a series that first appears at 1."""
+        for route in routes:
+            self.segments.labels(route)
+            self.retries.labels(route)
+            self.turns.labels(route, "completed", "")
+            for code, row in failures.TABLE.items():
+                self.turns.labels(route, row.state, code)
 
     def count_notices(self, route: str, events: Iterable[Json]) -> None:
         for event in events:

@@ -22,6 +22,8 @@ async def readyz(request: web.Request) -> web.Response:
 
 async def metrics(request: web.Request) -> web.Response:
     service = service_of(request)
+    context = service.context
+    context.metrics.start_at_zero(route.name for route in context.settings.routes if route.mode == "turns")
     await service.update_gauges()
-    body = generate_latest(service.context.metrics.registry)
+    body = generate_latest(context.metrics.registry)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,10 +1,13 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
 from proxy.config.settings import ConfigError, Route, Settings
+from proxy.runtime.callers import Caller
 from proxy.upstream import users
+from proxy.upstream.headers import Credential
 from tests.support.api import scenario
 
 ANN, ANN_AGAIN, BOB = "token-of-ann", "second-token-of-ann", "token-of-bob"
@@ -96,6 +99,15 @@ async def test_the_workspace_is_asked_once_and_again_later_and_its_outage_parts_
     path = f"/v1/conversations/{created['id']}"
     await answered(web.Response(status=503), api.get(path))
     await answered(web.Response(status=403), api.get(path, expect=404))
+
+
+async def test_a_workspace_at_an_ipv6_address_knows_its_own_users():
+    async def user_of(workspace, token):
+        return users.User("1", "ann")
+
+    settings = Settings(auth={"identity": "databricks"}, routes=[{"upstream": "[::1]:8081"}])
+    caller = Caller(settings, SimpleNamespace(user_of=user_of), {}, Credential(), token=ANN)
+    assert await caller.owns(await caller.owner())
 
 
 async def test_callers_without_a_token_share_one_owner_on_loopback(agent, start_proxy):
