@@ -34,7 +34,7 @@ def _variable_name(context: click.Context, option: click.Parameter, text: str | 
     help="The variable that holds a caller's token.  [default: DATABRICKS_TOKEN, for a Databricks host]",
 )
 @click.option("--prompt", callback=_not_blank, help="Run one real turn. The agent will use its tools.")
-@click.option("--steer", callback=_not_blank, help="With --prompt: a message to add at the first checkpoint.")
+@click.option("--steer", callback=_not_blank, help="With --prompt: a message for the first checkpoint, or the end.")
 def doctor(
     config: Path | None,
     upstream: str | None,
