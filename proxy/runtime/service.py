@@ -31,7 +31,7 @@ class Service:
         self.presence = Presence(context, drivers)
         self.access = Access(context, drivers, self.presence)
         self.readers = Readers(context, drivers, watcher)
-        self.starter = Starter(context, drivers, self.access)
+        self.starter = Starter(context, drivers, self.access, self.presence)
         self.control = Control(context, drivers, self.access, self.readers, watcher)
         self.responses = Responses(context, drivers, self.access)
         self.conversations = Conversations(context, self.access)
@@ -69,7 +69,8 @@ class Service:
 
         await _until(halted, _CLOSING_TIME)
         for driver in self.drivers:
-            driver.end_without_store()
+            # An end that may never be committed is not told. Each caller gets the turn's id, to ask a successor.
+            driver.opening.finish()
 
     async def close(self) -> None:
         context = self.context

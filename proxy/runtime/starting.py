@@ -18,9 +18,11 @@ from proxy.runtime.drivers import Drivers
 from proxy.runtime.ledger import write_of
 from proxy.runtime.log import TurnLog
 from proxy.runtime.opening import Opening
+from proxy.runtime.presence import Presence
 from proxy.runtime.work import Work, earlier_entries, ids_for
 from proxy.store import conversations
 from proxy.store.database import StoreUnavailableError
+from proxy.store.records import Stored
 from proxy.store.turns import Write
 from proxy.turn import cargo, moves, transcript
 from proxy.turn.errors import RequestError
@@ -37,6 +39,8 @@ class Start:
     conversation_id: str | None = None
     parent_id: str | None = None
     idempotency_key: str | None = None
+    # The client says that it has sent this request before.
+    is_retry: bool = False
     # The proxy's instruction to go on, in place of any input.
     go_on: str | None = None
 
@@ -44,14 +48,14 @@ class Start:
 @dataclass(frozen=True)
 class Started:
     turn: Turn
-    # None for a caller that joined a turn by its idempotency key.
+    # None for a caller that joined a turn which an earlier request began.
     opening: Opening | None = None
     events_expired: bool = False
 
 
 class Starter:
-    def __init__(self, context: Context, drivers: Drivers, access: Access) -> None:
-        self._context, self._drivers, self._access = context, drivers, access
+    def __init__(self, context: Context, drivers: Drivers, access: Access, presence: Presence) -> None:
+        self._context, self._drivers, self._access, self._presence = context, drivers, access, presence
 
     async def start(self, caller: Caller, start: Start) -> Started:
         return await self._context.to_the_end(self._start_or_join(caller, start))
@@ -93,11 +97,11 @@ class Starter:
         return started or await self._start_or_join(caller, start)
 
     async def _join(self, caller: Caller, start: Start) -> Started | None:
-        if start.idempotency_key is None:
+        if start.idempotency_key is None and not start.is_retry:
             return None
         turns = self._context.store.turns
         for owner in await caller.owners(None if start.conversation_id or start.parent_id else start.route.origin):
-            if not (found := await turns.with_key(owner, digest(start.idempotency_key))):
+            if not (found := await self._twin(owner, start)):
                 continue
             if found.turn.request.digest != start.request.digest:
                 raise RequestError("idempotency_conflict", "This Idempotency-Key was used with another request.")
@@ -111,6 +115,14 @@ class Starter:
             await self._access.attend(caller, turn)
             return Started(turn, events_expired=found.events_expired)
         return None
+
+    async def _twin(self, owner: str, start: Start) -> Stored | None:
+        turns = self._context.store.turns
+        if start.idempotency_key:
+            return await turns.with_key(owner, digest(start.idempotency_key))
+        # One that somebody still follows is another caller's, who asked the same.
+        left = set(await turns.running_with_digest(owner, start.request.digest)).difference(self._presence.followed)
+        return await turns.get(left.pop()) if left else None
 
     async def _create(self, caller: Caller, start: Start) -> Started | None:
         """None if a twin with the same idempotency key was stored first."""

@@ -14,7 +14,7 @@ from proxy.turn.errors import RequestError
 from proxy.turn.model import Turn, turn_to_json
 
 _CHANGING = ("id", "epoch", "holder", "stage", "nudged", "since", "next_sequence", "record")
-_FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "request")
+_FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "digest", "request")
 _INSERT = (
     f"INSERT INTO turns ({', '.join(_CHANGING + _FIXED)}) "
     f"VALUES ({', '.join(f'${n + 1}' for n in range(len(_CHANGING + _FIXED)))}) ON CONFLICT DO NOTHING RETURNING id"
@@ -59,7 +59,9 @@ class Turns:
             parent = "SELECT 1 FROM turns WHERE id = $1 FOR UPDATE"
             if turn.parent_id and not await session.fetch(parent, turn.parent_id):
                 raise RequestError("previous_response_not_found", "The previous response was deleted.")
-            if not await session.fetch(_INSERT, *_changing(turn), *fixed, jsonio.dumps(turn.request)):
+            if not await session.fetch(
+                _INSERT, *_changing(turn), *fixed, turn.request.digest, jsonio.dumps(turn.request)
+            ):
                 raise _KeyTakenError
             await _append(session, write)
 
@@ -102,6 +104,11 @@ class Turns:
         sql = f"SELECT {records.COLUMNS} FROM turns WHERE owner = $1 AND idempotency_key = $2"
         rows = await self._database.fetch(sql, owner, key)
         return records.stored_of(rows[0]) if rows else None
+
+    async def running_with_digest(self, owner: str, digest: str) -> list[str]:
+        sql = "SELECT id FROM turns WHERE stage = 'held' AND digest = $1 AND owner || '' = $2"
+        # The `||` keeps the planner off the owner's index, which lists ended turns too.
+        return [row[0] for row in await self._database.fetch(sql, digest, owner)]
 
     async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Stored]:
         condition, args = owned_by(owners)

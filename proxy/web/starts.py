@@ -1,6 +1,7 @@
 """The requests that start a turn."""
 
 import json
+from collections.abc import Mapping
 from typing import Literal
 
 from aiohttp import web
@@ -29,7 +30,7 @@ async def create_at(request: web.Request, path: str) -> web.StreamResponse:
     route, body = _route_and_body(request, path, data)
     if route is None or body is None:
         return await relay.forward(request, route, path, data, is_agent_call=True)
-    start, stream = _start_of(route, path, body, request.headers.get("Idempotency-Key"))
+    start, stream = _start_of(route, path, body, request.headers)
     caller = await caller_of(request)
     started = await service_of(request).starter.start(caller, start)
     # This frame lives as long as the stream.
@@ -73,8 +74,11 @@ def _route_and_body(request: web.Request, path: str, data: bytes) -> tuple[Route
     return route, None if route is None or route.mode == "relay" or is_other_api else body
 
 
-def _start_of(route: Route, path: str, body: Json, key: str | None) -> tuple[Start, bool]:
+def _start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> tuple[Start, bool]:
     given = bodies.checked(bodies.CreateResponse, body)
+    key = headers.get("Idempotency-Key") or None
+    # The OpenAI SDKs send a request again when they time out or are cut off, and count their tries in this header.
+    retries = None if given.background else headers.get("X-Stainless-Retry-Count")
     options = route.model_dump(include=set(Overrides.model_fields))
     options |= given.longtask.model_dump(exclude_unset=True) if given.longtask else {}
     if options["events"] == "auto":
@@ -86,9 +90,10 @@ def _start_of(route: Route, path: str, body: Json, key: str | None) -> tuple[Sta
         options=Options(**options),
         background=bool(given.background),
         store=given.store is not False,
-        digest=digest(json.dumps([endpoint_in(path), body], sort_keys=True)) if key else "",
+        digest=digest(json.dumps([endpoint_in(path), body], sort_keys=True)) if key or retries else "",
     )
     items = [user_message(given.input)] if isinstance(given.input, str) else given.input or []
     conversation = given.conversation
     conversation_id = conversation.id if isinstance(conversation, bodies.ConversationReference) else conversation
-    return Start(route, request, items, conversation_id, given.previous_response_id, key or None), bool(given.stream)
+    is_retry = retries not in (None, "", "0")
+    return Start(route, request, items, conversation_id, given.previous_response_id, key, is_retry), bool(given.stream)

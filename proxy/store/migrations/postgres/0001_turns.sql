@@ -16,6 +16,7 @@ CREATE TABLE turns (
     conversation_id TEXT,
     parent_id TEXT,
     idempotency_key TEXT,
+    digest TEXT NOT NULL,
     ephemeral INTEGER NOT NULL,
     record BYTEA NOT NULL,
     request BYTEA NOT NULL,

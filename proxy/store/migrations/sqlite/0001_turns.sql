@@ -11,6 +11,7 @@ CREATE TABLE turns (
     conversation_id TEXT,
     parent_id TEXT,
     idempotency_key TEXT,
+    digest TEXT NOT NULL,
     ephemeral INTEGER NOT NULL,
     record BLOB NOT NULL,
     request BLOB NOT NULL,
