@@ -39,7 +39,8 @@ def proxy_application(state: WebState) -> web.Application:
 
 
 def metrics_application(state: WebState) -> web.Application:
-    app = web.Application()
+    # Off loopback, scrapers call by address.
+    app = web.Application(middlewares=[errors_as_json, guards.host_and_origin] if state.settings.on_loopback else [])
     app[STATE] = state
     app.router.add_get("/metrics", operations.metrics)
     return app

@@ -9,6 +9,7 @@ from proxy.protocol import sse
 
 _HIGH_WATER = 64 * 1024
 _LONGEST_CONGESTION = 600
+_GRID_POINTS = 100
 
 # Without these a load balancer may buffer or compress the stream.
 UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
@@ -68,8 +69,10 @@ class LiveBody:
         self._transport.close()
 
     def _beat(self) -> None:
-        if self._loop.time() - self._last_write > self._heartbeat - 0.01:
+        # Beats fall on a grid, a little early, so that thousands of silent readers wake the process seldom.
+        grid = self._heartbeat / _GRID_POINTS
+        if self._loop.time() - self._last_write > self._heartbeat - grid - 0.01:
             self._last_write = self._loop.time()
             if not self._transport.get_write_buffer_size():
                 self.push(sse.HEARTBEAT)
-        self._timer = self._loop.call_at(self._last_write + self._heartbeat, self._beat)
+        self._timer = self._loop.call_at((self._last_write + self._heartbeat) // grid * grid, self._beat)

@@ -99,4 +99,13 @@ async def test_metrics_port_moves_the_metrics_and_serves_nothing_else(agent, sta
     api = await start_proxy(agent, server={"metrics_port": 0})
     apart = Api(http, api.proxy.metrics_url.removesuffix("/metrics"))
     await reaches(apart, {"store_up": 1})
+    await apart.using(Host="elsewhere.example").get("/metrics", expect=403)
     assert (await api.request("GET", "/metrics")).status == (await apart.request("GET", "/v1/responses")).status == 404
+
+
+async def test_a_refusal_that_leaves_no_turn_is_counted(agent, start_proxy):
+    api = await start_proxy(agent, name="main")
+    asking = asyncio.create_task(api.post("/v1/responses", {"input": "Why?"}, expect=429))
+    (await agent.next_call()).refuse(429)
+    await asking
+    await reaches(api, {"turns_total agent_rate_limited refused main": 1})
