@@ -103,6 +103,8 @@ class Control:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(driver.log.feed.wait_closed(), _TICK)
         if not driver.log.feed.closed:
+            if driver.end_in_doubt:
+                raise StoreUnavailableError("the agent is stopped, but the store has not yet confirmed the turn's end")
             driver.end_without_store()
             self._context.spawn(self._record_stop(driver.turn.id))
         return driver.log.feed.response

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 
 import structlog
 
@@ -52,6 +53,10 @@ class Driver:
     @property
     def turn(self) -> Turn:
         return self._ledger.turn
+
+    @property
+    def end_in_doubt(self) -> bool:
+        return self._ledger.end_in_doubt
 
     def nudge(self) -> None:
         """The record or the instance has changed."""
@@ -111,9 +116,11 @@ class Driver:
         self._out_of_step = False
         if outcome and outcome.kind == "refused":
             self.opening.hold()
-        change = await self._ledger.commit(
-            lambda turn, facts: (moves.abort if self._ended_uncommitted else moves.advance)(turn, outcome, facts)
-        )
+
+        def rule(turn: Turn, facts: Facts) -> Change:
+            return (moves.abort if facts.halt and self._ended_uncommitted else moves.advance)(turn, outcome, facts)
+
+        change = await self._ledger.commit(rule)
         if change.discard:
             self.opening.finish(self._exchange.refusal if self._exchange else None)
         self._exchange, self._accepted = None, False
@@ -241,10 +248,11 @@ class Driver:
 
     async def _sync(self) -> None:
         self._out_of_step = False
-        if self._accepted:
+        accepted = self._accepted
+        if accepted:
             # The record must not call a steer read before the history that holds it is stored.
             await self.log.flushed()
-        await self._ledger.amend(moves.sync)
+        await self._ledger.amend(lambda turn, facts: moves.sync(turn, replace(facts, accepted=accepted)))
 
     def _facts(self) -> Facts:
         return Facts(
@@ -264,6 +272,8 @@ class Driver:
         turn = change.turn
         log = logger.bind(turn=turn.id, route=turn.request.route, segments=turn.segments)
         if change.discard:
+            code = outcome.failure.code if outcome and outcome.failure else ""
+            self._context.metrics.turns.labels(turn.request.route, "refused", code).inc()
             log.info("turn_refused", status=outcome and outcome.status)
         elif turn.ended:
             code = turn.failure.code if turn.failure else ""

@@ -32,6 +32,8 @@ class Ledger:
     def __init__(self, context: Context, turn: Turn, log: TurnLog, work: Work, facts: Callable[[], Facts]) -> None:
         self.turn = turn
         self.checked_at = time.monotonic()
+        # The turn's end was sent to the store, which may or may not have it.
+        self.end_in_doubt = False
         self._context, self._log, self._work, self._facts = context, log, work, facts
         self._moves = 0
 
@@ -71,7 +73,7 @@ class Ledger:
     ) -> tuple[Change, list[bytes]]:
         self._moves += 1
         move = f"{self._log.epoch}.{self._moves}"
-        staged: list[tuple[Change, list[bytes]]] = []
+        staged: list[tuple[Change, list[bytes], Facts]] = []
 
         def under_lock(turn: Turn) -> Write | None:
             if turn.move == move:
@@ -79,14 +81,16 @@ class Ledger:
             if not self.holds(turn):
                 raise LostError
             self.checked_at = time.monotonic()
+            # Only now, for a Stop may have come during the wait for the lock.
+            facts = self._facts()
             change = rule(turn, facts)
             change.set(move=move)
             write, frames = stage(change)
-            staged[:] = [(change, frames)]
+            staged[:] = [(change, frames, facts)]
+            self.end_in_doubt = change.turn.ended
             return write
 
         while not self._log.lost:
-            facts = self._facts()
             try:
                 with self._context.metrics.store_seconds.labels("change").time():
                     self.turn = await self._context.store.turns.change(self.turn.id, under_lock)
@@ -95,7 +99,8 @@ class Ledger:
             except RequestError:
                 break
             else:
+                change, frames, facts = staged[0]
                 self._work.edits_recorded(len(facts.edits))
-                self._context.metrics.count_notices(self.turn.request.route, staged[0][0].events)
-                return staged[0]
+                self._context.metrics.count_notices(self.turn.request.route, change.events)
+                return change, frames
         raise LostError
