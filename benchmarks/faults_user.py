@@ -75,7 +75,8 @@ class User:
             while (event := await stream.next()) and "sequence_number" in event:
                 self._see(event)
                 if self._random.random() < self.plan.cut_rate:
-                    return stream.leave()
+                    stream.leave()
+                    return
 
     def _see(self, event):
         self.events.append(event)

@@ -2,18 +2,24 @@
 
 import asyncio
 
+import asyncpg
 import psutil
 import pytest
 
 from benchmarks.faults_audit import audit
 from benchmarks.faults_user import Plan, User
 from proxy.runtime import keeper
-from tests.e2e.steps import begin, ending, final_of, until_readiness
+from tests.e2e.steps import begin, ending, final_of, until_logged, until_readiness
 from tests.support import wire
 from tests.support.api import eventually
 from tests.support.wire import checkpoint, delta, message, said
 
 OUTAGE = 20
+SLOW_COMMIT = """
+CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+CREATE CONSTRAINT TRIGGER slow AFTER UPDATE ON turns INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait();
+SELECT pg_advisory_lock(1)
+"""
 
 
 async def stored_end(api, turn_id):
@@ -104,7 +110,8 @@ async def test_an_instance_can_be_shut_down_during_an_outage(fleet_of, agent, cl
     stream, _ = await begin(api, agent)
     with getattr(cluster, outage)():
         api.terminate()
-        assert ending(await stream.final()) == ("proxy_interrupted", "Half")
+        # Its end is for a successor to say, who may even go on with it.
+        assert (await stream.until("error"))["code"] == "stream_interrupted"
         await api.exited()
 
 
@@ -123,3 +130,28 @@ async def test_a_full_disk_under_sqlite_is_ridden_out(fleet_of, agent):
     process.rlimit(psutil.RLIMIT_FSIZE, unlimited)
     await (await agent.next_call()).finish(*said("Whole"))
     assert ending(await stream.final()) == ("completed", "Half")
+
+
+@pytest.mark.parametrize("held_up", ["before its rule", "at its commit"])
+async def test_a_stop_while_the_turns_last_write_is_held_up_never_contradicts_the_store(
+    fleet_of, agent, cluster, postgres_store, stack, held_up
+):
+    [api] = (await fleet_of(1, agent, store=postgres_store)).serving
+    stream, call = await begin(api, agent)
+    await call.send(message("Half"))
+    await stream.until("response.output_item.done")
+    blocker = await asyncpg.connect(cluster.url, server_settings={"search_path": postgres_store["schema"]})
+    stack.callback(blocker.terminate)
+    if held_up == "at its commit":
+        await blocker.execute(SLOW_COMMIT)
+    else:
+        await blocker.execute("BEGIN; SELECT FROM turns FOR UPDATE")
+    await call.finish()
+    await eventually(lambda: cluster.fetch("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    if held_up == "at its commit":
+        await api.post(f"/v1/responses/{stream.id}/cancel", expect=503)
+    else:
+        assert (await api.stop(stream.id))["status"] == "cancelled"
+    await blocker.close()
+    await until_logged(api, "turn_ended")
+    assert ending(await stream.final()) == ending(await api.turn(stream.id))
