@@ -13,7 +13,7 @@ async function withOpenAI() {
     return;
   }
   if (way === "impatient") {
-    await client.responses.create(body, { timeout: 700, headers: { "Idempotency-Key": "report-7" } });
+    await client.responses.create(body, { timeout: 700 });
     return;
   }
   const stream = await {

@@ -43,7 +43,7 @@ async def test_the_helper_resumes_a_background_turn(gateway, library):
     matrix.assert_answered(await node_client(f"{library} resumed")((await gateway()).url, "supervisor", scenario()))
 
 
-async def test_openai_7_repeats_a_request_at_its_timeout_and_an_idempotency_key_makes_that_harmless(gateway, simulator):
+async def test_the_repeats_that_openai_7_sends_at_its_timeout_join_the_running_turn(gateway, simulator):
     api = await gateway(heartbeat=matrix.OFTEN)
     seen = await node_client("openai-7 impatient")(api.url, "supervisor", scenario(hold="tool"))
     assert "timed out" in seen.error
