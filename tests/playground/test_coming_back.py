@@ -11,7 +11,7 @@ from tests.support.api import scenario
 
 
 async def test_a_reload_in_mid_text_and_a_second_tab_show_the_same_turn(ask, simulator, open_tab):
-    chat = await ask("long", hold="text:2")
+    chat = await ask("long", hold=["text:2", "tool:3"])
     await chat.shows("EMEA is the only")
     await chat.box.fill("half typed")
     await chat.page.reload()
@@ -20,6 +20,11 @@ async def test_a_reload_in_mid_text_and_a_second_tab_show_the_same_turn(ask, sim
         await expect(tab.messages.last).to_have_text("EMEA is the only region that shrank. I'll")
         await expect(tab.tool_states).to_have_text(["done", "done"])
     await expect(chat.box).to_have_value("half typed")
+    await simulator.release("task")
+    await expect(chat.tool_states).to_have_count(5)
+    await chat.page.reload()
+    for tab in (chat, other):
+        await expect(tab.page.locator(".marks i")).to_have_class(["done", "done", "checkpoint"] * 2 + ["running"])
     await simulator.release("task")
     for tab in (chat, other):
         await tab.ends()

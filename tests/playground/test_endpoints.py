@@ -66,6 +66,11 @@ async def test_rendering_refuses_bad_and_oversized_input(api):
     assert len((await api.post("/playground/render", {"texts": ["half \ud83d", "\0"]}))["html"]) == 2
 
 
+async def test_rendering_is_refused_while_too_many_requests_wait(api, monkeypatch):
+    monkeypatch.setattr(rendering, "MAX_WAITING", 0)
+    assert (await api.post("/playground/render", {"texts": []}, expect=503))["error_code"] == "renderer_busy"
+
+
 async def test_rendering_needs_the_same_credential_as_the_api(agent, start_proxy):
     auth = {"identity": "keys", "keys": [{"name": "ada", "key_env": "KEY"}]}
     api = await start_proxy(agent, auth=auth, environ={"KEY": "a-long-enough-key-for-ada"})

@@ -108,6 +108,35 @@ async def test_a_question_is_a_card_and_never_a_tool_row(ask, answer):
         await chat.page.reload()
 
 
+async def test_odd_items_are_drawn_and_stop_ends_a_waiting_turn(agent, open_chat):
+    chat = await open_chat(agent)
+    await chat.say("Why?")
+    odd = {"className": "x"}
+    await (await agent.next_call()).finish(
+        wire.done({"type": "reasoning", "id": "r1", "summary": [None], "content": odd}),
+        wire.call("c1", arguments="not JSON"),
+        wire.result("c1", [{"type": "input_image"}]),
+        wire.done(wire.approval()["item"] | {"name": odd, "arguments": odd}),
+    )
+    await expect(chat.cards).to_contain_text('Run {"className":"x"} on mail?')
+    await chat.page.get_by_text("not JSON").click()
+    await chat.shows("[input_image]")
+    await chat.stop.click()
+    await expect(chat.tool_states).to_have_text(["done", "not approved"])
+    await expect(chat.cards).to_have_count(0)
+
+
+async def test_the_status_line_tells_of_a_retry(agent, open_chat):
+    chat = await open_chat(agent)
+    await chat.say("Why?")
+    await (await agent.next_call()).finish(*wire.step(), wire.checkpoint())
+    (await agent.next_call()).refuse(429, Retry_After="0")
+    call = await agent.next_call()
+    await chat.is_("The agent is busy. Trying again…")
+    await call.send(wire.delta("Here"))
+    await chat.is_("Working")
+
+
 async def test_an_answer_that_did_not_arrive_stays_in_its_card(ask):
     chat = await ask("question")
     await chat.cut_off("**/answers")

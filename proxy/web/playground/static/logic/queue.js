@@ -65,7 +65,6 @@ export class Queue {
   async #start(entry) {
     const { thread } = this;
     this.starting = Object.assign(entry, { tried: true });
-    thread.problem = null;
     thread.changed();
     try {
       const response = await this.#post(entry).catch(async (error) => {
@@ -74,6 +73,7 @@ export class Queue {
         return this.#post(entry);
       });
       this.remove(entry);
+      thread.problem = null;
       const turn = thread.started(response, entry.text);
       if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
       if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);

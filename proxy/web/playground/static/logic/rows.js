@@ -3,14 +3,20 @@
 const OWN_PREFIX = "ltp_";
 const AGENT_MARKER = /^\s*<name>([^<>]*)<\/name>\s*$/;
 
-export function textOf(content) {
-  if (!Array.isArray(content)) return content ?? "";
-  return content.map((part) => part.text ?? part.refusal ?? `[${part.filename ?? part.type}]`).join("");
+/** An agent's fields pass through the proxy as they are, so any of them may hold any JSON. */
+export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value ?? undefined) ?? ""));
+
+function textOf(content) {
+  if (!Array.isArray(content)) return asText(content);
+  return content
+    .map((part) => asText(part?.text ?? part?.refusal ?? part?.filename ?? `[${asText(part?.type)}]`))
+    .join("");
 }
+
+const call = (item) => ({ type: "tool", name: asText(item.name), input: asText(item.arguments) });
 
 /** The key of an item's row, and what the item says about that row. */
 function describe(item, kind) {
-  const open = item.status === "in_progress";
   switch (item.type) {
     case "message": {
       const text = textOf(item.content);
@@ -22,9 +28,9 @@ function describe(item, kind) {
     case "reasoning":
       return [item.id, { type: "reasoning", text: textOf(item.summary) || textOf(item.content) }];
     case "function_call":
-      return [`call:${item.call_id}`, { type: "tool", callId: item.call_id, name: item.name, input: item.arguments }];
+      return [`call:${item.call_id}`, call(item)];
     case "mcp_approval_request":
-      return [`call:${item.id}`, { type: "tool", callId: item.id, name: item.name, input: item.arguments, asks: true }];
+      return [`call:${item.id}`, { ...call(item), asks: true }];
     case "mcp_approval_response":
       return [`call:${item.approval_request_id}`, { type: "tool", approved: item.approve }];
     case "function_call_output":
@@ -32,7 +38,7 @@ function describe(item, kind) {
     case "longtask_failure":
       return [null];
     default:
-      return [item.id, { type: "other", name: item.type, text: open ? "" : JSON.stringify(item, null, 2) }];
+      return [item.id, { type: "other", name: asText(item.type), text: JSON.stringify(item, null, 2) }];
   }
 }
 
@@ -40,8 +46,14 @@ export class Rows {
   list = [];
   #byKey = new Map();
   #lastOfTranscript = null;
+  #lastOfStream = null;
 
   call = (callId) => this.#byKey.get(`call:${callId}`);
+
+  /** How many rows the stream has got through. After a reload the transcript is ahead of it. */
+  get streamed() {
+    return this.list.lastIndexOf(this.#lastOfStream) + 1;
+  }
 
   update(row, fields) {
     if (row) Object.assign(row, fields, { version: row.version + 1 });
@@ -79,7 +91,7 @@ export class Rows {
 
   finished(item) {
     const [key, fields] = this.#describe(item);
-    if (key) this.#put(key, { ...fields, open: false });
+    if (key) this.#lastOfStream = this.#put(key, { ...fields, open: false });
   }
 
   /** A message that joined the turn in its middle: a steer, or the proxy's instruction to go on. */

@@ -118,7 +118,7 @@ export class Turn {
       case "recovered":
         return this.rows.interjected(notice.id, "recovery", notice.text);
       case "continued":
-        if (notice.reason === "checkpoint") this.checkpoints.push(this.rows.list.length);
+        if (notice.reason === "checkpoint") this.checkpoints.push(this.rows.streamed);
         return this.#set({ stalled_since: null });
       case "retrying":
         this.retry = notice;

@@ -1,5 +1,6 @@
 // What a turn asks of the user: approvals, questions, and the one thing to do about a failure.
 
+import { asText } from "../logic/rows.js";
 import { button, el, icon } from "./dom.js";
 import { fields, questionIn } from "./rows.js";
 
@@ -19,8 +20,14 @@ export function askCard({ kind, item }, answer) {
 
 function approval(item, give) {
   return [
-    el("p", "Run ", el("code", item.name), item.server_label && [" on ", el("code", item.server_label)], "?"),
-    fields(typeof item.arguments === "string" ? item.arguments : JSON.stringify(item.arguments ?? {})),
+    el(
+      "p",
+      "Run ",
+      el("code", asText(item.name)),
+      item.server_label && [" on ", el("code", asText(item.server_label))],
+      "?",
+    ),
+    fields(asText(item.arguments ?? {})),
     el(
       "p.actions",
       button("Approve", () => give({ approve: true }), { style: "primary" }),

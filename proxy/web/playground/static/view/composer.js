@@ -100,7 +100,7 @@ export class Composer {
     const gone = () =>
       banner(
         "warning",
-        "The proxy no longer has this conversation. Your text is kept.",
+        "This conversation is gone, or belongs to another token. Your text is kept.",
         button("Continue in new", () => desk.continueInNew(thread), { title: "Take the messages above along" }),
         button("New thread", () => desk.startAfresh(thread), { title: "Start with no history" }),
         button("Cancel", () => desk.stay(thread)),

@@ -1,5 +1,6 @@
 // One row of a turn. Each maker returns an element and a function that brings it up to date.
 
+import { asText } from "../logic/rows.js";
 import { el, icon, setText } from "./dom.js";
 
 const TOOL_ICONS = { running: "ring", waiting: "pause", done: "tick" };
@@ -71,8 +72,8 @@ function growingText() {
 function sources(citations = []) {
   const distinct = new Map(citations.filter(Boolean).map((each) => [each.url || each.filename || each.title, each]));
   const entries = [...distinct.values()].map(({ url, title, filename }) => {
-    const label = String(title || filename || url || "Source");
-    if (!/^https?:\/\//i.test(url)) return el("li", el("span", label));
+    const label = asText(title || filename || url || "Source");
+    if (!/^https?:\/\//i.test(asText(url))) return el("li", el("span", label));
     return el("li", el("a", { href: url, title: url, target: "_blank", rel: "noopener noreferrer" }, label));
   });
   return entries.length ? [el("ol.sources", { ariaLabel: "Sources" }, entries)] : [];
@@ -116,7 +117,10 @@ function tool(row) {
     element.dataset.state = state;
     mark.replaceChildren(icon(TOOL_ICONS[state] ?? "dash"));
     setText(name, row.name ?? "Result");
-    const texts = Object.values(parsed(row.input) ?? {}).filter((each) => typeof each !== "object");
+    const input = parsed(row.input) ?? row.input ?? "";
+    const texts = (typeof input === "object" ? Object.values(input) : [input]).filter(
+      (each) => typeof each !== "object",
+    );
     setText(gist, texts.join(" · ").slice(0, 200));
     setText(label, row.approved && state === "done" ? "approved, done" : state);
     fill();

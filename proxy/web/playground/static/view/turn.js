@@ -6,15 +6,17 @@ import { MAKERS } from "./rows.js";
 import { Timeline } from "./timeline.js";
 
 const COPIED_FOR = 1_500;
+// The browser skips whole groups when it lays out and paints, so a frame costs the same in a turn of any length.
+const ROWS_IN_A_GROUP = 32;
 
 export class TurnView {
-  #rows = el("div.rows");
+  #groups = el("div");
   #below = el("div.below");
   #timeline = new Timeline();
   #copy = button("Copy", () => this.#copyAnswer(), { style: "quiet", ariaLabel: "Copy the answer" });
   #drawn = new Map();
   #version = -1;
-  element = el("article.turn", this.#rows, this.#below, el("div.foot", this.#timeline.element, this.#copy));
+  element = el("article.turn", this.#groups, this.#below, el("div.foot", this.#timeline.element, this.#copy));
 
   /** `tools` has the Markdown renderer, the names of the question tools, and `toLatest`. */
   constructor(thread, turn, tools) {
@@ -63,10 +65,17 @@ export class TurnView {
       drawn.state = state;
       return drawn.element;
     });
-    if (rearranged) arrange(this.#rows, elements);
+    if (rearranged) this.#arrange(elements);
     this.#timeline.count(turn, steps);
     // There is no clipboard on plain HTTP.
     this.#copy.hidden = turn.live || !navigator.clipboard || !this.#answer;
+  }
+
+  #arrange(elements) {
+    for (let first = 0; first < elements.length; first += ROWS_IN_A_GROUP) {
+      const group = this.#groups.children[first / ROWS_IN_A_GROUP] ?? this.#groups.appendChild(el("div.rows"));
+      arrange(group, elements.slice(first, first + ROWS_IN_A_GROUP));
+    }
   }
 
   get #answer() {
