@@ -47,7 +47,7 @@ async def test_a_follow_ups_status_becomes_a_block(agent, begin, status, message
         {"type": "response.failed", "response": {"error": {"message": "boom"}}},
     ],
 )
-async def test_an_error_inside_the_stream_ends_it_in_the_contracts_order(begin, error):
+async def test_an_error_inside_the_stream_ends_it_in_the_documented_order(begin, error):
     _, stream, call = await begin(events="bare")
     await call.finish(wire.call(), wire.delta("Half"), error)
     response = await stream.final(full=False)
