@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
@@ -160,7 +161,7 @@ class Postgres(Database):
         self.description = f"PostgreSQL {_place(config.url)}, schema {self._schema}"
         self._password = _Password(config.password_command) if config.password_command else None
         self._options: dict[str, Any] = {
-            "dsn": config.url,
+            "dsn": _with_one_at_sign(config.url),
             "timeout": _CONNECT_TIMEOUT,
             "server_settings": {"application_name": "longtask-proxy"},
         }
@@ -183,7 +184,7 @@ class Postgres(Database):
             # The driver's message, and our description, may quote a piece of the password.
             raise StoreSetupError(
                 "The store's url cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "and percent-encode any / ? # or @ in the user or the password."
+                "and percent-encode any / ? or # in the user or the password."
             ) from None
         except (*_FAILURES, StoreUnavailableError) as error:
             raise StoreSetupError(f"{self.description} cannot be opened: {_reason(error)}") from None
@@ -283,6 +284,11 @@ async def _connection(pool: asyncpg.Pool | None, timeout: float = _WORK_TIMEOUT)
                 raise
     except _FAILURES as error:
         raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+
+
+def _with_one_at_sign(url: str) -> str:
+    """Lakebase shows `you@example.com@host`, and the driver would look for the host after the first @."""
+    return re.sub(r"^\w+://[^/?#]*(?=@)", lambda before_host: before_host[0].replace("@", "%40"), url)
 
 
 def _place(url: str) -> str:

@@ -95,8 +95,13 @@ async def test_the_databricks_app_signs_in_to_its_database_with_a_generated_pass
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "LONGTASK_UPSTREAM": agent.url,
         "LAKEBASE_ENDPOINT": "projects/p/branches/b/endpoints/e",
-        **{"DATABRICKS_HOST": agent.url, "DATABRICKS_AUTH_TYPE": "pat", "DATABRICKS_TOKEN": "the-app"},
-        **{"PGHOST": "127.0.0.1", "PGPORT": str(cluster.port), "PGUSER": "app", "PGDATABASE": "lakebase"},
+        "DATABRICKS_HOST": agent.url,
+        "DATABRICKS_AUTH_TYPE": "pat",
+        "DATABRICKS_TOKEN": "the-app",
+        "PGHOST": "127.0.0.1",
+        "PGPORT": str(cluster.port),
+        "PGUSER": "app",
+        "PGDATABASE": "lakebase",
     }
 
     async def workspace():

@@ -118,6 +118,12 @@ async def test_schemas_keep_deployments_apart(open_with, config, store, cluster)
     assert await cluster.fetch("SELECT 1 FROM pg_tables WHERE schemaname = 'public'") == []
 
 
+async def test_a_user_may_be_an_email_address_as_lakebase_shows_it(open_with, config, cluster):
+    await cluster.fetch('CREATE ROLE "ada@example.com" LOGIN SUPERUSER')
+    store = await open_with(**config | {"url": cluster.url.replace("postgres@", "ada@example.com:p@ss@")})
+    assert (await store.database.fetch("SELECT current_user"))[0][0] == "ada@example.com"
+
+
 async def test_a_schema_from_a_newer_release_is_refused(open_with, config, store, connect):
     await (await connect()).execute("INSERT INTO longtask_migrations VALUES (999)")
     with pytest.raises(StoreSetupError, match="format 999, from a newer release"):
