@@ -37,7 +37,7 @@ _TAKE_SAMPLES = "() => { const taken = samples; samples = {frames: [], keys: []}
 
 
 async def type_and_scroll(chat):
-    """Ten keys and ten turns of the wheel a second: by turns at the growing end, going up, and coming down."""
+    """A key and a turn of the wheel, then 100 ms of rest: by turns at the growing end, going up, and coming down."""
     await chat.page.mouse.move(700, 300)
     while True:
         for wheel in (1, -400, 600):
