@@ -54,9 +54,9 @@ def is_hand_off_note(output: Any) -> bool:
 def error_in(event: Json) -> AgentError | None:
     """The error that an event or an HTTP body reports, in any of the platform's spellings."""
     kind = event.get("type")
-    if kind == "response.failed":
-        response = event.get("response")
-        return _describe(isinstance(response, dict) and response.get("error"))
+    response = event["response"] if isinstance(event.get("response"), dict) else {}
+    if kind == "response.failed" or (kind == "response.completed" and response.get("status") == "failed"):
+        return _describe(response.get("error"))
     if event.get("error"):
         return _describe(event["error"])
     if kind == "error" or (kind is None and event.get("error_code")):

@@ -1,5 +1,6 @@
 """Makes a history valid, whatever broke off in it, and says what that took."""
 
+from collections import OrderedDict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from proxy.protocol.items import (
     CALL,
     RESULT,
     approval_response,
+    approval_run_by,
     call_key,
     call_result,
     is_message,
@@ -42,19 +44,29 @@ class _Request:
     """A call or a request for approval, and what the history holds in reply to it."""
 
     position: int
-    stretch: int
     response: int | None = None
-    has_result: bool = False
+    # The type of the item that holds its result.
+    result: str | None = None
+
+
+@dataclass(slots=True)
+class _Queue:
+    """The requests with one id that have no result yet."""
+
+    stretch: int
+    answered: deque[_Request] = field(default_factory=deque)
+    unanswered: deque[_Request] = field(default_factory=deque)
 
 
 def without_own_items(items: Sequence[Json], sentences: Collection[str]) -> History:
     """Drop what the proxy made up. Apps that keep only text send a failure's sentence back without its id."""
     history = History([])
     endings = tuple(f"\n\n{sentence}" for sentence in sentences)
+    own_calls = {call_key(item) for item in items if _is_suggestions_call(item)}
     for item in items:
         text = text_of(item) if is_message(item, "assistant") else ""
         is_own = string_at(item, "id").startswith(OWN_PREFIX) or call_key(item).startswith(OWN_PREFIX)
-        if is_own or text.strip() in sentences or (type_of(item) == CALL and item.get("name") == suggestions.TOOL_NAME):
+        if is_own or text.strip() in sentences or call_key(item) in own_calls:
             history.edits.append(("own_item_dropped", string_at(item, "id")))
         elif text.endswith(endings):
             kept = text.rpartition("\n\n")[0]
@@ -66,6 +78,12 @@ def without_own_items(items: Sequence[Json], sentences: Collection[str]) -> Hist
     return history
 
 
+def _is_suggestions_call(item: Json) -> bool:
+    """Known by its content, in case an app gave it another id. A user's own tool may have the same name."""
+    is_named = type_of(item) == CALL and item.get("name") == suggestions.TOOL_NAME and bool(call_key(item))
+    return is_named and string_at(item, "arguments").startswith('{"next_actions":[')
+
+
 def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
     """Give every call and approval an end. The first `carried_before` items belong to runs that are over."""
     history = History([])
@@ -75,7 +93,7 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
         item = items[request.position]
         key = call_key(item)
         granted = request.response is not None and bool(items[request.response].get("approve"))
-        if not request.has_result:
+        if request.result is None:
             if type_of(item) == CALL:
                 additions[request.position] = call_result(key, UNKNOWN_OUTCOME)
                 history.edits.append(("outcome_unknown", key))
@@ -88,7 +106,7 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
                 history.edits.append(("outcome_unknown", key))
             elif granted:
                 history.approved.append(key)
-        elif request.response is not None:
+        elif request.response is not None and request.result == RESULT:
             dropped.add(request.response)
             history.edits.append(("approval_response_dropped", key))
 
@@ -109,21 +127,27 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
 def _pair(items: Sequence[Json]) -> list[_Request]:
     """Match replies to requests. Ids repeat, so a reply goes to the oldest open request of the latest stretch."""
     requests: list[_Request] = []
-    waiting: dict[str, list[_Request]] = {}
+    waiting: OrderedDict[str, _Queue] = OrderedDict()
     stretch = 0
     for position, item in enumerate(items):
-        kind = type_of(item)
-        if kind not in _TOOL_TYPES:
+        kind, approval = type_of(item), approval_run_by(item)
+        if kind not in _TOOL_TYPES and not approval:
             stretch += kind == dialect.CHECKPOINT or item.get("role") == "user"
             continue
-        key = call_key(item) or (next((name for name, each in waiting.items() if each), "") if kind == RESULT else "")
-        queue = waiting.setdefault(key, [])
+        key = approval or call_key(item) or (next(iter(waiting), "") if kind == RESULT else "")
+        queue = waiting.get(key)
         if kind in (CALL, APPROVAL_REQUEST):
-            queue[:] = [each for each in queue if each.stretch == stretch and each.response is None]
-            queue.append(_Request(position, stretch))
-            requests.append(queue[-1])
-        elif kind == RESULT and queue:
-            queue.pop(0).has_result = True
-        elif kind == APPROVAL_RESPONSE and (unanswered := [each for each in queue if each.response is None]):
-            unanswered[0].response = position
+            if queue is None or queue.stretch != stretch:
+                queue = waiting[key] = _Queue(stretch)
+            queue.answered.clear()
+            queue.unanswered.append(request := _Request(position))
+            requests.append(request)
+        elif queue and kind == APPROVAL_RESPONSE:
+            if queue.unanswered:
+                queue.answered.append(request := queue.unanswered.popleft())
+                request.response = position
+        elif queue:
+            (queue.answered or queue.unanswered).popleft().result = kind
+            if not (queue.answered or queue.unanswered):
+                del waiting[key]
     return requests

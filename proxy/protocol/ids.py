@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, call_key, string_at, type_of
+from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, approval_run_by, call_key, string_at, type_of
 from proxy.protocol.jsonio import Json
 
 MAX_ID_LENGTH = 64
@@ -58,6 +58,8 @@ class Ids:
             self._last_call[key] = ids["id"]
         elif kind == RESULT:
             ids["call_id"] = self._call_of_result(key)
+        elif approval := approval_run_by(item):
+            ids["approval_request_id"] = self._last_call.get(approval, approval)
         return ids
 
     def abandon_open_calls(self) -> None:

@@ -49,6 +49,11 @@ def call_key(item: Json) -> str:
     return string_at(item, key)
 
 
+def approval_run_by(item: Json) -> str:
+    """The Responses API reports an approved tool's result in an `mcp_call`, where the Supervisor sends an output."""
+    return string_at(item, "approval_request_id") if item.get("type") == "mcp_call" else ""
+
+
 def user_message(text: str) -> Json:
     return {"role": "user", "content": text}
 
@@ -94,7 +99,8 @@ def annotation_for_clients(annotation: Any) -> Any:
 def _content(content: Any, role: Any) -> list[Json]:
     parts = content if isinstance(content, list) and content else [content or ""]
     kind = "output_text" if role == "assistant" else "input_text"
-    return [_part(part if isinstance(part, dict) else {"type": kind, "text": as_text(part)}) for part in parts]
+    objects = (part if isinstance(part, dict) else {"text": as_text(part)} for part in parts)
+    return [_part({"type": kind} | part if "text" in part else part) for part in objects]
 
 
 def _part(part: Json) -> Json:

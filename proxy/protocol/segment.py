@@ -47,6 +47,7 @@ class Report:
 
 class Segment:
     __slots__ = (
+        "_ended_cleanly",
         "_finished",
         "_parser",
         "_repeat",
@@ -71,7 +72,7 @@ class Segment:
         self._stitcher = stitcher
         self._parser = sse.Parser()
         self._steps = Steps(approved)
-        self._saw_terminal = False
+        self._saw_terminal = self._ended_cleanly = False
         self._finished: Counter[tuple[str, str]] = Counter()
 
     @property
@@ -80,7 +81,9 @@ class Segment:
         report = self.report
         if report.error or report.malformed:
             return False
-        return self.over or self._saw_terminal or report.checkpoint is not None
+        # Some agents end a lifecycle after each model call, and then run its tools.
+        is_done = self._saw_terminal and (self._ended_cleanly or not self._steps.has_open_call)
+        return self.over or is_done or report.checkpoint is not None
 
     @property
     def silence_expected(self) -> bool:
@@ -101,8 +104,9 @@ class Segment:
             self._reject(f"one event is larger than the limit of {sse.MAX_EVENT_BYTES // 2**20} MiB")
         self.repeat = self._repeat if self._repeat and self._parser.at_rest and not self.over else None
 
-    def end_of_stream(self) -> None:
+    def end_of_stream(self, cleanly: bool) -> None:
         """The last event may lack its blank line. If it was cut short, that is a lost connection."""
+        self._ended_cleanly = cleanly
         if not self.over:
             self.feed(b"\r\r")
             if self.report.malformed:
@@ -140,6 +144,8 @@ class Segment:
         if "id" in event:
             event["id"] = self._turn_id
         delta_kind = parts.BY_DELTA_TYPE.get(kind)
+        if delta_kind is not None:
+            self._saw_terminal = False
         if delta_kind is not None and _SIDE_KEYS.isdisjoint(event) and type(event.get("delta")) is str:
             part = self._stitcher.delta(event, delta_kind)
             if "sequence_number" not in event:
@@ -239,7 +245,7 @@ def _is_item(value: Any) -> bool:
 def _marks(item: Json) -> list[tuple[str, str]]:
     """What an item is known by when a terminal event lists it again, perhaps under another id."""
     kind = type_of(item)
-    content = (f"{kind} content", call_key(item) or text_of(item))
+    content = (f"{kind} content", call_key(item) or text_of(item) or text_of({"content": item.get("summary")}))
     item_id = string_at(item, "id")
     if not item_id:
         return [content]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from proxy.protocol import dialect
-from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, call_key, text_of, type_of
+from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, approval_run_by, call_key, text_of, type_of
 
 
 class Steps:
@@ -19,6 +19,10 @@ class Steps:
         return bool(self.unanswered or self._approved)
 
     @property
+    def has_open_call(self) -> bool:
+        return any(each.shown and type_of(each.shown) == CALL for each in self.unanswered.values())
+
+    @property
     def at_rest(self) -> bool:
         return not (self.tool_running or self._in_sub_agent or self._hand_off_due)
 
@@ -32,6 +36,8 @@ class Steps:
             self.unanswered.pop(call_key(entry.shown), None)
             self._approved.discard(call_key(entry.sent))
             self._hand_off_due = self._may_hand_off and dialect.is_hand_off_note(entry.sent.get("output"))
+        elif approval := approval_run_by(entry.sent):
+            self._approved.discard(approval)
         elif kind == "message":
             if dialect.is_agent_marker(text_of(entry.shown)):
                 self._in_sub_agent = self._may_hand_off and not self._in_sub_agent

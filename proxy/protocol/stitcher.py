@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from proxy.protocol import events, parts, suggestions
@@ -20,6 +21,10 @@ from proxy.protocol.items import (
 from proxy.protocol.jsonio import Json
 from proxy.protocol.output import Output
 from proxy.protocol.parts import Draft, Part, PartKind
+
+_ID_KEYS = ("id", "call_id", "approval_request_id")
+# How many of the newest open items a finished one is compared with, when its id matches none.
+_LOOK_BACK = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +65,8 @@ class Stitcher:
         text = event["delta"]
         if part.holdback is not None:
             text = event["delta"] = part.holdback.feed(text)
-            if not text:
+            # On a bare stream, the first delta is all that tells of its item.
+            if not text and (self._style.full or part.pieces):
                 return part
         part.pieces.append(text)
         event["item_id"] = draft.item["id"]
@@ -154,7 +160,8 @@ class Stitcher:
         kind, item_id = type_of(item), string_at(item, "id")
         if drafts := self._open.get((kind, item_id)):
             return next((each for each in drafts if call_key(each.received) == call_key(item)), drafts[0])
-        candidates = [each for each in self.output.drafts.values() if each.item["type"] == kind]
+        newest = islice(reversed(self.output.drafts.values()), _LOOK_BACK)
+        candidates = [each for each in newest if each.item["type"] == kind][::-1]
         if kind == CALL:
             return next((each for each in candidates if call_key(each.received) == call_key(item)), None)
         text = text_of(item).strip()
@@ -164,7 +171,7 @@ class Stitcher:
 
     def _finish(self, draft: Draft, event: Json, sent: Json | None) -> Entry:
         item = event["item"]
-        shown = for_clients(item, {key: draft.item[key] for key in ("id", "call_id") if key in draft.item})
+        shown = for_clients(item, {key: draft.item[key] for key in _ID_KEYS if key in draft.item})
         had_block = self._style.next_actions and type_of(item) == "message" and self._take_suggestions(shown)
         for part in draft.parts.values():
             self._close_part(draft, part, shown, had_block)

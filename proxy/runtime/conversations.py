@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from proxy.protocol.ids import Ids
-from proxy.protocol.items import Entry, call_key
+from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.runtime.access import Access
 from proxy.runtime.callers import Caller
@@ -70,10 +70,9 @@ class Conversations:
     async def delete_item(self, caller: Caller, conversation_id: str, item_id: str) -> Conversation:
         """A call and its replies go together, since none of them is valid alone."""
         conversation, entries = await self._open_for_change(caller, conversation_id)
-        shown = {entry.shown["id"]: call_key(entry.shown) for entry in entries if entry.shown}
-        if item_id not in shown:
+        doomed = transcript.with_its_replies(entries, item_id)
+        if not doomed:
             raise _no_such_item()
-        doomed = [each for each, key in shown.items() if each == item_id or (key and key == shown[item_id])]
         await self._store.conversations.change_items(conversation, time.time(), remove=doomed)
         return conversation
 

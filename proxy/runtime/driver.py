@@ -178,7 +178,8 @@ class Driver:
                 await self._sync()
             else:
                 steer = steering.in_state(self.turn, "pending")
-                exchange.cut_between_steps(steer is not None and steer.at == "step")
+                may_go_on = self.turn.segments < self.route.max_segments
+                exchange.cut_between_steps(steer is not None and steer.at == "step" and may_go_on)
                 if not exchange.ended:
                     await self._woken()
         self._segment_ended_at = time.monotonic()

@@ -53,6 +53,8 @@ class Exchange:
         self.may_stall = True
         self._route, self._segment, self._stitcher, self._log, self._hooks = route, segment, stitcher, log, hooks
         self._first = first
+        # Counted beside the log, which lacks the items that are history alone.
+        self._received = 0
         self._reply: Reply | None = None
         self._outcome: Outcome | None = None
         self._settled = self._cut_between_steps = self._streaming = False
@@ -138,6 +140,7 @@ class Exchange:
             return
         seen = segment.event_count
         segment.feed(chunk)
+        self._received += len(chunk)
         self._last_bytes = self._loop.time()
         if segment.event_count != seen:
             self._last_event = self._last_bytes
@@ -146,7 +149,7 @@ class Exchange:
             log.append(*self._stitcher.take())
         if segment.over:
             self._end_of_stream()
-        elif log.size > MAX_TURN_BYTES:
+        elif max(log.size, self._received) > MAX_TURN_BYTES:
             limit = f"the turn's events passed the limit of {MAX_TURN_BYTES // 2**20} MiB"
             self.end("broken", Failure("turn_limit_reached", limit))
         elif self._cut_between_steps and segment.between_steps:
@@ -162,17 +165,17 @@ class Exchange:
         self._timer.cancel()
         self._timer = self._loop.call_soon(self._check_clocks)
 
-    def _end_of_stream(self, cause: str = "the agent's stream ended in the middle") -> None:
+    def _end_of_stream(self, cut: str | None = None) -> None:
         if self._outcome is not None:
             return
-        self._segment.end_of_stream()
+        self._segment.end_of_stream(cleanly=cut is None)
         report = self._segment.report
         if report.error:
             self.end("broken", failures.of_stream_error(report.error))
         elif report.malformed:
             self.end("broken", Failure("agent_protocol_error", report.malformed))
         else:
-            self.break_off(Failure("agent_connection_lost", cause))
+            self.break_off(Failure("agent_connection_lost", cut or "the agent's stream ended in the middle"))
 
     def _check_clocks(self) -> None:
         """One timer serves every limit. Events only move the clocks; the timer finds that out when it fires."""

@@ -57,7 +57,7 @@ class Ledger:
 
         def stage(change: Change) -> tuple[Write, list[bytes]]:
             write, frames = write_of(change, log.next_sequence, log.entry_count)
-            output = [*work.output.items, *change.new_items] if change.turn.ended else None
+            output = [*work.output.items, *change.new_items] if change.turn.holder is None else None
             return replace(write, output=output), frames
 
         change, frames = await self._transact(rule, stage)

@@ -39,8 +39,8 @@ class Start:
     conversation_id: str | None = None
     parent_id: str | None = None
     idempotency_key: str | None = None
-    # The client says that it has sent this request before.
-    is_retry: bool = False
+    # How often the client says that it has sent this request before. None if it does not count.
+    earlier_tries: int | None = None
     # The proxy's instruction to go on, in place of any input.
     go_on: str | None = None
 
@@ -58,6 +58,10 @@ class Starter:
         self._context, self._drivers, self._access, self._presence = context, drivers, access, presence
 
     async def start(self, caller: Caller, start: Start) -> Started:
+        if start.earlier_tries is not None and not start.idempotency_key:
+            # Several people may be one owner, so a retry is known by its credential too.
+            shown = ascii([start.request.digest, sorted(caller.credential.headers.items()), caller.credential.query])
+            start = replace(start, request=replace(start.request, digest=digest(shown)))
         return await self._context.to_the_end(self._start_or_join(caller, start))
 
     async def build_on(
@@ -68,6 +72,7 @@ class Starter:
         background: bool,
         key: str | None,
         content: str,
+        earlier_tries: int | None,
     ) -> Started:
         """`content` is the digest that a second call with the same idempotency `key` must match."""
         old = (await self._access.turn(caller, turn_id, write=True)).turn
@@ -77,7 +82,9 @@ class Starter:
         if route is None or route.mode != "turns":
             raise RequestError("invalid_request", f"The turn's route, {old.request.route!r}, is no longer configured.")
         request = replace(old.request, background=background, digest=content)
-        start = Start(route, request, [], old.conversation_id, None if old.conversation_id else old.id, key)
+        start = Start(
+            route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries
+        )
         if action == "continue":
             return await self.start(caller, replace(start, go_on=cargo.go_on_text(old.failure)))
         question = transcript.opening_question(await self._context.store.entries.up_to(old.id))
@@ -97,7 +104,7 @@ class Starter:
         return started or await self._start_or_join(caller, start)
 
     async def _join(self, caller: Caller, start: Start) -> Started | None:
-        if start.idempotency_key is None and not start.is_retry:
+        if start.idempotency_key is None and not start.earlier_tries:
             return None
         turns = self._context.store.turns
         for owner in await caller.owners(None if start.conversation_id or start.parent_id else start.route.origin):

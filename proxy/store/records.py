@@ -16,7 +16,7 @@ COLUMNS = "record, request, stage, output"
 class Stored:
     turn: Turn
     events_expired: bool
-    # The items of a turn that has ended.
+    # The items as the last holder left them, unless the record has changed since. An ended turn has them.
     output: list[Json] | None
 
 

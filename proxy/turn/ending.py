@@ -9,6 +9,7 @@ from proxy.protocol.items import (
     CALL,
     RESULT,
     Entry,
+    approval_run_by,
     call_key,
     call_result,
     for_clients,
@@ -55,6 +56,7 @@ def drop_cargo(change: Change, facts: Facts) -> None:
 def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
     granted = {ask.id for ask in turn.answered if ask.answer == {"approve": True}}
     settled = {call_key(item) for item in items if type_of(item) == RESULT} | {ask.id for ask in turn.pending}
+    settled.update(filter(None, map(approval_run_by, items)))
     return [
         call_key(item)
         for item in items

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from proxy.protocol import history, jsonio, trimming
 from proxy.protocol.history import Edit
 from proxy.protocol.ids import Ids
-from proxy.protocol.items import CALL, RESULT, Entry, call_key, for_clients, is_message, type_of
+from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, call_key, for_clients, is_message, type_of
 from proxy.protocol.jsonio import Json
 from proxy.turn.failures import SENTENCES
 
@@ -50,15 +51,31 @@ def opening_question(entries: Sequence[Entry]) -> Json | None:
     return None
 
 
+def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
+    """The ids of an item and, if it is a call or a reply to one, of the rest of that exchange."""
+    exchanges: dict[str, list[str]] = {}
+    found: list[str] = []
+    for item in (entry.shown for entry in entries if entry.shown):
+        key = call_key(item)
+        if not key or type_of(item) in (CALL, APPROVAL_REQUEST):
+            exchanges[key] = []
+        exchanges.setdefault(key, []).append(item["id"])
+        if item["id"] == item_id:
+            found = exchanges[key]
+    return found
+
+
 class AgentHistory:
     """What the agent is sent of the earlier turns and of this one."""
 
     __slots__ = ("_carried_before", "_items", "_opening_length")
 
     def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
-        # A client's answer to an approval of the last turn is in this turn's input, so it is still to be carried.
         self._items = [entry.sent for entry in earlier if entry.sent]
-        self._carried_before = self._opening_length = len(self._items)
+        self._opening_length = len(self._items)
+        # An answer in this turn's input, or added to the conversation since the last turn, is still to be carried.
+        added = takewhile(lambda entry: entry.kind == "input", reversed(earlier))
+        self._carried_before = len(self._items) - sum(1 for entry in added if entry.sent)
         self.extend(own)
 
     def extend(self, entries: Sequence[Entry]) -> None:

@@ -16,6 +16,7 @@ from proxy.turn.model import SteerAt
 MAX_BODY = 16 * 2**20
 MAX_HEADER = 64 * 1024
 MAX_NESTING = 200
+MAX_INPUT_ITEMS = 50_000
 _BODY_TIMEOUT = 120
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -108,6 +109,8 @@ class CreateResponse(Delivery):
     def _check_input(cls, given: Any) -> Any:
         if not (given is None or isinstance(given, str) or is_item_list(given) or given == []):
             raise ValueError("give a string, or a list of objects")
+        if isinstance(given, list) and len(given) > MAX_INPUT_ITEMS:
+            raise ValueError(f"it has more than the limit of {MAX_INPUT_ITEMS:,} items")
         return given
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Self
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from proxy.protocol import sse
 
@@ -36,6 +36,9 @@ class LiveBody:
 
     @classmethod
     async def open(cls, request: web.Request, response: web.StreamResponse, heartbeat: float | None) -> Self:
+        if request.version < HttpVersion11:
+            # It has no chunks, so only the connection's end marks the body's.
+            response.force_close()
         try:
             await response.prepare(request)
         except ConnectionError:

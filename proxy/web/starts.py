@@ -1,6 +1,7 @@
 """The requests that start a turn."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -51,8 +52,15 @@ async def _build_on(request: web.Request, action: Literal["continue", "resend"])
     given = await bodies.body_of(request, bodies.Delivery)
     key = request.headers.get("Idempotency-Key") or None
     content = digest(f"{action} {turn_id} {given}")
-    started = await service_of(request).starter.build_on(caller, turn_id, action, bool(given.background), key, content)
+    starter, tries = service_of(request).starter, _earlier_tries(given, request.headers)
+    started = await starter.build_on(caller, turn_id, action, bool(given.background), key, content, tries)
     return await Delivery(request, caller, started.turn).started(started, bool(given.stream))
+
+
+def _earlier_tries(given: bodies.Delivery, headers: Mapping[str, str]) -> int | None:
+    """The OpenAI SDKs send a request again when they time out or are cut off, and count their tries."""
+    count = headers.get("X-Stainless-Retry-Count", "")
+    return int(count) if re.fullmatch("[0-9]{1,4}", count) and not given.background else None
 
 
 def _route_and_body(request: web.Request, path: str, data: bytes) -> tuple[Route | None, Json | None]:
@@ -77,8 +85,7 @@ def _route_and_body(request: web.Request, path: str, data: bytes) -> tuple[Route
 def _start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> tuple[Start, bool]:
     given = bodies.checked(bodies.CreateResponse, body)
     key = headers.get("Idempotency-Key") or None
-    # The OpenAI SDKs send a request again when they time out or are cut off, and count their tries in this header.
-    retries = None if given.background else headers.get("X-Stainless-Retry-Count")
+    tries = _earlier_tries(given, headers)
     options = route.model_dump(include=set(Overrides.model_fields))
     options |= given.longtask.model_dump(exclude_unset=True) if given.longtask else {}
     if options["events"] == "auto":
@@ -90,10 +97,9 @@ def _start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -
         options=Options(**options),
         background=bool(given.background),
         store=given.store is not False,
-        digest=digest(json.dumps([endpoint_in(path), body], sort_keys=True)) if key or retries else "",
+        digest=digest(json.dumps([endpoint_in(path), body], sort_keys=True)) if key or tries is not None else "",
     )
     items = [user_message(given.input)] if isinstance(given.input, str) else given.input or []
     conversation = given.conversation
     conversation_id = conversation.id if isinstance(conversation, bodies.ConversationReference) else conversation
-    is_retry = retries not in (None, "", "0")
-    return Start(route, request, items, conversation_id, given.previous_response_id, key, is_retry), bool(given.stream)
+    return Start(route, request, items, conversation_id, given.previous_response_id, key, tries), bool(given.stream)

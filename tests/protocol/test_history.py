@@ -12,6 +12,7 @@ from tests.support.wire import message_item, user
 
 CALL, RESULT, ASK = wire.call()["item"], wire.result()["item"], wire.approval("c1")["item"]
 UNKNOWN = RESULT | {"output": history.UNKNOWN_OUTCOME}
+MCP_CALL = {"type": "mcp_call", "id": "mcp1", "approval_request_id": "c1", "output": "sent"}
 YES, NO = approval_response("c1", True), approval_response("c1", False)
 
 
@@ -26,13 +27,21 @@ YES, NO = approval_response("c1", True), approval_response("c1", False)
         ([ASK, YES], 1, [ASK, YES], []),
         ([ASK, YES, user("Go")], 2, [ASK, UNKNOWN, user("Go")], ["outcome_unknown"]),
         ([ASK, NO, user("Go")], 2, [ASK, NO, user("Go")], []),
+        ([ASK, YES, MCP_CALL, user("Go")], 3, [ASK, YES, MCP_CALL, user("Go")], []),
         ([ASK, YES, RESULT], 0, [ASK, RESULT], ["approval_response_dropped"]),
     ],
 )
 def test_every_call_and_approval_gets_an_end(given, carried_before, valid, edits):
     repaired = history.repaired(given, carried_before)
     assert (repaired.items, [kind for kind, _ in repaired.edits]) == (valid, edits)
-    check_history([user("Why?"), *valid])
+    if MCP_CALL not in valid:  # the Supervisor has no such item
+        check_history([user("Why?"), *valid])
+
+
+@pytest.mark.parametrize(("arguments", "kept"), [('{"topic":"sales"}', 2), ('{"next_actions":["More"]}', 0)])
+def test_a_call_named_as_the_suggestions_stays_or_goes_with_its_result(arguments, kept):
+    pair = [CALL | {"name": "suggest_next_actions", "arguments": arguments}, RESULT]
+    assert history.without_own_items(pair, SENTENCES).items == pair[:kept]
 
 
 def test_the_proxys_own_items_are_dropped_with_or_without_their_ids():

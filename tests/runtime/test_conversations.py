@@ -131,3 +131,23 @@ async def test_storage_for_200_turns_grows_in_proportion_to_their_text(agent, st
         await api.shut_down()
         sizes.append((tmp_path / "growth.db").stat().st_size)
     assert len(history) == 399 and sizes[1] < 2.1 * sizes[0]
+
+
+async def test_an_approval_can_be_granted_by_adding_an_item(agent, start_proxy):
+    api = await start_proxy(agent)
+    conversation = (await api.post("/v1/conversations"))["id"]
+    asked = await api.stream(conversation=conversation, background=True)
+    await (await agent.next_call()).finish(wire.approval())
+    await asked.rest()
+    grant = {"type": "mcp_approval_response", "id": "ap1", "approval_request_id": "ap1", "approve": True}
+    await api.post(f"/v1/conversations/{conversation}/items", {"items": [grant]})
+    await api.start([], conversation=conversation)
+    assert (await agent.next_call()).history[-1] == grant
+
+
+async def test_deleting_a_call_spares_a_later_one_with_the_same_call_id(agent, start_proxy):
+    api = await start_proxy(agent)
+    items = [event["item"] for event in (*wire.step("c1", "first"), *wire.step("c1", "second"))]
+    path = f"/v1/conversations/{(await api.post('/v1/conversations', {'items': items}))['id']}/items"
+    await api.delete(f"{path}/c1")
+    assert [item.get("output") for item in (await api.get(f"{path}?order=asc"))["data"]] == [None, "second"]

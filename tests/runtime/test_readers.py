@@ -168,3 +168,15 @@ async def test_past_max_turns_a_new_turn_gets_503_and_retry_after(begin):
     assert (reply.status, reply.headers["Retry-After"]) == (503, "1") and "max_turns" in (await reply.json())["message"]
     await api.stop(stream.id)
     assert await api.start()
+
+
+async def test_an_http_1_0_client_sees_the_end_even_with_keep_alive(agent, start_proxy):
+    api = await start_proxy(agent)
+    reader, writer = await asyncio.open_connection(*api.url.removeprefix("http://").split(":"))
+    body = b'{"input": "Why?", "stream": true}'
+    writer.write(
+        b"POST /responses HTTP/1.0\r\nConnection: keep-alive\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    )
+    await (await agent.next_call()).finish(*wire.said("Hi"))
+    assert (await asyncio.wait_for(reader.read(), 30)).endswith(wire.DONE)
+    writer.close()

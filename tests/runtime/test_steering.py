@@ -120,3 +120,14 @@ async def test_a_steer_is_plain_text_of_bounded_size(begin, body, status):
     api, stream, _ = await begin()
     await api.post(f"/v1/responses/{stream.id}/steer", body, status)
     assert (await api.turn(stream.id))["longtask"]["steering"] == []
+
+
+async def test_the_last_allowed_segment_is_not_closed_for_a_steer(begin):
+    api, stream, call = await begin(max_segments=1)
+    await api.steer(stream.id, "Too late", at="step")
+    await stream.until("steer_pending")
+    await call.send(*wire.step())
+    await stream.until("response.output_item.done")
+    await call.finish(*wire.said("The answer"))
+    response = await stream.final()
+    assert (response["status"], response["longtask"]["steering"][0]["state"]) == ("completed", "returned")

@@ -21,6 +21,7 @@ def nested(levels):
         pytest.param(nested(201), 400, "limit of 200", id="201 levels"),
         pytest.param(nested(100_000), 400, "limit of 200", id="100,000 levels"),
         pytest.param(b" " * (16 * 2**20 + 1), 413, "16 MiB", id="too large"),
+        pytest.param(json.dumps({"input": [{"a": 1}] * 50_001}).encode(), 400, "50,000 items", id="too many items"),
         (b'{"input": 5}', 400, "input: give a string"),
         (b'{"input": ["Hi"]}', 400, "input: give a string"),
         (b'{"input": "Hi", "stream": "yes"}', 400, "stream"),
