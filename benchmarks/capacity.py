@@ -1,6 +1,7 @@
 """Start-up, and what open turns cost while they are silent."""
 
 import asyncio
+import compileall
 import statistics
 import tempfile
 import time
@@ -11,7 +12,7 @@ from benchmarks import subjects
 from benchmarks.load import Readers, agent_playing
 from benchmarks.report import against, print_table
 from tests.support import postgres, wire
-from tests.support.processes import Servers
+from tests.support.processes import ROOT, Servers
 
 
 async def _silent_agent(body, write):
@@ -47,6 +48,8 @@ async def capacity(size):
 
 async def startup(size):
     times = []
+    # As an installation does.
+    compileall.compile_dir(ROOT / "proxy", quiet=1)
     async with aiohttp.ClientSession(raise_for_status=True) as http:
         for _ in range(2 * size.rounds + 1):
             with tempfile.TemporaryDirectory() as folder, Servers(folder) as servers:

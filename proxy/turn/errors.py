@@ -29,6 +29,7 @@ STATUS_OF = {
     "request_too_large": 413,
     "steer_too_large": 413,
     "internal_error": 500,
+    "renderer_busy": 503,
     "shutting_down": 503,
     "store_unavailable": 503,
     "too_many_turns": 503,

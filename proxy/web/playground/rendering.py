@@ -8,7 +8,7 @@ from pydantic import Field
 
 from proxy.turn.errors import RequestError
 from proxy.web import bodies
-from proxy.web.replies import error_body, json_reply
+from proxy.web.replies import json_reply
 from proxy.web.state import caller_of
 
 MAX_TEXTS = 100
@@ -39,8 +39,7 @@ class Renderer:
         if sum(map(len, texts)) > MAX_CHARACTERS:
             raise RequestError("request_too_large", f"The texts hold more than {MAX_CHARACTERS} characters.", "texts")
         if self._waiting >= MAX_WAITING:
-            busy = error_body(503, "renderer_busy", f"{MAX_WAITING} requests are already waiting to be rendered.")
-            return json_reply(busy, 503, {"Retry-After": "1"})
+            raise RequestError("renderer_busy", f"{MAX_WAITING} requests are already waiting to be rendered.")
         self._waiting += 1
         try:
             return json_reply({"html": await asyncio.wrap_future(self._thread.submit(_render, texts))})
