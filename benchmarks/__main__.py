@@ -11,7 +11,7 @@ import uvloop
 
 from benchmarks import capacity, gap, paced, scaling, subjects
 
-PARTS = (paced.text, paced.tools, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
+PARTS = (paced.text, paced.numbered, paced.tools, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
 
 
 @dataclass(frozen=True)

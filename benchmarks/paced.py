@@ -22,14 +22,20 @@ def only_text(phase):
         yield _DELTA % (0, stamp().encode())
 
 
+def numbered_text(phase):
+    """As agents with the full lifecycle send it. No delta repeats another, so each is parsed whole."""
+    for number in itertools.count():
+        yield wire.frame(wire.delta(stamp()) | {"output_index": 0, "content_index": 0, "sequence_number": number})
+
+
 def text_and_tools(phase):
     """Each hundred events are a message and a tool step. Streams begin at different points of it."""
     length = 1 + int(phase * DELTAS_A_STEP)
     for step in itertools.count():
         for _ in range(length):
             yield _DELTA % (step, stamp().encode())
-        yield wire.frame(wire.message("word " * 300, f"m{step}"))
-        yield from map(wire.frame, wire.step(f"c{step}", "row, " * 400))
+        for event in (wire.message("word " * 300, f"m{step}"), *wire.step(f"c{step}", "row, " * 400)):
+            yield wire.frame(event | {"sent": stamp()})
         length = DELTAS_A_STEP
 
 
@@ -62,7 +68,7 @@ async def sample(start_subject, frames_of, streams, seconds):
             await asyncio.sleep(seconds)
             cpu, database_cpu = subject.cpu_seconds() - cpu, subject.database_cpu_seconds() - database_cpu
             took, delays = time.monotonic() - began, readers.delays[:]
-    events = len(delays) * (1 if frames_of is only_text else 100 / DELTAS_A_STEP)
+    events = len(delays)
     return Sample(cpu / events, database_cpu / events, quantile(delays, 0.5), quantile(delays, 0.99), events / took)
 
 
@@ -108,6 +114,10 @@ def _row(name, rounds):
 
 async def text(size):
     await compare("Text", subjects.stores() | subjects.rivals(), only_text, size)
+
+
+async def numbered(size):
+    await compare("Numbered text", subjects.stores(), numbered_text, size)
 
 
 async def tools(size):
