@@ -11,7 +11,8 @@ import uvloop
 
 from benchmarks import capacity, gap, paced, scaling, subjects
 
-PARTS = (paced.text, paced.numbered, paced.tools, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
+_PACED = (paced.text, paced.numbered, paced.padded, paced.tools)
+PARTS = (*_PACED, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,15 @@ def only_text(phase):
 
 
 def numbered_text(phase):
-    """As agents with the full lifecycle send it. No delta repeats another, so each is parsed whole."""
+    """As agents with the full lifecycle send it."""
     for number in itertools.count():
         yield wire.frame(wire.delta(stamp()) | {"output_index": 0, "content_index": 0, "sequence_number": number})
+
+
+def padded_text(phase):
+    """With padding, as OpenAI's models add. No delta repeats another, so each is parsed whole."""
+    for number in itertools.count():
+        yield wire.frame(wire.delta(stamp()) | {"sequence_number": number, "obfuscation": f"{number:x}"})
 
 
 def text_and_tools(phase):
@@ -118,6 +124,10 @@ async def text(size):
 
 async def numbered(size):
     await compare("Numbered text", subjects.stores(), numbered_text, size)
+
+
+async def padded(size):
+    await compare("Padded text", subjects.stores(), padded_text, size)
 
 
 async def tools(size):

@@ -1,4 +1,4 @@
-"""A short cut for a delta that differs from an earlier one in its text alone, as nearly all the Supervisor's do."""
+"""A short cut for a delta that differs from an earlier one only in its text and its number, as nearly all do."""
 
 import re
 
@@ -9,21 +9,26 @@ from proxy.protocol.jsonio import Json
 from proxy.protocol.parts import Part
 
 _TEXT = re.compile(rb'"delta" ?: ?("(?:[^"\\]++|\\.)*+")')
+_NUMBER = re.compile(rb'"sequence_number" ?: ?(?:0|[1-9][0-9]*+)')
+_ANY_NUMBER = b'"sequence_number":0'
 
 
 class Repeat:
-    __slots__ = ("_head", "_opening", "_pieces", "_tail", "_text", "part")
+    __slots__ = ("_head", "_numbered", "_opening", "_pieces", "_tail", "_text", "part")
 
     def __init__(self, head: bytes, tail: bytes, shown: Json, part: Part) -> None:
         self.part, self._pieces = part, part.pieces
         # Each includes one of the text's quotes, so what lies between parses as one string or not at all.
         self._head, self._tail = head, tail
         self._text = slice(len(head) - 1, 1 - len(tail))
-        fixed = {key: value for key, value in shown.items() if key != "delta"}
+        self._numbered = "sequence_number" in shown
+        fixed = {key: value for key, value in shown.items() if key not in ("delta", "sequence_number")}
         self._opening = jsonio.dumps(fixed)[:-1] + b',"delta":'
 
     def take(self, chunk: bytes) -> bytes | None:
         """If the chunk is one such delta, keep its text and give its JSON for clients, less the closing brace."""
+        if self._numbered:
+            chunk = _NUMBER.sub(_ANY_NUMBER, chunk, 1)
         if not (chunk.startswith(self._head) and chunk.endswith(self._tail)):
             return None
         literal = chunk[self._text]
@@ -37,8 +42,14 @@ class Repeat:
 
 def repeat_of(payload: bytes, shown: Json, part: Part) -> Repeat | None:
     """`payload` is a delta as the agent sent it, and `shown` what clients got for it."""
+    if part.holdback or b"\n" in payload or payload.count(b'"delta"') != 1:
+        return None
+    if "sequence_number" in shown:
+        if payload.count(b'"sequence_number"') != 1:
+            return None
+        payload = _NUMBER.sub(_ANY_NUMBER, payload)
     found = _TEXT.search(payload)
-    if not found or part.holdback or b"\n" in payload or payload.count(b'"delta"') != 1:
+    if not found:
         return None
     start, end = found.span(1)
     head = sse.frame(payload[: start + 1]).removesuffix(sse.FRAME_END)

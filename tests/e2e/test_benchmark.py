@@ -10,4 +10,4 @@ from tests.support.processes import ROOT
 def test_every_part_runs_and_gives_a_table():
     ran = subprocess.run([sys.executable, "-m", "benchmarks", "--quick"], cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    assert ran.stdout.count("\n| ---") == 7 and ran.stdout.count("\n| proxy, SQLite |") == 5
+    assert ran.stdout.count("\n| ---") == 8 and ran.stdout.count("\n| proxy, SQLite |") == 6

@@ -6,13 +6,18 @@ from hypothesis import strategies as st
 from tests.support import wire
 from tests.support.table import Table
 
-texts = st.text('a"\\é\u2028\n:,}', max_size=4) | st.sampled_from(['","delta":"', "delta", "\ud83d"])
+texts = st.text('a"\\é\u2028\n:,}', max_size=4) | st.sampled_from(['","delta":"', "delta", '"sequence_number":7', "\ud83d"])
+numbers = st.integers(0, 20) | st.sampled_from([-1, 1.5, "2", None])
 
 
 @st.composite
-def chunks(draw):
+def chunks(draw, numbered):
     event = wire.delta(draw(texts), draw(st.sampled_from(["m1", "m1", "m1", "m2", ""])))
     event |= draw(st.sampled_from([{}, {}, {}, {"step": 2}, {"extra": {"delta": "x"}}]))
+    if numbered:
+        number = {"sequence_number": draw(numbers)}
+        nested = {"extra": {"sequence_number": draw(numbers)}}
+        event = draw(st.sampled_from([event | number] * 4 + [number | event, nested | event | number, event | nested]))
     if draw(st.booleans()) and "\ud83d" not in event["delta"]:
         whole = wire.frame(b"data: %b\n\n" % json.dumps(event, ensure_ascii=False).encode())
     else:
@@ -27,6 +32,7 @@ def play_with_short_cut(pieces, **options):
     for piece in pieces:
         if table.segment.repeat and (unclosed := table.segment.repeat.take(piece)):
             assert len(unclosed.decode().splitlines()) == 1
+            assert "sequence_number" not in json.loads(unclosed + b"}")
             table.events.append(json.loads(unclosed + b"}") | {"sequence_number": len(table.events)})
             taken += 1
         else:
@@ -34,7 +40,7 @@ def play_with_short_cut(pieces, **options):
     return table.play(), taken
 
 
-@given(st.lists(chunks(), max_size=12), st.booleans())
+@given(st.booleans().flatmap(lambda numbered: st.lists(chunks(numbered), max_size=12)), st.booleans())
 def test_the_short_cut_changes_nothing(groups, next_actions):
     pieces = [piece for group in groups for piece in group]
     table, _ = play_with_short_cut(pieces, next_actions=next_actions)
@@ -44,6 +50,12 @@ def test_the_short_cut_changes_nothing(groups, next_actions):
 def test_every_delta_of_a_message_but_the_first_takes_it():
     table, taken = play_with_short_cut([wire.frame(wire.delta(text)) for text in ("One", " é", ' "two"', "")])
     assert (taken, wire.texts(table.final()["output"])) == (3, ['One é "two"'])
+
+
+def test_numbered_deltas_take_it_and_get_the_proxys_numbers():
+    deltas = [wire.frame(wire.delta(text) | {"sequence_number": 98 + n}) for n, text in enumerate("abc")]
+    table, taken = play_with_short_cut(deltas)
+    assert (taken, table.events) == (2, Table().play(*deltas).events)
 
 
 def test_text_that_breaks_out_of_its_string_is_no_repeat():
