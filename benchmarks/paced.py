@@ -89,9 +89,9 @@ async def compare(title, contenders, frames_of, size):
     header = [
         "",
         "CPU, µs",
-        "× bare relay",
+        "Times the relay",
         "Range",
-        "× with the database",
+        "With the database",
         "Added p50",
         "Added p99",
         "Events a second",

@@ -97,6 +97,6 @@ async def scaling(size):
         row = [f"{count:,} to {10 * count:,} {measure.__name__.replace('_', ' ')}"]
         for start in stores.values():
             small = statistics.median([await measure(start, count) for _ in range(size.rounds)])
-            row.append(against(await measure(start, 10 * count) / small, _ABOUT_TEN, " ×", 1))
+            row.append(against(await measure(start, 10 * count) / small, _ABOUT_TEN, "", 1))
         rows.append(row)
     print_table("CPU for ten times the work, the database's included", ["", *stores], rows)
