@@ -6,7 +6,9 @@ from hypothesis import strategies as st
 from tests.support import wire
 from tests.support.table import Table
 
-texts = st.text('a"\\é\u2028\n:,}', max_size=4) | st.sampled_from(['","delta":"', "delta", '"sequence_number":7', "\ud83d"])
+texts = st.text('a"\\é\u2028\n:,}', max_size=4) | st.sampled_from(
+    ['","delta":"', "delta", '"sequence_number":7', "\ud83d"]
+)
 numbers = st.integers(0, 20) | st.sampled_from([-1, 1.5, "2", None])
 
 
