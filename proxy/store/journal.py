@@ -7,11 +7,13 @@ import sqlite3
 import time
 from collections.abc import Iterable, Sequence
 
-from proxy.protocol import jsonio
+import orjson
+
 from proxy.store.database import Batch
 
 _MAX_AGE = 1.0
 _MAX_BYTES = 2**20
+_ROWS_A_STATEMENT = 50
 
 
 class Journal:
@@ -30,7 +32,7 @@ class Journal:
             return
         contents = [(turn_id, first, last, len(frames)) for turn_id, (first, last, frames) in chunks]
         frames = b"".join([chunk.frames for _, chunk in chunks])
-        self._connection.execute("INSERT INTO journal VALUES (?, ?)", (jsonio.dumps(contents), frames))
+        self._connection.execute("INSERT INTO journal VALUES (?, ?)", (orjson.dumps(contents), frames))
         if not self._turn_ids:
             self._began_at = time.monotonic()
         self._turn_ids.update([turn_id for turn_id, _ in chunks])
@@ -61,21 +63,26 @@ class Journal:
         newest: dict[str, _Run] = {}
         for contents, frames in self._connection.execute("SELECT contents, frames FROM journal ORDER BY rowid"):
             start = 0
-            for turn_id, first, last, size in jsonio.loads(contents):
+            for turn_id, first, last, size in orjson.loads(contents):
                 run = newest.get(turn_id)
                 if run is None or run.last + 1 != first:
                     runs.append(run := _Run(turn_id, first))
                     newest[turn_id] = run
                 run.last = last
                 run.pieces.append(frames[start : (start := start + size)])
-        rows = [(run.turn_id, run.first, run.last, b"".join(run.pieces)) for run in runs]
-        # Two runs that end at the same event overlap, and the longer holds both.
-        self._connection.executemany(
-            "INSERT INTO events (turn_id, first, last, frames) VALUES (?, ?, ?, ?) ON CONFLICT (turn_id, last) "
-            "DO UPDATE SET first = excluded.first, frames = excluded.frames WHERE excluded.first < first",
-            rows,
-        )
+        # Many rows a statement: after each, this thread must wait for the event loop to let go of the GIL.
+        for first in range(0, len(runs), _ROWS_A_STATEMENT):
+            self._insert(runs[first : first + _ROWS_A_STATEMENT])
         self._connection.execute("DELETE FROM journal")
+
+    def _insert(self, runs: Sequence["_Run"]) -> None:
+        rows = ", ".join(["(?, ?, ?, ?)"] * len(runs))
+        # Two runs that end at the same event overlap, and the longer holds both.
+        self._connection.execute(
+            f"INSERT INTO events (turn_id, first, last, frames) VALUES {rows} ON CONFLICT (turn_id, last) "
+            "DO UPDATE SET first = excluded.first, frames = excluded.frames WHERE excluded.first < first",
+            [value for run in runs for value in (run.turn_id, run.first, run.last, b"".join(run.pieces))],
+        )
 
 
 class _Run:
