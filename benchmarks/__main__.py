@@ -7,6 +7,7 @@ import resource
 from dataclasses import dataclass
 
 import click
+import psutil
 import uvloop
 
 from benchmarks import capacity, gap, paced, scaling, subjects
@@ -45,7 +46,10 @@ def main(parts, quick):
     # A collection in the load's own process would be counted as the subject's delay.
     gc.disable()
     for part in chosen:
+        psutil.cpu_times_percent()
         uvloop.run(part(size))
+        # On a virtual machine, this is what tells a quiet run from one with busy neighbours.
+        print(f"\nCPU time taken by the host: {getattr(psutil.cpu_times_percent(), 'steal', 0):.1f}%", flush=True)
         gc.collect()
 
 
