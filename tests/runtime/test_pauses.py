@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -87,6 +88,22 @@ async def test_waiting_counts_toward_no_clock_and_no_retention(agent, held):
     await api.answer(stream.id, "ap1", approve=False)
     await (await agent.next_call()).finish(*said("Fine"))
     assert (await again.final())["status"] == "completed" and not wire.notices(again.events, "stalled")
+
+
+async def test_a_turn_resumed_with_no_reader_gets_a_whole_abandon_after(agent, held):
+    api, stream = await held(abandon_after=1.5)
+    stream.leave()
+    # A turn that is left later and then cancelled shows that the time has passed.
+    opening = asyncio.create_task(api.stream())
+    later = await agent.next_call()
+    await later.send()
+    (await opening).leave()
+    await later.closed_by_proxy()
+    answered_at = time.time()
+    await api.answer(stream.id, "ap1", approve=False)
+    await (await agent.next_call()).closed_by_proxy()
+    status = (await (await api.resume(stream.id)).final())["longtask"]
+    assert "abandon_after" in status["failure"]["detail"] and status["ended_at"] - answered_at >= 1.5
 
 
 @pytest.mark.parametrize(("status", "waiting_for"), [(503, "agent"), (403, "credential")])

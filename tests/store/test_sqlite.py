@@ -61,6 +61,15 @@ async def test_a_second_process_is_told_that_the_file_is_in_use(store, file):
     assert await add(store, "t")
 
 
+async def test_one_sorting_of_the_journal_keeps_the_events_of_many_turns(store):
+    turn_ids = [f"t{n}" for n in range(101)]
+    for turn_id in turn_ids:
+        await add(store, turn_id)
+    # The second batch of each turn ends where the first does, and begins sooner.
+    await store.database.append([batch(turn_id, first, 3) for turn_id in turn_ids for first in (2, 1)])
+    assert [await numbers(store, turn_id) for turn_id in turn_ids] == [[0, 1, 2, 3]] * 101
+
+
 async def test_a_backup_of_a_running_store_opens(open_with, store, file):
     await add(store, "t")
     run_sql(file, f"VACUUM INTO '{file}.copy'")
