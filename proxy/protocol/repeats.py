@@ -1,4 +1,4 @@
-"""A short cut for a delta that differs from an earlier one only in its text and its number, as nearly all do."""
+"""A short cut for a delta that differs from an earlier one only in its text and its number."""
 
 import re
 

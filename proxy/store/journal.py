@@ -63,6 +63,7 @@ class Journal:
         newest: dict[str, _Run] = {}
         for contents, frames in self._connection.execute("SELECT contents, frames FROM journal ORDER BY rowid"):
             start = 0
+            # Not jsonio, which one id with a long run of digits would send down its slow path.
             for turn_id, first, last, size in orjson.loads(contents):
                 run = newest.get(turn_id)
                 if run is None or run.last + 1 != first:
