@@ -11,7 +11,7 @@ from aiohttp import web
 from proxy.config.settings import ConfigError, Settings
 from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context
-from proxy.runtime.service import Service
+from proxy.service.service import Service
 from proxy.store import open_store
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.upstream.client import Client

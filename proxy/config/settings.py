@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from proxy.config import spellings
-from proxy.turn.model import SteerAt
+from proxy.turn.record import SteerAt
 
 _DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
 
@@ -41,7 +41,12 @@ class Section(BaseModel):
 
     @classmethod
     def _advice_on(cls, key: str, known: list[str]) -> str:
-        for table, section in (("[server]", Server), ("[store]", Store), ("[auth]", Auth), ("[[routes]]", Route)):
+        for table, section in (
+            ("[server]", Server),
+            ("[store]", Store),
+            ("[auth]", Auth),
+            ("[[routes]]", Route),
+        ):
             if key in section.model_fields and section is not cls and cls is not Overrides:
                 return f"it belongs under {table}"
         close = difflib.get_close_matches(key.strip().lower(), known, 1)

@@ -39,6 +39,14 @@ def loads(data: bytes) -> Any:
         raise TooDeepError("the JSON is nested too deeply") from None
 
 
+def loads_within(data: bytes, depth: int) -> Any:
+    """Parse what came from outside. A value nested past `depth` could be read here and then never written."""
+    value = loads(data)
+    if len(data) > depth and data.count(b"{") + data.count(b"[") > depth and nested_deeper_than(value, depth):
+        raise TooDeepError("the JSON is nested too deeply")
+    return value
+
+
 def dumps(value: Any) -> bytes:
     """One line of UTF-8, also for clients that split lines as `str.splitlines` does."""
     try:

@@ -14,6 +14,8 @@ from proxy.protocol.steps import Steps
 from proxy.protocol.stitcher import Stitcher
 from proxy.protocol.usage import add_usage
 
+MAX_NESTING = 500
+
 _PINGS = ("ping", "keepalive")
 _OPENINGS = (events.CREATED, "response.queued", "response.in_progress")
 _SIDE_KEYS = frozenset(("error", "error_code", "custom_outputs", dialect.PLATFORM_OUTPUT))
@@ -30,7 +32,7 @@ _RENAMED = {f"response.reasoning.{phase}": f"response.reasoning_text.{phase}" fo
 
 
 @dataclass(slots=True)
-class Report:
+class SegmentReport:
     """What a segment said beside its items."""
 
     checkpoint: Json | None = None
@@ -45,7 +47,7 @@ class Report:
     suggestions: list[str] | None = None
 
 
-class Segment:
+class SegmentParser:
     __slots__ = (
         "_ended_cleanly",
         "_finished",
@@ -62,7 +64,7 @@ class Segment:
     )
 
     def __init__(self, turn_id: str, stitcher: Stitcher, approved: Iterable[str] = ()) -> None:
-        self.report = Report()
+        self.report = SegmentReport()
         self.over = False
         self.event_count = 0
         # A chunk that this takes need not be fed.
@@ -112,7 +114,7 @@ class Segment:
             if self.report.malformed:
                 self.report.malformed, self.over = None, False
 
-    def close(self) -> Report:
+    def close(self) -> SegmentReport:
         stitcher, report = self._stitcher, self.report
         report.item_count += len(stitcher.output.drafts)
         stitcher.close_open_items("completed" if self.complete and not report.incomplete_reason else "incomplete")
@@ -128,9 +130,10 @@ class Segment:
             self.over = True
             return
         try:
-            event = jsonio.loads(payload)
+            event = jsonio.loads_within(payload, MAX_NESTING)
         except ValueError as error:
-            self._reject(f"an event is not JSON: {error}")
+            too_deep = f"an event is nested deeper than the limit of {MAX_NESTING} levels"
+            self._reject(too_deep if isinstance(error, jsonio.TooDeepError) else f"an event is not JSON: {error}")
             return
         kind = event.get("type") if type(event) is dict else None
         if kind in _PINGS:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from proxy.config.settings import Settings
-from proxy.runtime.health import StoreHealth
+from proxy.runtime.cluster.health import StoreHealth
 from proxy.runtime.metrics import Metrics
-from proxy.store import Store
+from proxy.store import TurnStore
 from proxy.turn.errors import RequestError
 from proxy.upstream.client import Client
 from proxy.upstream.credentials import OwnCredential
@@ -24,7 +24,7 @@ def new_id(prefix: str) -> str:
 @dataclass
 class Context:
     settings: Settings
-    store: Store
+    store: TurnStore
     client: Client
     own_credentials: Mapping[str, OwnCredential | None]
     instance_id: str = field(default_factory=lambda: new_id("inst"))
@@ -40,7 +40,7 @@ class Context:
         task.add_done_callback(self.tasks.discard)
         return task
 
-    async def to_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+    async def shielded(self, work: Coroutine[Any, Any, T]) -> T:
         """Finish the work even if the client that asked for it leaves."""
         task = self.spawn(work)
         # Nobody may be left to hear of a refusal.

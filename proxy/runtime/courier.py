@@ -6,7 +6,7 @@ from proxy.config.settings import Route
 from proxy.protocol import dialect
 from proxy.protocol.items import Entry
 from proxy.runtime.context import Context
-from proxy.turn.model import Request, Turn
+from proxy.turn.record import Request, Turn
 from proxy.turn.response import endpoint_in
 from proxy.turn.transcript import AgentHistory, Payload
 from proxy.upstream import addresses
@@ -51,7 +51,7 @@ class Courier:
             return True
         return self._credential is not None and not self._credential.secrets.items() <= refused.items()
 
-    def payload(self, turn: Turn, history: AgentHistory, cargo: Sequence[Entry]) -> Payload:
+    def payload(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> Payload:
         route = self._route
         body = dialect.request_body(self._request.body, route.long_task)
         named = endpoint_in(self._request.path)
@@ -60,7 +60,7 @@ class Courier:
         if endpoint and ("model" in body or not named):
             body["model"] = endpoint
         key = "input" if turn.segments == 1 else route.history_key
-        return history.payload(body, key, cargo, route.max_request_bytes, route.on_overflow)
+        return history.payload(body, key, additions, route.max_request_bytes, route.on_overflow)
 
     async def headers(self) -> dict[str, str]:
         refused, self._refused = self._refused, None

@@ -9,20 +9,20 @@ import structlog
 
 from proxy.config.settings import Route
 from proxy.protocol.events import notice
-from proxy.protocol.segment import Segment
+from proxy.protocol.segment import SegmentParser
 from proxy.runtime.context import Context
 from proxy.runtime.courier import Courier
 from proxy.runtime.exchange import Exchange, Hooks
 from proxy.runtime.ledger import Ledger
-from proxy.runtime.log import LostError, TurnLog
+from proxy.runtime.log.turn_log import LostError, TurnLog
 from proxy.runtime.opening import Opening
 from proxy.runtime.work import Work
 from proxy.store.database import StoreUnavailableError
 from proxy.turn import moves, steering
-from proxy.turn.cargo import cargo_of
 from proxy.turn.change import Change, Facts, Limits, Outcome
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.follow_up import additions_of
+from proxy.turn.record import Turn
 from proxy.turn.transcript import TooLargeError
 from proxy.upstream.client import NotSentError, Reply
 from proxy.upstream.headers import Credential
@@ -189,9 +189,9 @@ class Driver:
         turn, work = self.turn, self.work
         if self._halt:
             return Outcome("refused", failure=self._halt)
-        cargo = cargo_of(turn, work.output.items)
+        additions = additions_of(turn, work.output.items)
         try:
-            payload = self._courier.payload(turn, work.history, cargo.entries)
+            payload = self._courier.payload(turn, work.history, additions.entries)
         except TooLargeError as error:
             return Outcome("refused", failure=Failure("request_too_large", str(error)))
         work.note_edits(payload.edits)
@@ -203,11 +203,11 @@ class Driver:
         unsent = [payload.data]
         hooks = Hooks(
             lambda headers: self._send(headers, unsent.pop()),
-            lambda: self._accept(cargo),
+            lambda: self._accept(additions),
             self._first_event,
             self.nudge,
         )
-        segment = Segment(turn.id, work.stitcher, payload.approved)
+        segment = SegmentParser(turn.id, work.stitcher, payload.approved)
         time_left = self.route.max_duration - turn.running_time(time.time())
         self._exchange = Exchange(self.route, segment, work.stitcher, self.log, hooks, turn.segments == 1, time_left)
         self._exchange.may_stall = turn.state == "running"
@@ -232,13 +232,13 @@ class Driver:
         if stored is None or stored.turn.stop or not self._ledger.holds(stored.turn):
             raise NotSentError("the turn was stopped or taken before the segment was sent")
 
-    def _accept(self, cargo: Change) -> None:
+    def _accept(self, additions: Change) -> None:
         self._accepted = True
-        self.log.append(cargo.events, cargo.entries)
-        self.work.take_in(cargo)
-        self._context.metrics.count_notices(self.route.name, cargo.events)
+        self.log.append(additions.events, additions.entries)
+        self.work.take_in(additions)
+        self._context.metrics.count_notices(self.route.name, additions.events)
         self.opening.finish()
-        if cargo.events or steering.in_state(self.turn, "pending"):
+        if additions.events or steering.in_state(self.turn, "pending"):
             self.nudge()
 
     def _first_event(self) -> None:

@@ -9,14 +9,14 @@ import structlog
 from proxy.config.settings import Route
 from proxy.runtime.context import Context
 from proxy.runtime.driver import Driver
-from proxy.runtime.flusher import Flusher
-from proxy.runtime.log import TurnLog
+from proxy.runtime.log.flusher import Flusher
+from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.work import Work, earlier_entries, ids_for, replay
 from proxy.store.turns import Write
 from proxy.turn import holding
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 from proxy.turn.transcript import AgentHistory
 from proxy.upstream.headers import Credential
 
@@ -102,7 +102,7 @@ class Drivers:
         driver = Driver(context, route or _stand_in(turn), turn, log, work, credential)
         if obstacle:
             driver.halt(obstacle)
-        # A segment's cargo is the first thing stored after its mark, and only once the agent has accepted it.
+        # A segment's additions is the first thing stored after its mark, and only once the agent has accepted it.
         self.launch(driver, driver.run_adopted(accepted=turn.marked and len(own) > turn.entry_count))
 
     def _lose(self, log: TurnLog) -> None:

@@ -10,9 +10,9 @@ import structlog
 
 from proxy.config.settings import Route
 from proxy.protocol.events import notice
-from proxy.protocol.segment import Segment
+from proxy.protocol.segment import SegmentParser
 from proxy.protocol.stitcher import Stitcher
-from proxy.runtime.log import TurnLog
+from proxy.runtime.log.turn_log import TurnLog
 from proxy.turn import failures
 from proxy.turn.change import Outcome
 from proxy.turn.failures import Failure
@@ -40,7 +40,7 @@ class Exchange:
     def __init__(
         self,
         route: Route,
-        segment: Segment,
+        segment: SegmentParser,
         stitcher: Stitcher,
         log: TurnLog,
         hooks: Hooks,

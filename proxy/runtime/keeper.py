@@ -13,7 +13,7 @@ from proxy.runtime.drivers import Drivers
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 RENEW_EVERY = 3
 LEASE = 10
@@ -170,4 +170,4 @@ class Keeper:
         now, keep = time.time(), self._context.settings.store
         await self._leases.enrol_holders()
         await self._context.store.retention.sweep(now - keep.keep_events, now - keep.keep_turns)
-        await self._take(await self._leases.out_of_patience(now - keep.keep_turns))
+        await self._take(await self._leases.waited_too_long(now - keep.keep_turns))

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from proxy.runtime.context import Context
-from proxy.runtime.log import LostError, TurnLog, chunk_of, numbered
+from proxy.runtime.log.turn_log import LostError, TurnLog, chunk_of, numbered
 from proxy.runtime.work import Work
 from proxy.store.database import StoreUnavailableError
 from proxy.store.turns import Write
 from proxy.turn.change import Change, Facts
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 _RETRY_PAUSE = 0.25
 

@@ -9,9 +9,9 @@ from proxy.protocol.ids import Ids
 from proxy.protocol.items import Entry
 from proxy.protocol.output import Output
 from proxy.protocol.stitcher import Stitcher, Style
-from proxy.store import Store
+from proxy.store import TurnStore
 from proxy.turn.change import Change
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 from proxy.turn.transcript import AgentHistory
 
 
@@ -49,7 +49,7 @@ class Replay:
     size: int
 
 
-async def replay(store: Store, turn_id: str) -> Replay:
+async def replay(store: TurnStore, turn_id: str) -> Replay:
     """Fold a turn's stored log."""
     output, cursor, size = Output(), -1, 0
     while (page := await store.events.read(turn_id, cursor)).frames:
@@ -60,7 +60,7 @@ async def replay(store: Store, turn_id: str) -> Replay:
 
 
 async def earlier_entries(
-    store: Store, conversation_id: str | None, parent_id: str | None, turn_id: str
+    store: TurnStore, conversation_id: str | None, parent_id: str | None, turn_id: str
 ) -> list[Entry]:
     if conversation_id:
         return await store.entries.of_conversation(conversation_id, but_turn=turn_id)

@@ -11,7 +11,7 @@ from proxy.store.sqlite import Sqlite
 from proxy.store.turns import Turns
 
 
-class Store:
+class TurnStore:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.turns = Turns(database)
@@ -22,7 +22,7 @@ class Store:
         self.retention = Retention(database)
 
 
-async def open_store(config: settings.Store) -> Store:
+async def open_store(config: settings.Store) -> TurnStore:
     database: Database
     if config.is_postgres:
         try:
@@ -37,4 +37,4 @@ async def open_store(config: settings.Store) -> Store:
     except BaseException:
         await database.close()
         raise
-    return Store(database)
+    return TurnStore(database)

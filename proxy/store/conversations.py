@@ -10,7 +10,7 @@ from proxy.store import entries, records
 from proxy.store.database import Batch, Database, Row, Session
 from proxy.store.paging import Page, PageQuery, fetch_page, owned_by
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 _LAST = (
     f"FROM turns WHERE conversation_id = conversations.id AND (ephemeral = 0 OR NOT {records.FINISHED}) "

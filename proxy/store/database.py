@@ -56,7 +56,7 @@ class Session(Protocol):
         """On commit, wake the other instances sooner than their poll would."""
 
 
-Work = Callable[[Session], Coroutine[Any, Any, T]]
+Statements = Callable[[Session], Coroutine[Any, Any, T]]
 
 
 class Database(ABC):
@@ -70,11 +70,11 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    async def read(self, work: Work[T]) -> T:
+    async def read(self, work: Statements[T]) -> T:
         """Run statements that need no common transaction. `work` may await nothing but the session."""
 
     @abstractmethod
-    async def write(self, work: Work[T]) -> T:
+    async def write(self, work: Statements[T]) -> T:
         """Run one transaction. `work` may await nothing but the session."""
 
     @abstractmethod

@@ -41,7 +41,7 @@ class Leases:
     async def handed_over(self) -> dict[str, int]:
         return await self._epochs("stage = 'free'")
 
-    async def out_of_patience(self, since: float) -> dict[str, int]:
+    async def waited_too_long(self, since: float) -> dict[str, int]:
         return await self._epochs("stage = 'credential' AND since < $1", since)
 
     async def orphaned(self, instance: str, lease: float) -> dict[str, int]:

@@ -16,10 +16,10 @@ from proxy.store.database import (
     Database,
     Refusals,
     Row,
+    Statements,
     StoreSetupError,
     StoreUnavailableError,
     T,
-    Work,
     migrations_after,
     storable,
 )
@@ -202,11 +202,11 @@ class Postgres(Database):
         async with _connection(self._lease_pool, _LEASE_TIMEOUT) as connection:
             return await _Session(connection, self._schema).fetch(sql, *args)
 
-    async def read(self, work: Work[T]) -> T:
+    async def read(self, work: Statements[T]) -> T:
         async with _connection(self._pool) as connection:
             return await work(_Session(connection, self._schema))
 
-    async def write(self, work: Work[T]) -> T:
+    async def write(self, work: Statements[T]) -> T:
         try:
             return await self._transact(work)
         except StoreUnavailableError as error:
@@ -215,7 +215,7 @@ class Postgres(Database):
                 raise
         return await self._transact(work)
 
-    async def _transact(self, work: Work[T]) -> T:
+    async def _transact(self, work: Statements[T]) -> T:
         async with _connection(self._pool) as connection:
             await connection.execute("BEGIN")
             try:

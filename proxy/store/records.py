@@ -6,7 +6,7 @@ from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
 from proxy.store.database import Row, Session
 from proxy.turn import holding
-from proxy.turn.model import Turn, turn_from_json
+from proxy.turn.record import Turn, turn_from_json
 
 FINISHED = "stage IN ('ended', 'expired')"
 COLUMNS = "record, request, stage, output"

@@ -18,10 +18,10 @@ from proxy.store.database import (
     Refusals,
     Row,
     Session,
+    Statements,
     StoreSetupError,
     StoreUnavailableError,
     T,
-    Work,
     migrations_after,
     storable,
 )
@@ -85,10 +85,10 @@ class Sqlite(Database):
             await asyncio.wrap_future(self._thread.submit(self._connections.pop().close))
         self._thread.shutdown()
 
-    async def read(self, work: Work[T]) -> T:
+    async def read(self, work: Statements[T]) -> T:
         return await self._submit(work, None)
 
-    async def write(self, work: Work[T]) -> T:
+    async def write(self, work: Statements[T]) -> T:
         # The mark before a send must survive a power cut, or a segment could run twice.
         return await self._submit(work, "FULL")
 
@@ -157,7 +157,7 @@ class Sqlite(Database):
                 "Stop that one, give this one another --store, or share a PostgreSQL store between them."
             ) from None
 
-    async def _submit(self, work: Work[T], synchronous: str | None) -> T:
+    async def _submit(self, work: Statements[T], synchronous: str | None) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, synchronous)
         except sqlite3.Error as error:
@@ -169,7 +169,7 @@ class Sqlite(Database):
             self._synchronous = synchronous
         self._connection.execute("BEGIN IMMEDIATE")
 
-    def _run(self, work: Work[T], synchronous: str | None) -> T:
+    def _run(self, work: Statements[T], synchronous: str | None) -> T:
         if synchronous:
             self._begin(synchronous)
         with self._connection:

@@ -11,7 +11,7 @@ from proxy.store.database import Batch, Chunk, Database, Session
 from proxy.store.paging import Page, PageQuery, fetch_page, owned_by
 from proxy.store.records import Stored
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Turn, turn_to_json
+from proxy.turn.record import Turn, turn_to_json
 
 _CHANGING = ("id", "epoch", "holder", "stage", "nudged", "since", "next_sequence", "record")
 _FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "digest", "request")

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from proxy.protocol.history import Edit
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-from proxy.protocol.segment import Report
+from proxy.protocol.segment import SegmentReport
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Outcome:
     """How a segment ended. `refused` alone proves that the agent did not start on it."""
 
     kind: Literal["complete", "cut", "broken", "refused"]
-    report: Report = field(default_factory=Report)
+    report: SegmentReport = field(default_factory=SegmentReport)
     failure: Failure | None = None
     status: int | None = None
     retryable: bool = False

@@ -17,18 +17,18 @@ from proxy.protocol.items import (
     type_of,
 )
 from proxy.protocol.jsonio import Json
-from proxy.turn import cargo, pauses, steering
+from proxy.turn import approvals, follow_up, steering
 from proxy.turn.change import Change, Facts
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 from proxy.turn.response import response_of
 
 
 def end(change: Change, facts: Facts, failure: Failure | None) -> Change:
     steering.hand_back(change)
     if failure:
-        drop_cargo(change, facts)
-    change.turn = change.turn.entering(failure.row.state if failure else "completed", facts.now)
+        drop_additions(change, facts)
+    change.turn = change.turn.entering(failure.kind.state if failure else "completed", facts.now)
     change.set(failure=failure, leg=None, holder=None)
     change.set(never_returned=_never_returned(change.turn, [*facts.items, *change.new_items]))
     if failure:
@@ -43,13 +43,13 @@ def end(change: Change, facts: Facts, failure: Failure | None) -> Change:
     return change
 
 
-def drop_cargo(change: Change, facts: Facts) -> None:
+def drop_additions(change: Change, facts: Facts) -> None:
     """The segment will never be confirmed. If it was marked, the agent may still have acted on its answers."""
     turn = change.turn
-    cargo.add_answers(change, facts.items, carried=turn.marked)
+    follow_up.add_answers(change, facts.items, carried=turn.marked)
     if not turn.marked:
         change.set(pending=tuple(ask for ask in turn.pending if ask.kind == "question"))
-    pauses.settle(change)
+    approvals.settle(change)
     steering.hand_back(change, ("reading",))
 
 
@@ -62,7 +62,7 @@ def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
         for item in items
         if (type_of(item) == CALL or (type_of(item) == APPROVAL_REQUEST and item["id"] in granted))
         and call_key(item) not in settled
-        and not (turn.state == "completed" and pauses.is_client_call(turn.request, item))
+        and not (turn.state == "completed" and approvals.is_client_call(turn.request, item))
     ]
 
 
@@ -72,7 +72,7 @@ def _add_failure(change: Change, facts: Facts, failure: Failure) -> None:
     change.entries.append(Entry("failure", shown | {"never_returned": turn.never_returned}, None))
     if turn.request.options.failure_text:
         message = {"type": "message", "content": [output_text(f"\n\n{block['message']}")]}
-        cargo.add_item(change, facts.items, for_clients(message, {"id": own_id(turn.id, "message")}))
+        follow_up.add_item(change, facts.items, for_clients(message, {"id": own_id(turn.id, "message")}))
     if turn.incomplete_reason is None:
         change.events.append(events.error_frame(failure.code, block["message"], {"failure": block}))
 
@@ -83,4 +83,4 @@ def _add_suggestions(change: Change, facts: Facts) -> None:
     listed = jsonio.as_text({"next_actions": turn.next_actions})
     call = {"type": CALL, "call_id": call_id, "name": suggestions.TOOL_NAME, "arguments": listed}
     for name, item in (("call", call), ("result", call_result(call_id, listed))):
-        cargo.add_item(change, facts.items, for_clients(item, {"id": own_id(turn.id, name)}))
+        follow_up.add_item(change, facts.items, for_clients(item, {"id": own_id(turn.id, name)}))

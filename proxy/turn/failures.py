@@ -12,31 +12,33 @@ from proxy.turn.states import State
 MAX_DETAIL = 2000
 
 
-class Row(NamedTuple):
+class FailureKind(NamedTuple):
     state: State
     severity: Literal["info", "warning", "error"]
     action: Literal["continue", "resend"] | None
     message: str
 
 
-def _broken(message: str) -> Row:
-    return Row("failed", "error", "resend", message)
+def _broken(message: str) -> FailureKind:
+    return FailureKind("failed", "error", "resend", message)
 
 
-def _needs_change(message: str) -> Row:
-    return Row("failed", "warning", None, message)
+def _needs_change(message: str) -> FailureKind:
+    return FailureKind("failed", "warning", None, message)
 
 
 # Apps send these sentences back inside their histories, where they are recognised by their text.
 TABLE = {
-    "cancelled": Row("cancelled", "info", "continue", "This answer was stopped; continue to pick it up from here."),
-    "agent_output_limit_exceeded": Row(
+    "cancelled": FailureKind(
+        "cancelled", "info", "continue", "This answer was stopped; continue to pick it up from here."
+    ),
+    "agent_output_limit_exceeded": FailureKind(
         "incomplete", "warning", "continue", "The agent reached its output limit; continue to get the rest."
     ),
-    "turn_limit_reached": Row(
+    "turn_limit_reached": FailureKind(
         "incomplete", "warning", "continue", "The task reached the limit for one turn; continue to let it go on."
     ),
-    "agent_credential_expired": Row(
+    "agent_credential_expired": FailureKind(
         "failed", "warning", "continue", "The credential expired during the task; sign in again, then continue."
     ),
     "agent_unreachable": _broken("The agent could not be reached; send the question again."),
@@ -52,7 +54,7 @@ TABLE = {
     "agent_request_rejected": _needs_change("The agent rejected the request; change it as the detail says."),
     "request_too_large": _needs_change("The history is too large for the agent; shorten it or start a new one."),
 }
-SENTENCES = frozenset(row.message for row in TABLE.values())
+SENTENCES = frozenset(kind.message for kind in TABLE.values())
 RECOVERABLE = ("agent_timeout", "agent_connection_lost", "proxy_interrupted")
 
 _STOPPED_ENDPOINT = re.compile(r"endpoint\b.{0,80}\b(is|was|been) stopped", re.IGNORECASE)
@@ -66,16 +68,16 @@ class Failure:
     detail: str
 
     @property
-    def row(self) -> Row:
+    def kind(self) -> FailureKind:
         return TABLE[self.code]
 
     def block(self) -> Json:
-        row = self.row
+        kind = self.kind
         return {
             "code": self.code,
-            "severity": row.severity,
-            "message": row.message,
-            "action": row.action,
+            "severity": kind.severity,
+            "message": kind.message,
+            "action": kind.action,
             "detail": self.detail[:MAX_DETAIL],
         }
 

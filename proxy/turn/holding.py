@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 # Whoever takes a turn by force skips this far, past any delta that readers saw and the store did not.
 SEQUENCE_GAP = 1_000_000

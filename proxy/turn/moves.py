@@ -6,13 +6,13 @@ from proxy.protocol import dialect
 from proxy.protocol.events import CREATED, notice
 from proxy.protocol.ids import derived_id
 from proxy.protocol.jsonio import Json
-from proxy.protocol.segment import Report
+from proxy.protocol.segment import SegmentReport
 from proxy.protocol.usage import add_usage
-from proxy.turn import cargo, pauses, steering
+from proxy.turn import approvals, follow_up, steering
 from proxy.turn.change import Change, Facts, Outcome
-from proxy.turn.ending import drop_cargo, end
+from proxy.turn.ending import drop_additions, end
 from proxy.turn.failures import RECOVERABLE, Failure
-from proxy.turn.model import Leg, Turn
+from proxy.turn.record import PlannedSegment, Turn
 from proxy.turn.response import response_of
 from proxy.turn.states import WaitingFor
 
@@ -22,7 +22,7 @@ MAX_EDIT_IDS = 50
 
 def begin(turn: Turn) -> Change:
     """A new turn is stored with its first segment already marked."""
-    turn = replace(turn, leg=Leg("start", attempts=1, marked=True), segments=1)
+    turn = replace(turn, leg=PlannedSegment("start", attempts=1, marked=True), segments=1)
     return Change(turn, [{"type": CREATED, "response": response_of(turn, [])}])
 
 
@@ -32,7 +32,7 @@ def sync(turn: Turn, facts: Facts) -> Change:
     if facts.accepted and turn.leg and not turn.leg.accepted:
         change.turn = turn.entering("running", facts.now)
         change.set_leg(accepted=True, checkpoint=None, checkpoint_output=None)
-        pauses.settle(change)
+        approvals.settle(change)
         steering.confirm(change)
     change.set(nudged=False, stalled_since=facts.stalled_since, edits=_with_edits(turn.edits, facts))
     steering.announce(change)
@@ -99,22 +99,22 @@ def _after_complete(change: Change, outcome: Outcome, facts: Facts) -> bool:
     elif _ends_asking(change, report, facts):
         pass
     elif report.checkpoint:
-        change.set(leg=Leg("checkpoint", report.checkpoint, report.checkpoint_output))
+        change.set(leg=PlannedSegment("checkpoint", report.checkpoint, report.checkpoint_output))
         return False
     elif steering.in_state(turn, "pending") and not (facts.halt or _limit_reached(turn, facts)):
-        change.set(leg=Leg("end"))
+        change.set(leg=PlannedSegment("end"))
         return False
     else:
         _finish(change, facts)
     return True
 
 
-def _ends_asking(change: Change, report: Report, facts: Facts) -> bool:
+def _ends_asking(change: Change, report: SegmentReport, facts: Facts) -> bool:
     request = change.turn.request
-    asks = pauses.asks_in(request, report.unanswered)
+    asks = approvals.asks_in(request, report.unanswered)
     open_items = [each.shown for each in report.unanswered if each.shown]
     client_must_act = any(
-        pauses.is_client_call(request, item) and item["name"] not in request.options.question_tools
+        approvals.is_client_call(request, item) and item["name"] not in request.options.question_tools
         for item in open_items
     )
     if not asks and not client_must_act:
@@ -124,13 +124,13 @@ def _ends_asking(change: Change, report: Report, facts: Facts) -> bool:
         end(change, facts, None)
     else:
         steering.hand_back(change)
-        change.set(leg=Leg("answers", report.checkpoint), holder=None)
+        change.set(leg=PlannedSegment("answers", report.checkpoint), holder=None)
         _wait(change, "answers", facts)
     return True
 
 
 def _after_cut(change: Change, outcome: Outcome, facts: Facts) -> bool:
-    change.set(leg=Leg("step", needs_message=not outcome.report.item_count))
+    change.set(leg=PlannedSegment("step", needs_message=not outcome.report.item_count))
     return False
 
 
@@ -141,12 +141,12 @@ def _after_broken(change: Change, outcome: Outcome, facts: Facts) -> bool:
     if failure.code not in RECOVERABLE or turn.recoveries >= facts.limits.recover or not can_go_on:
         end(change, facts, failure)
         return True
-    drop_cargo(change, facts)
-    count, text = turn.recoveries + 1, cargo.go_on_text(failure)
+    drop_additions(change, facts)
+    count, text = turn.recoveries + 1, follow_up.go_on_text(failure)
     item_id = derived_id("msg", turn.id, f"r{count}")
     change.turn = change.turn.entering("running", facts.now)
-    change.set(recoveries=count, leg=Leg("recovery"))
-    change.entries.append(cargo.message_entry("recovery", item_id, text))
+    change.set(recoveries=count, leg=PlannedSegment("recovery"))
+    change.entries.append(follow_up.message_entry("recovery", item_id, text))
     change.events.append(notice("recovered", id=item_id, text=text, code=failure.code, count=count))
     return False
 
@@ -198,7 +198,7 @@ def _send_next(change: Change, facts: Facts) -> Change:
     return change
 
 
-def _continued(turn: Turn, leg: Leg) -> Json:
+def _continued(turn: Turn, leg: PlannedSegment) -> Json:
     fields = {"segment": turn.segments, "step": turn.steps, "reason": "checkpoint" if leg.checkpoint else "steer"}
     if leg.checkpoint_output is not None:
         fields[dialect.PLATFORM_OUTPUT] = leg.checkpoint_output

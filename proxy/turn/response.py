@@ -7,8 +7,8 @@ from proxy.protocol.ids import OWN_PREFIX
 from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, call_key, type_of
 from proxy.protocol.jsonio import Json
 from proxy.protocol.usage import add_usage, no_usage
-from proxy.turn import pauses
-from proxy.turn.model import Turn
+from proxy.turn import approvals
+from proxy.turn.record import Turn
 
 # The schema requires each of these; a Response repeats the request's value where it has one.
 _ECHOED: Json = {
@@ -47,7 +47,9 @@ def response_of(turn: Turn, items: Sequence[Json]) -> Json:
         "status": turn.state if turn.ended else "in_progress",
         "model": endpoint_in(request.path) or body.get("model") or request.route,
         "output": [item for item in items if _in_output(turn, item)],
-        "error": {"code": failure.code, "message": failure.row.message} if failure and turn.state == "failed" else None,
+        "error": {"code": failure.code, "message": failure.kind.message}
+        if failure and turn.state == "failed"
+        else None,
         "incomplete_details": _incomplete_details(turn),
         "usage": add_usage(no_usage(), turn.usage),
         "previous_response_id": turn.parent_id,
@@ -90,7 +92,7 @@ def _in_output(turn: Turn, item: Json) -> bool:
     return (
         turn.request.options.tools_in_output
         or any(ask.id == key for ask in turn.pending)
-        or pauses.is_client_call(turn.request, item)
+        or approvals.is_client_call(turn.request, item)
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from proxy.protocol.events import notice
 from proxy.turn.change import Change
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Steer, SteerAt, Turn
+from proxy.turn.record import Steer, SteerAt, Turn
 
 MAX_PENDING_BYTES = 64 * 1024
 MAX_STEERS = 256

@@ -88,9 +88,11 @@ class AgentHistory:
                 self._carried_before = len(self._items)
 
     def payload(
-        self, body: Json, key: str, cargo: Sequence[Entry], limit: int, on_overflow: Literal["trim", "fail"]
+        self, body: Json, key: str, additions: Sequence[Entry], limit: int, on_overflow: Literal["trim", "fail"]
     ) -> Payload:
-        valid = history.repaired([*self._items, *(entry.sent for entry in cargo if entry.sent)], self._carried_before)
+        valid = history.repaired(
+            [*self._items, *(entry.sent for entry in additions if entry.sent)], self._carried_before
+        )
         data = jsonio.dumps(body | {key: valid.items})
         edits = valid.edits
         # One item can force a longer spelling on all of the JSON, so a second round may be needed.

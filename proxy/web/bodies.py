@@ -11,7 +11,7 @@ from proxy.config.settings import Overrides
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
 from proxy.turn.errors import RequestError
-from proxy.turn.model import SteerAt
+from proxy.turn.record import SteerAt
 
 MAX_BODY = 16 * 2**20
 MAX_HEADER = 64 * 1024
@@ -44,17 +44,16 @@ async def read_body(request: web.Request) -> bytes:
 
 
 def parse_json(data: bytes) -> Json:
-    too_deep = RequestError("invalid_json", f"The JSON is nested deeper than the limit of {MAX_NESTING} levels.")
     try:
-        value = jsonio.loads(data) if data.strip() else {}
+        value = jsonio.loads_within(data, MAX_NESTING) if data.strip() else {}
     except jsonio.TooDeepError:
-        raise too_deep from None
+        raise RequestError(
+            "invalid_json", f"The JSON is nested deeper than the limit of {MAX_NESTING} levels."
+        ) from None
     except ValueError as error:
         raise RequestError("invalid_json", f"The body is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise RequestError("invalid_json", "The body must be a JSON object.")
-    if data.count(b"{") + data.count(b"[") > MAX_NESTING and jsonio.nested_deeper_than(value, MAX_NESTING):
-        raise too_deep
     return value
 
 

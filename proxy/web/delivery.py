@@ -9,12 +9,12 @@ from aiohttp import web
 
 from proxy.protocol import events, jsonio, sse
 from proxy.protocol.jsonio import Json
-from proxy.runtime.callers import Caller
-from proxy.runtime.readers import stream_expired
-from proxy.runtime.starting import Started
+from proxy.runtime.log.readers import stream_expired
+from proxy.service.callers import Caller
+from proxy.service.start import Started
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.replies import ID_HEADER, error_body, error_reply, json_reply
 from proxy.web.state import STATE

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from aiohttp import web
 
 from proxy.config.settings import ConfigError, Settings
-from proxy.runtime.callers import Caller, digest
+from proxy.service.callers import Caller, digest
 from proxy.turn.errors import RequestError
 from proxy.upstream.credentials import secret_from
 from proxy.upstream.headers import bare_token, end_to_end, split_for_turn

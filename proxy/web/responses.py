@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from proxy.runtime.readers import stream_expired
+from proxy.runtime.log.readers import stream_expired
 from proxy.store.paging import PageQuery
 from proxy.web import bodies
 from proxy.web.delivery import Delivery

@@ -10,10 +10,10 @@ from aiohttp import web
 from proxy.config.settings import Overrides, Route
 from proxy.protocol.items import string_at, user_message
 from proxy.protocol.jsonio import Json
-from proxy.runtime.callers import digest
-from proxy.runtime.starting import Start
+from proxy.service.callers import digest
+from proxy.service.start import Start
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Options, Request
+from proxy.turn.record import Options, Request
 from proxy.turn.response import endpoint_in
 from proxy.web import bodies, relay
 from proxy.web.delivery import Delivery

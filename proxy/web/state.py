@@ -9,8 +9,8 @@ from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.protocol.jsonio import Json
-from proxy.runtime.callers import Caller
-from proxy.runtime.service import Service
+from proxy.service.callers import Caller
+from proxy.service.service import Service
 from proxy.web.identity import Identity
 
 

@@ -207,3 +207,22 @@ async def test_a_driver_that_dies_still_leaves_its_readers_an_end(begin, monkeyp
     assert (
         response["longtask"]["failure"]["code"] == "proxy_interrupted" and wire.texts(response["output"])[0] == "Kept"
     )
+
+
+@pytest.mark.parametrize("depth", [600, 1010, 5000])
+@pytest.mark.parametrize(
+    "event",
+    [
+        b'{"type":"response.output_item.done","item":{"role":"user","content":"x","meta":%b}}',
+        b'{"type":"response.output_item.done","item":{"type":"task_continue_request","id":"c","meta":%b}}',
+        b'{"type":"response.completed","response":{"custom_outputs":%b}}',
+    ],
+)
+async def test_an_event_nested_too_deeply_ends_its_own_turn_and_no_other(agent, begin, event, depth):
+    api, stream, call = await begin()
+    await call.finish(b"data: %b\n\n" % (event % (b"[" * depth + b"]" * depth)))
+    failure = (await stream.final())["longtask"]["failure"]
+    assert failure["code"] == "agent_protocol_error" and "nested" in failure["detail"]
+    following = await api.resume(await api.start())
+    await (await agent.next_call()).finish(*said("Hi"))
+    assert (await following.final())["status"] == "completed"

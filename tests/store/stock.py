@@ -8,7 +8,7 @@ from proxy.store.conversations import Conversation
 from proxy.store.database import Batch, Chunk
 from proxy.store.turns import Write
 from proxy.turn import holding
-from proxy.turn.model import Request, Turn
+from proxy.turn.record import Request, Turn
 
 REQUEST = Request("supervisor", "/v1/responses", {})
 

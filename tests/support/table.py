@@ -6,12 +6,12 @@ from dataclasses import replace
 from proxy.protocol import jsonio
 from proxy.protocol.ids import Ids
 from proxy.protocol.output import Output
-from proxy.protocol.segment import Segment
+from proxy.protocol.segment import SegmentParser
 from proxy.protocol.stitcher import Stitcher, Style
 from proxy.turn import moves, transcript
-from proxy.turn.cargo import cargo_of
 from proxy.turn.change import Facts, Limits, Outcome
-from proxy.turn.model import Options, Request, Turn, turn_from_json, turn_to_json
+from proxy.turn.follow_up import additions_of
+from proxy.turn.record import Options, Request, Turn, turn_from_json, turn_to_json
 from tests.support import wire
 from tests.support.well_formed import assert_well_formed
 
@@ -45,9 +45,9 @@ class Table:
     def send(self):
         """Send the marked segment, and give its history."""
         assert self.turn.marked
-        self._cargo = cargo_of(self.turn, self.output.items)
+        self._cargo = additions_of(self.turn, self.output.items)
         payload = self.history.payload({}, "input", self._cargo.entries, 2**22, "trim")
-        self.segment = Segment(self.turn.id, self.stitcher, payload.approved)
+        self.segment = SegmentParser(self.turn.id, self.stitcher, payload.approved)
         self.requests.append(json.loads(payload.data)["input"])
         return self.requests[-1]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from proxy.simulator import check_history
-from proxy.turn import holding, moves, pauses, steering
+from proxy.turn import approvals, holding, moves, steering
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import Failure
 from tests.support import wire
@@ -64,7 +64,7 @@ class TurnMachine(RuleBasedStateMachine):
         ask = table.turn.pending[which % len(table.turn.pending)]
         with contextlib.suppress(RequestError):
             given = {"approve": yes} if ask.kind == "approval" else {"text": str(yes)}
-            change = pauses.answer(table.turn, ask.id, given, 1)
+            change = approvals.answer(table.turn, ask.id, given, 1)
             resumes = change.turn.state != table.turn.state
             table.take(change)
             if resumes:

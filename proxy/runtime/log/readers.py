@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context
 from proxy.runtime.drivers import Drivers
-from proxy.runtime.feed import BEYOND_EVERY_EVENT, NOWHERE, Feed, Sink
-from proxy.runtime.watcher import Watcher
+from proxy.runtime.log.feed import BEYOND_EVERY_EVENT, NOWHERE, Feed, Sink
+from proxy.runtime.log.remote_poller import RemotePoller
 from proxy.store import turns
 from proxy.store.database import StoreUnavailableError
 from proxy.store.events import LogPage
@@ -27,8 +27,8 @@ def stream_expired() -> RequestError:
 
 
 class Readers:
-    def __init__(self, context: Context, drivers: Drivers, watcher: Watcher) -> None:
-        self._context, self._drivers, self._watcher = context, drivers, watcher
+    def __init__(self, context: Context, drivers: Drivers, poller: RemotePoller) -> None:
+        self._context, self._drivers, self._poller = context, drivers, poller
 
     async def follow(
         self, turn_id: str, cursor: int, sink: Sink, on_credential_wanted: OnCredentialWanted | None = None
@@ -64,7 +64,7 @@ class Readers:
             if page.stage == "credential" and on_credential_wanted:
                 await on_credential_wanted()
             if not self._feed_of(turn_id):
-                await self._watcher.changed(turn_id, cursor, page.stage)
+                await self._poller.changed(turn_id, cursor, page.stage)
 
     async def final_response(self, turn_id: str, on_credential_wanted: OnCredentialWanted | None = None) -> Json:
         if response := await self.follow(turn_id, BEYOND_EVERY_EVENT, NOWHERE, on_credential_wanted):

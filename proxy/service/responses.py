@@ -3,19 +3,19 @@
 import asyncio
 
 from proxy.protocol.jsonio import Json
-from proxy.runtime.access import Access
-from proxy.runtime.callers import Caller
 from proxy.runtime.context import Context
 from proxy.runtime.drivers import Drivers
-from proxy.runtime.log import LostError
+from proxy.runtime.log.turn_log import LostError
 from proxy.runtime.work import replay
+from proxy.service.access import Access
+from proxy.service.callers import Caller
 from proxy.store.database import StoreUnavailableError
 from proxy.store.entries import Listed
 from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Stored
 from proxy.store.turns import Write
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 from proxy.turn.response import response_of
 
 _COMMIT_WITHIN = 2

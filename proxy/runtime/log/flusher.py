@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from proxy.runtime.health import StoreHealth
-from proxy.runtime.log import TurnLog
+from proxy.runtime.cluster.health import StoreHealth
+from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.metrics import Metrics
 from proxy.store.database import Database, StoreUnavailableError
 

@@ -11,7 +11,7 @@ from proxy.runtime.driver import Driver
 from proxy.runtime.drivers import Drivers
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 
 class Presence:

@@ -20,7 +20,7 @@ class _Watch:
     changed: asyncio.Future[None]
 
 
-class Watcher:
+class RemotePoller:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._watches: dict[str, list[_Watch]] = {}

@@ -5,17 +5,17 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable
 
-from proxy.runtime.access import Access
+from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context
-from proxy.runtime.control import Control
-from proxy.runtime.conversations import Conversations
 from proxy.runtime.drivers import Drivers
 from proxy.runtime.keeper import Keeper
-from proxy.runtime.presence import Presence
-from proxy.runtime.readers import Readers
-from proxy.runtime.responses import Responses
-from proxy.runtime.starting import Starter
-from proxy.runtime.watcher import Watcher
+from proxy.runtime.log.readers import Readers
+from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.service.access import Access
+from proxy.service.control import Control
+from proxy.service.conversations import Conversations
+from proxy.service.responses import Responses
+from proxy.service.start import Starter
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.failures import Failure
 
@@ -26,19 +26,19 @@ class Service:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.drivers = drivers = Drivers(context)
-        self._watcher = watcher = Watcher(context)
-        drivers.observers.append(watcher.wake)
+        self._poller = poller = RemotePoller(context)
+        drivers.observers.append(poller.wake)
         self.presence = Presence(context, drivers)
         self.access = Access(context, drivers, self.presence)
-        self.readers = Readers(context, drivers, watcher)
+        self.readers = Readers(context, drivers, poller)
         self.starter = Starter(context, drivers, self.access, self.presence)
-        self.control = Control(context, drivers, self.access, self.readers, watcher)
+        self.control = Control(context, drivers, self.access, self.readers, poller)
         self.responses = Responses(context, drivers, self.access)
         self.conversations = Conversations(context, self.access)
-        self._keeper = Keeper(context, drivers, watcher.wake)
+        self._keeper = Keeper(context, drivers, poller.wake)
 
     async def start(self) -> None:
-        for chore in (self.drivers.flusher.run, self._watcher.run, self.presence.run):
+        for chore in (self.drivers.flusher.run, self._poller.run, self.presence.run):
             self.context.spawn(chore())
         await self._keeper.start()
 
@@ -53,7 +53,7 @@ class Service:
         def is_done() -> bool:
             if self.drivers.count or still_busy():
                 return False
-            return all(self._watcher.stage_of(turn_id) in parked for turn_id in self.presence.followed)
+            return all(self._poller.stage_of(turn_id) in parked for turn_id in self.presence.followed)
 
         await _until(is_done, self.context.settings.server.drain)
 

@@ -18,7 +18,7 @@ from proxy.protocol.items import (
 from proxy.protocol.jsonio import Json
 from proxy.turn.change import Change
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Ask, Request, Turn
+from proxy.turn.record import PendingRequest, Request, Turn
 
 
 def is_client_call(request: Request, item: Json) -> bool:
@@ -28,7 +28,7 @@ def is_client_call(request: Request, item: Json) -> bool:
     return type_of(item) == CALL and any(spec.get("name") == item["name"] for spec in specs)
 
 
-def asks_in(request: Request, unanswered: Sequence[Entry]) -> tuple[Ask, ...]:
+def asks_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingRequest, ...]:
     asks = []
     for entry in unanswered:
         assert entry.shown is not None and entry.sent is not None
@@ -36,9 +36,9 @@ def asks_in(request: Request, unanswered: Sequence[Entry]) -> tuple[Ask, ...]:
         if type_of(item) == APPROVAL_REQUEST:
             if request.options.approvals == "client" and agent_id:
                 item = item | {"id": agent_id}
-            asks.append(Ask(call_key(item), "approval", item, agent_id))
+            asks.append(PendingRequest(call_key(item), "approval", item, agent_id))
         elif item["name"] in request.options.question_tools:
-            asks.append(Ask(call_key(item), "question", item, agent_id))
+            asks.append(PendingRequest(call_key(item), "question", item, agent_id))
     return tuple(asks)
 
 

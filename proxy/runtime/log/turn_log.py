@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from proxy.protocol import jsonio, sse
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-from proxy.runtime.feed import Feed
+from proxy.runtime.log.feed import Feed
 from proxy.store.database import Batch, Chunk
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 
 class LostError(Exception):

@@ -6,10 +6,10 @@ from proxy.protocol import dialect, events
 from proxy.protocol.ids import derived_id
 from proxy.protocol.items import RESULT, Entry, EntryKind, for_clients, type_of, user_message
 from proxy.protocol.jsonio import Json
-from proxy.turn import pauses, steering
+from proxy.turn import approvals, steering
 from proxy.turn.change import Change
 from proxy.turn.failures import Failure
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 
 def go_on_text(failure: Failure | None) -> str:
@@ -31,7 +31,7 @@ def add_item(change: Change, items: Sequence[Json], item: Json) -> None:
 
 def add_answers(change: Change, items: Sequence[Json], carried: bool = True) -> None:
     """An approval that the agent never got stays out of its history, where it then counts as denied."""
-    for entry in pauses.answer_entries(change.turn):
+    for entry in approvals.answer_entries(change.turn):
         assert entry.shown is not None
         is_result = type_of(entry.shown) == RESULT
         change.entries.append(entry if carried or is_result else Entry(entry.kind, entry.shown, None))
@@ -39,7 +39,7 @@ def add_answers(change: Change, items: Sequence[Json], carried: bool = True) -> 
             add_item(change, items, entry.shown)
 
 
-def cargo_of(turn: Turn, items: Sequence[Json]) -> Change:
+def additions_of(turn: Turn, items: Sequence[Json]) -> Change:
     assert turn.leg is not None
     change = Change(turn)
     if turn.leg.reason == "answers" or turn.state == "waiting":

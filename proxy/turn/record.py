@@ -55,7 +55,7 @@ class Steer:
 
 
 @dataclass(frozen=True)
-class Ask:
+class PendingRequest:
     """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
 
     id: str
@@ -69,7 +69,7 @@ class Ask:
 
 
 @dataclass(frozen=True)
-class Leg:
+class PlannedSegment:
     """The segment that is due or under way."""
 
     reason: Reason
@@ -110,15 +110,15 @@ class Turn:
     entry_count: int = 0
     refused_credential: str | None = None
 
-    leg: Leg | None = None
+    leg: PlannedSegment | None = None
     segments: int = 0
     checkpoints: int = 0
     steps: int = 0
     empty_segments: int = 0
     recoveries: int = 0
     steering: tuple[Steer, ...] = ()
-    pending: tuple[Ask, ...] = ()
-    answered: tuple[Ask, ...] = ()
+    pending: tuple[PendingRequest, ...] = ()
+    answered: tuple[PendingRequest, ...] = ()
 
     usage: Json = field(default_factory=dict)
     side_outputs: Json = field(default_factory=dict)
@@ -163,11 +163,11 @@ def turn_from_json(record: Json, request: Json) -> Turn:
     options: Json = {"options": _made(Options, request["options"])}
     nested: Json = {
         "request": _made(Request, request | options),
-        "leg": record["leg"] and _made(Leg, record["leg"]),
+        "leg": record["leg"] and _made(PlannedSegment, record["leg"]),
         "failure": record["failure"] and _made(Failure, record["failure"]),
         "steering": tuple(_made(Steer, each) for each in record["steering"]),
-        "pending": tuple(_made(Ask, each) for each in record["pending"]),
-        "answered": tuple(_made(Ask, each) for each in record["answered"]),
+        "pending": tuple(_made(PendingRequest, each) for each in record["pending"]),
+        "answered": tuple(_made(PendingRequest, each) for each in record["answered"]),
     }
     return _made(Turn, record | nested)
 

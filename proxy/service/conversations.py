@@ -6,9 +6,9 @@ from dataclasses import replace
 from proxy.protocol.ids import Ids
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-from proxy.runtime.access import Access
-from proxy.runtime.callers import Caller
 from proxy.runtime.context import Context, new_id
+from proxy.service.access import Access
+from proxy.service.callers import Caller
 from proxy.store.conversations import Conversation
 from proxy.store.entries import Listed
 from proxy.store.paging import Page, PageQuery

@@ -6,21 +6,21 @@ import time
 from collections.abc import Callable
 
 from proxy.protocol.jsonio import Json
-from proxy.runtime.access import Access
-from proxy.runtime.callers import Caller, digest
 from proxy.runtime.context import Context, new_id
 from proxy.runtime.driver import FORCE_AFTER, Driver
 from proxy.runtime.drivers import Drivers
 from proxy.runtime.ledger import write_of
-from proxy.runtime.readers import Readers
-from proxy.runtime.watcher import Watcher
+from proxy.runtime.log.readers import Readers
+from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.service.access import Access
+from proxy.service.callers import Caller, digest
 from proxy.store import turns
 from proxy.store.database import StoreUnavailableError
 from proxy.store.turns import Write
-from proxy.turn import holding, pauses, steering
+from proxy.turn import approvals, holding, steering
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import Failure
-from proxy.turn.model import Steer, SteerAt, Turn
+from proxy.turn.record import Steer, SteerAt, Turn
 
 STOPPED = "stopped by its owner"
 _OWN_END_WITHIN = 10
@@ -29,9 +29,11 @@ _TICK = 0.05
 
 
 class Control:
-    def __init__(self, context: Context, drivers: Drivers, access: Access, readers: Readers, watcher: Watcher) -> None:
+    def __init__(
+        self, context: Context, drivers: Drivers, access: Access, readers: Readers, poller: RemotePoller
+    ) -> None:
         self._context, self._drivers, self._access = context, drivers, access
-        self._readers, self._watcher = readers, watcher
+        self._readers, self._poller = readers, poller
 
     async def stop(self, caller: Caller, turn_id: str) -> Json:
         if driver := self._drivers.get(turn_id):
@@ -39,7 +41,7 @@ class Control:
             await caller.require(driver.turn.owner, turns.not_found(turn_id), write=True)
         else:
             await self._access.turn(caller, turn_id, write=True, attend=False)
-        return await self._context.to_the_end(self._stop(turn_id))
+        return await self._context.shielded(self._stop(turn_id))
 
     async def steer(self, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None) -> Steer:
         await self._access.turn(caller, turn_id, write=True)
@@ -57,14 +59,14 @@ class Control:
         self._context.require_staying()
 
         def rule(turn: Turn) -> tuple[Write | None, bool]:
-            change = pauses.answer(turn, ask_id, given, time.time())
+            change = approvals.answer(turn, ask_id, given, time.time())
             if change.turn is turn:
                 return None, False
             # A turn that waits for answers has no holder, so its log is this transaction's to append to.
             return write_of(change, turn.next_sequence, turn.entry_count)[0], change.turn.state == "running"
 
-        turn = await self._context.to_the_end(self._drivers.change(turn_id, rule, caller.credential))
-        self._watcher.wake(turn_id)
+        turn = await self._context.shielded(self._drivers.change(turn_id, rule, caller.credential))
+        self._poller.wake(turn_id)
         return turn
 
     async def _amend(self, turn_id: str, rule: Callable[[Turn], Turn]) -> Turn:

@@ -2,17 +2,17 @@
 
 import contextlib
 
-from proxy.runtime.callers import Caller
+from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context
 from proxy.runtime.drivers import Drivers
-from proxy.runtime.presence import Presence
+from proxy.service.callers import Caller
 from proxy.store import conversations, turns
 from proxy.store.conversations import Conversation
 from proxy.store.database import StoreUnavailableError
 from proxy.store.records import Stored
 from proxy.turn import holding
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Turn
+from proxy.turn.record import Turn
 
 
 class Access:
@@ -53,7 +53,7 @@ class Access:
 
         if (known_to_wait or wanted(turn)) and not context.leaving and await caller.owns(turn.owner):
             with contextlib.suppress(StoreUnavailableError, RequestError):
-                await context.to_the_end(self._drivers.take_if(turn.id, wanted, credential))
+                await context.shielded(self._drivers.take_if(turn.id, wanted, credential))
 
     async def _find(self, turn_id: str) -> Stored | None:
         driver = self._drivers.get(turn_id)

@@ -10,23 +10,23 @@ from proxy.config.settings import Route
 from proxy.protocol.ids import derived_id
 from proxy.protocol.jsonio import Json
 from proxy.protocol.output import Output
-from proxy.runtime.access import Access
-from proxy.runtime.callers import Caller, digest
+from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context, new_id
 from proxy.runtime.driver import Driver
 from proxy.runtime.drivers import Drivers
 from proxy.runtime.ledger import write_of
-from proxy.runtime.log import TurnLog
+from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.opening import Opening
-from proxy.runtime.presence import Presence
 from proxy.runtime.work import Work, earlier_entries, ids_for
+from proxy.service.access import Access
+from proxy.service.callers import Caller, digest
 from proxy.store import conversations
 from proxy.store.database import StoreUnavailableError
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn import cargo, moves, transcript
+from proxy.turn import follow_up, moves, transcript
 from proxy.turn.errors import RequestError
-from proxy.turn.model import Request, Turn
+from proxy.turn.record import Request, Turn
 
 logger = structlog.get_logger()
 
@@ -62,7 +62,7 @@ class Starter:
             # Several people may be one owner, so a retry is known by its credential too.
             shown = ascii([start.request.digest, sorted(caller.credential.headers.items()), caller.credential.query])
             start = replace(start, request=replace(start.request, digest=digest(shown)))
-        return await self._context.to_the_end(self._start_or_join(caller, start))
+        return await self._context.shielded(self._start_or_join(caller, start))
 
     async def build_on(
         self,
@@ -86,7 +86,7 @@ class Starter:
             route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries
         )
         if action == "continue":
-            return await self.start(caller, replace(start, go_on=cargo.go_on_text(old.failure)))
+            return await self.start(caller, replace(start, go_on=follow_up.go_on_text(old.failure)))
         question = transcript.opening_question(await self._context.store.entries.up_to(old.id))
         if question is None:
             raise RequestError("invalid_request", "The turn has no question to send again. Use continue.")
@@ -159,7 +159,7 @@ class Starter:
         input_ids = ids if start.conversation_id else ids_for(derived_id("in", turn_id, "in"), None, ())
         own, edits = transcript.input_entries(start.input, earlier, input_ids)
         if start.go_on:
-            own.append(cargo.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
+            own.append(follow_up.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
         change = moves.begin(
             Turn(

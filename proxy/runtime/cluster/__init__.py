@@ -1,0 +1,1 @@
+"""What instances that share a store owe each other: leases, takeover, presence and retention."""
