@@ -16,6 +16,10 @@ class StoreUnavailableError(Exception):
     """The work may or may not have been committed."""
 
 
+class DataRefusedError(Exception):
+    """The store works, but cannot take this data. Nothing was committed, and trying again would not help."""
+
+
 class StoreSetupError(Exception):
     """The store cannot be opened, and the message says what to change."""
 

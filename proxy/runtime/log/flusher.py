@@ -15,12 +15,18 @@ _BATCH_BYTES = 32 * 2**20
 
 class Flusher:
     def __init__(
-        self, database: Database, health: StoreHealth, metrics: Metrics, on_lost: Callable[[TurnLog], None]
+        self,
+        database: Database,
+        health: StoreHealth,
+        metrics: Metrics,
+        on_lost: Callable[[TurnLog], None],
+        on_refused: Callable[[TurnLog, str], None] | None = None,
     ) -> None:
         self._database = database
         self._health = health
         self._metrics = metrics
         self._on_lost = on_lost
+        self._on_refused = on_refused or (lambda log, reason: on_lost(log))
         self._due: set[TurnLog] = set()
         self._deltas: set[TurnLog] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -51,7 +57,11 @@ class Flusher:
         taken, size = [], 0
         while self._due and size < _BATCH_BYTES:
             log = self._due.pop()
-            batch = log.batch()
+            try:
+                batch = log.batch()
+            except Exception as error:
+                self._on_refused(log, repr(error))
+                continue
             if (batch.chunk or batch.entries) and not log.lost:
                 taken.append((log, batch))
                 size += len(batch.chunk.frames) if batch.chunk else 0
