@@ -44,6 +44,8 @@ class SegmentReport:
     unanswered: list[Entry] = field(default_factory=list)
     usage: Json = field(default_factory=dict)
     side_outputs: Json = field(default_factory=dict)
+    # The agent's last terminal Response, less the fields that the proxy owns.
+    agent_response: Json = field(default_factory=dict)
     suggestions: list[str] | None = None
 
 
