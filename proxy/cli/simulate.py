@@ -1,4 +1,4 @@
-"""The `simulate` command: the simulated Supervisor alone."""
+"""The `simulate` command: the simulated agents alone."""
 
 import os
 import socket
@@ -45,15 +45,18 @@ def _listen(host: str, port: int) -> socket.socket:
     callback=_parse_tokens,
     help="Accept this bearer token as this user. Repeatable. Without it, any request is accepted.",
 )
-def simulate(host: str, port: int, pace: float, history_key: str, tokens: dict[str, str] | None) -> None:
-    """Run a simulated Databricks Supervisor to test apps on."""
+@click.option("--lifecycle", is_flag=True, help="Send complete Responses streams, not the Supervisor's bare ones.")
+def simulate(
+    host: str, port: int, pace: float, history_key: str, tokens: dict[str, str] | None, lifecycle: bool
+) -> None:
+    """Run a simulated Supervisor, background server and Genie agent to test apps on."""
     # Imported here so that the other commands start quickly.
     from aiohttp import web
 
     from proxy.simulator import SCENARIOS, Simulator
 
     try:
-        simulator = Simulator(pace, history_key, tokens)
+        simulator = Simulator(pace, history_key, tokens, lifecycle)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
     listener = _listen(host, port)

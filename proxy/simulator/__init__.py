@@ -1,4 +1,4 @@
-"""A strict stand-in for the Databricks Supervisor. docs/simulator.md is its manual."""
+"""A strict stand-in for a Databricks Supervisor, a background server and Genie. docs/simulator.md is its manual."""
 
 from proxy.simulator.history import HistoryError, check_history
 from proxy.simulator.scenarios import QUESTION_TOOL, SCENARIOS, Scenario

@@ -8,6 +8,7 @@ from proxy.simulator.checkpoints import Checkpoints
 from proxy.simulator.history import check_history, text_of
 from proxy.simulator.options import Options, parse_options, task_label
 from proxy.simulator.progress import Progress, read_progress
+from proxy.simulator.records import TaskRecord
 from proxy.simulator.scenarios import BY_NAME, Scenario, scenario_for
 from proxy.simulator.wire import Json, Refusal, encode
 
@@ -47,15 +48,24 @@ class Admission:
         self._pace = pace
         self._checkpoints = checkpoints
 
-    def admit(self, body: Json, first_of_task: bool) -> Segment:
+    def admit(self, body: Json, record: TaskRecord, background: bool = False) -> Segment:
         for key in _PROXY_KEYS:
-            if key in body:
+            # A client's wish that nothing be stored concerns the agent too.
+            if key in body and not (key == "store" and body[key] is False):
                 raise Refusal(f"The key '{key}' belongs to the proxy, and the agent does not accept it.")
         options = parse_options(body)
-        items = self._history(body)
-        task = read_progress(items, new_label=first_of_task and options.task is not None)
+        return self._segment(self._history(body), body, options, record, background)
+
+    def admit_own(self, items: list[Json], body: Json, record: TaskRecord) -> Segment:
+        """For an agent that keeps the history itself, where a cancelled call may stay without a result."""
+        return self._segment(items, body, parse_options(body), record, background=False)
+
+    def _segment(
+        self, items: list[Json], body: Json, options: Options, record: TaskRecord, background: bool
+    ) -> Segment:
+        task = read_progress(items, new_label=record.accepted == 0 and options.task is not None)
         scenario = BY_NAME[options.scenario] if options.scenario else scenario_for(task.question)
-        options.require_meaningful_for(scenario)
+        options.require_meaningful_for(scenario, background)
         checkpoint = self._checkpoints.verify(items, task.checkpoints)
         if options.reject_steers and task.steers:
             raise Refusal("A user message is not accepted in the middle of a task.")

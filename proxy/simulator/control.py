@@ -15,6 +15,7 @@ _CONDITIONS: dict[str, Callable[[TaskRecord], bool]] = {
     "holding": lambda record: record.holding is not None,
     "closed": lambda record: record.closed_at is not None,
     "finished": lambda record: record.finished,
+    "cancelled": lambda record: record.cancels > 0 and record.running == 0,
 }
 
 
@@ -29,6 +30,8 @@ class Control:
             web.get("/simulator/tasks/{key}", self._get_task),
             web.get("/simulator/tasks/{key}/wait", self._wait),
             web.post("/simulator/tasks/{key}/release", self._release),
+            web.post("/simulator/tasks/{key}/cut", self._cut),
+            web.post("/simulator/cut", self._cut_all),
             web.post("/simulator/tokens", self._add_token),
             web.delete("/simulator/tokens/{token}", self._expire_token),
             web.delete("/simulator/oauth-tokens", self._expire_oauth_tokens),
@@ -56,6 +59,12 @@ class Control:
 
     async def _release(self, request: web.Request) -> web.Response:
         return web.json_response({"released": self._record(request).release()})
+
+    async def _cut(self, request: web.Request) -> web.Response:
+        return web.json_response({"cut": self._record(request).cut_connections()})
+
+    async def _cut_all(self, request: web.Request) -> web.Response:
+        return web.json_response({"cut": self._records.cut_connections()})
 
     async def _add_token(self, request: web.Request) -> web.Response:
         self._require_tokens()

@@ -14,6 +14,11 @@ _COUNT_RANGES = {
     "deltas": (1, 1_000_000),
     "result_bytes": (0, 64 * 2**20),
     "approvals": (1, 100),
+    "cut_every": (1, 1_000_000),
+}
+_CHOICES = {
+    "scenario": tuple(BY_NAME),
+    "on_resume": ("lose_cursor", "ignore_cursor", "repeat", "skip", "restart", "not_found", "unavailable"),
 }
 
 
@@ -30,8 +35,15 @@ class Options:
     approvals: int | None = None
     reject_steers: bool = False
     hold: frozenset[str] = frozenset()  # each as POINT:SEGMENT
+    lifecycle: bool | None = None
+    cut: frozenset[str] = frozenset()
+    cut_every: int | None = None
+    on_resume: str | None = None
 
-    def require_meaningful_for(self, scenario: Scenario) -> None:
+    def require_meaningful_for(self, scenario: Scenario, background: bool) -> None:
+        for name in ("cut_every", "on_resume"):
+            if not background and getattr(self, name) is not None:
+                raise _invalid(name, "used in background mode")
         if self.approvals is not None and scenario.name != "approval":
             raise _invalid("approvals", f"used with the approval scenario, not with {scenario.name}")
         for name in ("segments", "steps", "result_bytes"):
@@ -52,7 +64,7 @@ def parse_options(body: Json) -> Options:
         raise Refusal("custom_inputs.simulator must be an object.", code="INVALID_PARAMETER_VALUE")
     for name, value in given.items():
         _check(name, value)
-    settings: Json = {**given, "hold": _holds(given.get("hold", []))}
+    settings: Json = given | {name: _points(name, given.get(name, [])) for name in ("hold", "cut")}
     return Options(**settings)
 
 
@@ -69,27 +81,27 @@ def _check(name: str, value: object) -> None:
     elif name in ("pace", "delay"):
         if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 86_400:
             raise _invalid(name, "a number from 0 to 86400")
-    elif name == "scenario":
-        if not isinstance(value, str) or value not in BY_NAME:
-            raise _invalid(name, f"one of {', '.join(BY_NAME)}")
+    elif name in _CHOICES:
+        if value not in _CHOICES[name]:
+            raise _invalid(name, f"one of {', '.join(_CHOICES[name])}")
     elif name == "task":
         if not isinstance(value, str) or not 0 < len(value) <= 500:
             raise _invalid(name, "a string of 1 to 500 characters")
-    elif name == "reject_steers":
+    elif name in ("reject_steers", "lifecycle"):
         if not isinstance(value, bool):
             raise _invalid(name, "true or false")
-    elif name != "hold":
+    elif name not in ("hold", "cut"):
         raise _invalid(name, f"left out: the options are {', '.join(field.name for field in fields(Options))}")
 
 
-def _holds(value: object) -> frozenset[str]:
-    holds = set()
+def _points(option: str, value: object) -> frozenset[str]:
+    points = set()
     for name in value if isinstance(value, list) else [value]:
         point = _HOLD.fullmatch(name) if isinstance(name, str) else None
         if point is None:
-            raise _invalid("hold", f"POINT or POINT:SEGMENT, or a list of them, from {', '.join(HOLD_POINTS)}")
-        holds.add(f"{point[1]}:{point[2] or 1}")
-    return frozenset(holds)
+            raise _invalid(option, f"POINT or POINT:SEGMENT, or a list of them, from {', '.join(HOLD_POINTS)}")
+        points.add(f"{point[1]}:{point[2] or 1}")
+    return frozenset(points)
 
 
 def _invalid(name: str, wanted: str) -> Refusal:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from proxy.simulator.history import TRIM_MARK, HistoryError, text_of
 from proxy.simulator.scenarios import BY_PROMPT, QUESTION_TOOL, reads_as_question
-from proxy.simulator.story import ANSWER_END, ANSWER_ID
+from proxy.simulator.story import ANSWER_END, ANSWER_ID, AT_TIME_LIMIT
 from proxy.simulator.wire import Json
 
 _CONTINUE = "Continue the task"
@@ -29,6 +29,7 @@ class Progress:
     resumed: bool = False  # by any user message after the question
     unread: list[str] = field(default_factory=list)  # user messages that no work follows yet
     answered: bool = False
+    wraps_up: bool = False  # the user's choice at the time limit
 
     @property
     def steers(self) -> list[str]:
@@ -59,7 +60,10 @@ def read_progress(items: list[Json], new_label: bool) -> Progress:
                 task, client_spoke_last = task.next_task(text), True
                 continue
             task.resumed = from_client = True
-            task.unread.append(text)
+            if text_of(items[position - 1]) == AT_TIME_LIMIT and text.strip().lower() in ("continue", "wrap up"):
+                task.wraps_up = text.strip().lower() == "wrap up"
+            else:
+                task.unread.append(text)
         else:
             from_client = _read_work(task, item, position)
             if task.unread and not from_client:

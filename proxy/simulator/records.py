@@ -1,8 +1,12 @@
 """What the simulator saw of each task, and the holds that tests wait on."""
 
 import asyncio
+import contextlib
+import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from aiohttp import web
 
 from proxy.simulator.bounded import BoundedMap
 from proxy.simulator.wire import Json
@@ -19,12 +23,16 @@ class TaskRecord:
         self.accepted = 0
         self.refusals: deque[str] = deque(maxlen=_REQUESTS_KEPT)
         self.tool_runs: Counter[str] = Counter()
-        self.open_connections = 0
+        self.runs = 0
+        self.running = 0
+        self.cancels = 0
+        self.cursors: deque[int | None] = deque(maxlen=_REQUESTS_KEPT)
         self.finished = False
         self.closed_at: float | None = None
         self.user_messages: list[str] = []
         self._callers: deque[tuple[str | None, str | None, int]] = deque(maxlen=_REQUESTS_KEPT)
-        self._spent_holds: set[str] = set()
+        self._connections: dict[int, web.Request] = {}
+        self._happened: set[str] = set()
         self._holds: list[str] = []
         self._changed = asyncio.Event()
 
@@ -44,10 +52,30 @@ class TaskRecord:
         while not condition(self):
             await self._changed.wait()
 
-    async def hold_once(self, point: str) -> None:
-        if point in self._spent_holds:
-            return
-        self._spent_holds.add(point)
+    @contextlib.contextmanager
+    def connection(self, request: web.Request) -> Iterator[None]:
+        self._connections[id(request)] = request
+        try:
+            yield
+        except asyncio.CancelledError:
+            self.closed_at = time.time()
+            raise
+        finally:
+            del self._connections[id(request)]
+            self.notify()
+
+    def cut_connections(self) -> int:
+        transports = [request.transport for request in self._connections.values() if request.transport is not None]
+        for transport in transports:
+            transport.close()
+        return len(transports)
+
+    def first_time(self, happening: str) -> bool:
+        is_new = happening not in self._happened
+        self._happened.add(happening)
+        return is_new
+
+    async def hold(self, point: str) -> None:
         self._holds.append(point)
         self.notify()
         try:
@@ -68,7 +96,11 @@ class TaskRecord:
             "accepted": self.accepted,
             "refusals": list(self.refusals),
             "tool_runs": dict(self.tool_runs),
-            "open_connections": self.open_connections,
+            "runs": self.runs,
+            "running": self.running,
+            "cancels": self.cancels,
+            "cursors": list(self.cursors),
+            "open_connections": len(self._connections),
             "holding": self.holding,
             "finished": self.finished,
             "closed_at": self.closed_at,
@@ -101,6 +133,9 @@ class TaskRecords:
         record.user_messages = user_messages
         size = _EMPTY_RECORD_BYTES + sum(map(len, user_messages)) + 100 * (len(record.tool_runs) + record.requests)
         self._records.put(record.key, record, size)
+
+    def cut_connections(self) -> int:
+        return sum(record.cut_connections() for _, record in self._records.items())
 
     def report(self) -> Json:
         return {key: record.report() for key, record in self._records.items() if record.requests}

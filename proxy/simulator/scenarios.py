@@ -63,6 +63,13 @@ SCENARIOS = (
     ),
     Scenario("error", "An agent error", "Which region grew fastest last quarter?", ("error",), steps=3),
     Scenario("echo", "An echo", "Can you repeat this message back to me exactly?", ("echo",), steps=1),
+    Scenario(
+        "time_limit",
+        "The question at the time limit",
+        "Can you trace the slowdown in revenue to its cause?",
+        ("time_limit",),
+        segments=3,
+    ),
 )
 
 BY_NAME = {scenario.name: scenario for scenario in SCENARIOS}

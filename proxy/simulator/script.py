@@ -33,7 +33,12 @@ _LONGEST_ALWAYS_NARRATED = 6
 
 
 class Script:
-    def __init__(self, scenario: Scenario, options: Options, task: Progress, pace: float, long_task: bool) -> None:
+    """A `detached` agent outlives its connection, so it has no time limit and goes on after a cut."""
+
+    def __init__(
+        self, scenario: Scenario, options: Options, task: Progress, pace: float, long_task: bool, detached: bool = False
+    ) -> None:
+        self._detached = detached
         self._scenario = scenario.name
         self._options = options
         self._task = task
@@ -42,6 +47,8 @@ class Script:
         self._tool_seconds = _TOOL_SECONDS * self._pace if options.delay is None else options.delay
         self._steps_per_segment = options.steps or scenario.steps
         self._total_steps = self._steps_per_segment * (options.segments or scenario.segments)
+        if task.wraps_up:
+            self._total_steps = task.steps
         self._step = task.steps
         # A scenario breaks only once: not after the user has come back with another message.
         self._fault = None if task.resumed else scenario.name
@@ -61,16 +68,19 @@ class Script:
 
     def _work(self) -> Iterator[Action]:
         faulty_step = max(1, self._total_steps - 1)
+        has_windows = self._long_task or not self._detached or self._scenario == "time_limit"
         while self._step < self._total_steps:
             self._step += 1
             fault = self._fault if self._step == faulty_step else None
             yield from self._tool_step(times_out=fault == "timeout")
-            if fault in ("timeout", "cut", "error"):
+            if fault == "cut" and self._detached:
+                yield from self._say_through_a_cut()
+            elif fault in ("timeout", "cut", "error"):
                 yield from self._break(fault)
                 return
             if fault == "stall":
                 yield Pause(_STALL_SECONDS * self._pace)
-            if self._step < self._total_steps and self._step % self._steps_per_segment == 0:
+            if has_windows and self._step < self._total_steps and self._step % self._steps_per_segment == 0:
                 yield from self._end_of_window()
                 return
         if self._scenario == "approval" and not self._task.approvals:
@@ -132,11 +142,19 @@ class Script:
         return str(self._task.earlier_steps + self._step)
 
     def _end_of_window(self) -> Iterator[Action]:
-        if self._long_task:
+        if self._scenario == "time_limit":
+            yield from self._say(story.AT_TIME_LIMIT, last=True)
+        elif self._long_task:
             yield HoldPoint("checkpoint")
             yield SendCheckpoint(self._step)
         else:
             yield from self._say(story.ASK_TO_GO_ON, last=True)
+
+    def _say_through_a_cut(self) -> Iterator[Action]:
+        for action in self._say(story.BEFORE_FAULT):
+            yield action
+            if action == HoldPoint("text"):
+                yield DropConnection()
 
     def _break(self, fault: str) -> Iterator[Action]:
         if fault == "timeout":

@@ -59,7 +59,8 @@ _STEPS = (
     ),
 )
 
-_TABLE = """\
+TABLE_SQL = "SELECT region, q2, q3, change FROM main.sales.revenue_by_region"
+TABLE = """\
 | Region | Q2 | Q3 | Change |
 |---|---:|---:|---:|
 | Americas | $21.4M | $22.9M | +7.0% |
@@ -71,14 +72,14 @@ _TABLE = """\
 _SUMMARY = f"""\
 Third-quarter revenue was **$45.5M**, up 2.7% on the second quarter.
 
-{_TABLE}
+{TABLE}
 APAC grew fastest. EMEA was the only region that shrank, by $1.2M.
 """
 
 _REPORT = f"""\
 Growth slowed to 2.7% because **EMEA renewals fell by $1.3M**. The other regions kept growing.
 
-{_TABLE}
+{TABLE}
 ### What happened in EMEA
 
 - New business held steady at $5.3M, while renewals went from $9.6M to $8.3M.
@@ -99,6 +100,7 @@ BEFORE_APPROVAL = "The figures are ready. Publishing changes a shared dashboard,
 BEFORE_FAULT = "These totals look consistent so far, so I'll go on to compare them with the individual order lines."
 RESUMING = "I'll pick up from the work so far."
 ASK_TO_GO_ON = "This is taking a while. Would you like me to continue, or wrap up with what I have so far?"
+AT_TIME_LIMIT = "I have reached the time limit for this request. Shall I continue, or wrap up with what I have?"
 
 # Cut inside both tags and inside a line, where a reader of single deltas would miss them.
 SUGGESTION_DELTAS = (

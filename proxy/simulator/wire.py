@@ -35,6 +35,18 @@ def frame(event: Json) -> bytes:
     return b"data: " + encode(event) + b"\n\n"
 
 
+def named_frame(event: Json) -> bytes:
+    return f"event: {event['type']}\n".encode() + frame(event)
+
+
+def event_stream() -> web.StreamResponse:
+    return web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+
+
+def json_reply(body: Json) -> web.Response:
+    return web.Response(body=encode(body), content_type="application/json")
+
+
 def parse_object(raw: bytes) -> Json:
     try:
         body = json.loads(raw)

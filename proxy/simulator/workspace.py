@@ -96,4 +96,8 @@ def _endpoint(name: str) -> Json:
         "name": name,
         "task": "llm/v1/chat" if is_chat_model(name) else "agent/v1/responses",
         "state": {"ready": "READY", "config_update": "NOT_UPDATING"},
+        "config": {
+            "config_version": 1,
+            "served_entities": [{"name": f"{name}-1", "entity_name": f"main.agents.{name}", "entity_version": "1"}],
+        },
     }

@@ -3,6 +3,9 @@
 import json
 from dataclasses import dataclass
 
+import aiohttp
+import pytest
+
 from proxy.simulator import Simulator
 
 PATH = "/serving-endpoints/responses"
@@ -31,20 +34,28 @@ class Stream:
 
     @property
     def events(self):
-        frames = [frame.removeprefix(b"data: ") for frame in self.raw.split(b"\n\n") if frame]
+        frames = [frame.partition(b"data: ")[2] for frame in self.raw.split(b"\n\n") if frame]
         return [json.loads(frame) for frame in frames if frame != b"[DONE]"]
 
     @property
     def items(self):
-        return [event["item"] for event in self.events if "item" in event]
+        return [event["item"] for event in self.events if event.get("type") == "response.output_item.done"]
 
     @property
     def deltas(self):
-        return [event["delta"] for event in self.events if "delta" in event]
+        return [event["delta"] for event in self.events if event.get("type") == "response.output_text.delta"]
 
     @property
     def text(self):
         return "".join(self.deltas)
+
+
+async def read_until_cut(response):
+    raw = b""
+    with pytest.raises(aiohttp.ClientPayloadError):
+        async for chunk in response.content.iter_any():
+            raw += chunk
+    return Stream(raw)
 
 
 class Agent:

@@ -87,7 +87,7 @@ async def test_the_history_key(agent, aiohttp_client):
 
 @pytest.mark.parametrize("key", ["longtask", "background", "conversation", "previous_response_id", "store"])
 async def test_the_proxys_body_keys_are_refused(agent, key):
-    response = await agent.http.post(PATH, json=body(ASK) | {key: False})
+    response = await agent.http.post(PATH, json=body(ASK) | {key: True})
     assert response.status == 400
     assert key in (await response.json())["message"]
 
@@ -111,3 +111,8 @@ async def test_a_rejected_steer_can_be_left_out(agent):
     await agent.refusal([*history, user("Use euros")], reject_steers=True)
     await agent.run(history, reject_steers=True)
     await agent.assert_finished_with_each_tool_run_once(6)
+
+
+async def test_store_false_is_meant_for_the_agent_too(aiohttp_client):
+    agent = await Agent.start(aiohttp_client)
+    assert (await agent.http.post(PATH, json=body([user("short")]) | {"store": False})).status == 200

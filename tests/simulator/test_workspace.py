@@ -42,7 +42,9 @@ async def test_the_real_sdk_signs_in_with_oauth(aiohttp_client):
         auth_type="oauth-m2m",
     )
     assert (await asyncio.to_thread(workspace.current_user.me)).user_name == "simulator-client"
-    assert (await asyncio.to_thread(workspace.serving_endpoints.get, "mas-1")).task == "agent/v1/responses"
+    endpoint = await asyncio.to_thread(workspace.serving_endpoints.get, "mas-1")
+    assert endpoint.task == "agent/v1/responses"
+    assert [entity.name for entity in endpoint.config.served_entities] == ["mas-1-1"]
     await agent.http.delete("/simulator/oauth-tokens")
     with pytest.raises(PermissionDenied):
         await asyncio.to_thread(workspace.current_user.me)
