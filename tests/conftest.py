@@ -22,8 +22,17 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--store", choices=["sqlite", "postgres"], default="sqlite", help="the store of in-process proxies"
+        "--store",
+        choices=["sqlite", "postgres"],
+        default="sqlite",
+        help="the store of in-process proxies; postgres runs only the tests that start one",
     )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--store") == "postgres":
+        config.hook.pytest_deselected(items=[item for item in items if "store_settings" not in item.fixturenames])
+        items[:] = [item for item in items if "store_settings" in item.fixturenames]
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +45,7 @@ def missing():
 def cluster(missing):
     if not postgres.programs_folder():
         missing(postgres.HOW_TO_GET_IT)
-    with postgres.Cluster() as started:
+    with postgres.Cluster(fsync=False) as started:
         yield started
 
 

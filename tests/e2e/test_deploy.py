@@ -13,7 +13,7 @@ from aiohttp import web
 
 from tests.e2e.steps import begin, begin_drain, ending, until_readiness
 from tests.support.api import Api, eventually
-from tests.support.postgres import free_port
+from tests.support.ports import free_port
 from tests.support.processes import ROOT, Server
 from tests.support.wire import message, said
 

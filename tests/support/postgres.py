@@ -3,13 +3,14 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import asyncpg
 import psutil
+
+from tests.support.ports import free_port
 
 HOW_TO_GET_IT = "PostgreSQL's server is not installed: apt-get install postgresql"
 PROXY = "longtask-proxy"
@@ -21,13 +22,11 @@ def programs_folder():
     return Path(initdb).parent if initdb else None
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 class Cluster:
-    def __init__(self):
+    """Without `fsync` a commit still outlives a crash of the server, though not one of the machine."""
+
+    def __init__(self, fsync=True):
+        self._fsync = fsync
         self.folder = Path(tempfile.mkdtemp(prefix="longtask-pg-"))
         self.port = free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
@@ -46,7 +45,7 @@ class Cluster:
         shutil.rmtree(self.folder)
 
     def start(self):
-        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1"
+        options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1 -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "--wait", "--log", self.folder / "log", "--options", options)
 
     def stop(self, mode="fast"):

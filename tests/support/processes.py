@@ -10,6 +10,8 @@ import tempfile
 import threading
 from pathlib import Path
 
+from tests.support.ports import free_port
+
 COMMAND = [sys.executable, "-m", "proxy.cli"]
 ROOT = Path(__file__).parents[2]
 
@@ -91,7 +93,7 @@ class Servers(contextlib.ExitStack):
 
     def proxy(self, upstream, *, server=None, store=None, auth=None, environ=None, **route):
         """Without `store`, every proxy of one test uses the same SQLite file."""
-        settings = {"server": {"port": 0} | (server or {}), "store": store or {}, "auth": auth or {}}
+        settings = {"server": {"port": free_port()} | (server or {}), "store": store or {}, "auth": auth or {}}
         with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.folder, delete=False) as config:
             config.write(toml_of(settings | {"routes": [{"upstream": upstream, **route}]}))
         return self.enter_context(Server("serve", "--config", config.name, cwd=self.folder, environ=environ))
