@@ -6,6 +6,7 @@ import pytest
 from tests.support.processes import ROOT
 
 
+@pytest.mark.soak
 @pytest.mark.timeout(400)
 def test_every_part_runs_and_gives_a_table():
     ran = subprocess.run([sys.executable, "-m", "benchmarks", "--quick"], cwd=ROOT, capture_output=True, text=True)

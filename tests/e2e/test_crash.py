@@ -15,12 +15,15 @@ from tests.support.well_formed import GAP, assert_well_formed
 from tests.support.wire import approval, checkpoint, kinds, message, said
 
 
-async def test_killed_at_random_moments_no_turn_item_or_steer_is_lost_and_no_tool_runs_twice(fleet_of, paced_simulator):
+@pytest.mark.parametrize("kills", [2, pytest.param(8, marks=pytest.mark.soak)])
+async def test_killed_at_random_moments_no_turn_item_or_steer_is_lost_and_no_tool_runs_twice(
+    fleet_of, paced_simulator, kills
+):
     simulator, chance = paced_simulator(0.05), random.Random(3)
     fleet = await fleet_of(1, simulator, server={"heartbeat": 1})
     users = []
     async with asyncio.TaskGroup() as group:
-        for _ in range(8):
+        for _ in range(kills):
             for _ in range(6):
                 users.append(User(fleet, f"task-{len(users)}", random_plan(chance)))
                 group.create_task(users[-1].run())

@@ -102,20 +102,23 @@ async def test_a_reader_on_a_draining_instance_follows_its_turn_to_the_next(flee
 
 
 @pytest.mark.timeout(300)
-async def test_a_rolling_restart_of_three_replicas_completes_every_turn(fleet_of, paced_simulator, postgres_store):
+@pytest.mark.parametrize(("long_turns", "short_turns"), [(10, 2), pytest.param(100, 12, marks=pytest.mark.soak)])
+async def test_a_rolling_restart_of_three_replicas_completes_every_turn(
+    fleet_of, paced_simulator, postgres_store, long_turns, short_turns
+):
     simulator = paced_simulator(0)
     fleet = await fleet_of(3, simulator, store=postgres_store, server=UNHURRIED, **OWN_CREDENTIAL)
     # Each restart finds every background turn held in a segment, with more segments to come.
     holds = [f"tool:{segment}" for segment in (1, 2, 3)]
     long_plan = Plan(options={"segments": 4, "steps": 1, "deltas": 5, "hold": holds}, cut_rate=0.1, patience=120)
     short_plan = Plan(options={"segments": 2, "steps": 1, "deltas": 5, "hold": "tool"}, background=False, patience=120)
-    background = [User(fleet, f"background-{n}", long_plan) for n in range(100)]
+    background = [User(fleet, f"background-{n}", long_plan) for n in range(long_turns)]
     users = list(background)
     async with asyncio.TaskGroup() as group:
         for user in background:
             group.create_task(user.run())
         for old in list(fleet.serving):
-            foreground = [User(fleet, f"foreground-{len(users) + n}", short_plan) for n in range(12)]
+            foreground = [User(fleet, f"foreground-{len(users) + n}", short_plan) for n in range(short_turns)]
             users += foreground
             for user in foreground:
                 group.create_task(user.run())
@@ -129,6 +132,6 @@ async def test_a_rolling_restart_of_three_replicas_completes_every_turn(fleet_of
         for old in fleet.ever_started[:3]:
             await old.exited()
     found = await audit(users, fleet, simulator)
-    assert (found.violations, found.ends) == ({}, {"completed": 136})
-    assert found.counts["taken up"] >= 100 and not found.counts["taken by force"]
-    assert found.counts["tool runs"] == 100 * 4 + 36 * 2
+    assert (found.violations, found.ends) == ({}, {"completed": long_turns + 3 * short_turns})
+    assert found.counts["taken up"] >= long_turns and not found.counts["taken by force"]
+    assert found.counts["tool runs"] == long_turns * 4 + 3 * short_turns * 2

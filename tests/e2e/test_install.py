@@ -1,9 +1,9 @@
-"""The product as users get it: installed by pip, with only its declared dependencies, away from the checkout."""
+"""The product as users get it: installed by pip or uv, with only its declared dependencies, away from the checkout."""
 
 import re
 import shutil
 import subprocess
-import sys
+import venv
 from urllib.parse import urljoin
 
 import pytest
@@ -12,6 +12,10 @@ from tests.support.api import Api, scenario
 from tests.support.processes import ROOT, Server, clean_environ
 
 pytestmark = pytest.mark.timeout(600)
+
+# pip takes several times as long as uv, so where uv is installed, both of pip's ways are left to `make soak`.
+QUICKEST = ["uv", pytest.param("wheel", marks=pytest.mark.soak)] if shutil.which("uv") else ["wheel"]
+WAYS = [*QUICKEST, pytest.param("git", marks=pytest.mark.soak)]
 
 
 def run(*command, cwd, expect=0):
@@ -30,30 +34,31 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def programs(tmp_path_factory):
-    """One environment for both ways to install, since fetching the dependencies is the slow part."""
-    folder = tmp_path_factory.mktemp("environment")
-    run(sys.executable, "-m", "venv", folder, cwd=folder)
-    return folder / "bin"
-
-
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def command(request, source, programs, missing):
-    pip, outside = programs / "pip", programs.parent
-    if request.param == "wheel":
+@pytest.fixture(scope="module", params=WAYS)
+def programs(request, source, tmp_path_factory, missing):
+    """The `bin` folder of a new environment with the product in it."""
+    outside = tmp_path_factory.mktemp("environment")
+    venv.create(outside, symlinks=True, with_pip=request.param != "uv")
+    pip = outside / "bin" / "pip"
+    if request.param == "uv":
+        run("uv", "pip", "install", "--python", outside, source, cwd=outside)
+    elif request.param == "wheel":
         run(pip, "wheel", "--no-deps", source, cwd=outside)
-        (target,) = outside.glob("*.whl")
+        (wheel,) = outside.glob("*.whl")
+        run(pip, "install", "--no-compile", wheel, cwd=outside)
     else:
         if not shutil.which("git"):
             missing("git is not installed: apt-get install git")
         author = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
         for step in (["init"], ["add", "."], [*author, "commit", "--no-verify", "-m", "Everything"]):
             run("git", *step, cwd=source)
-        target = f"git+{source.as_uri()}"
-    run(pip, "install", "--no-compile", target, cwd=outside)
-    yield [programs / "longtask-proxy"]
-    run(pip, "uninstall", "--yes", "longtask-proxy", cwd=outside)
+        run(pip, "install", "--no-compile", f"git+{source.as_uri()}", cwd=outside)
+    return outside / "bin"
+
+
+@pytest.fixture
+def command(programs):
+    return [programs / "longtask-proxy"]
 
 
 async def test_it_runs_the_main_job_and_serves_the_playground(command, http, tmp_path):
@@ -72,7 +77,7 @@ async def test_it_runs_the_main_job_and_serves_the_playground(command, http, tmp
             assert (await http.get(urljoin(str(page.url), name))).status == 200, name
 
 
-def test_no_file_of_the_package_is_left_out(command, source, programs):
+def test_no_file_of_the_package_is_left_out(source, programs):
     def files(package):
         return {each.relative_to(package) for each in package.rglob("*.*") if each.suffix != ".pyc"}
 

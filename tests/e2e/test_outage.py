@@ -45,7 +45,7 @@ async def test_restarts_of_postgresql_fail_no_turn(fleet_of, paced_simulator, cl
     assert fleet.logged("turn_taken") == []
 
 
-@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+@pytest.mark.parametrize("outage", ["stopped", pytest.param("frozen", marks=pytest.mark.soak)])
 async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, agent, cluster, postgres_store, outage):
     fleet = await fleet_of(2, agent, store=postgres_store, server={"heartbeat": 1}, abandon_after=5)
     first, second = fleet.serving
