@@ -1,24 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Many tests wait on a process or a timer, so more workers than cores pay.
+WORKERS ?= 5
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
-.PHONY: demo test test-postgres test-clients benchmark lint
+# Tests start the command about a hundred times, and without bytecode each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
+# uv installs several times faster, and pip is always there.
+ifeq ($(shell command -v uv),)
+INSTALL := $(BIN)/pip install --quiet
+else
+INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
+endif
+
+.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-faults benchmark
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
-
-test: .venv/has-test
-	$(BIN)/pytest
-
-# The in-process tests once more, with PostgreSQL as their store.
-test-postgres: .venv/has-test
-	$(BIN)/pytest --store postgres tests/runtime tests/web
-
-# Real client libraries, in environments of their own. Needs npm.
-test-clients:
-	tests/clients/run
-
-benchmark: .venv/has-test
-	$(BIN)/python -m benchmarks
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
@@ -26,13 +25,41 @@ lint: .venv/has-lint .venv/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test: .venv/has-test
+	$(PYTEST)
+
+# The in-process tests once more, with PostgreSQL as their store.
+test-postgres: .venv/has-test
+	$(PYTEST) --store postgres --ignore tests/playground
+
+# The quick part of the client matrix: OpenAI's SDKs for Python and Node. Needs npm.
+test-openai: .venv/has-test
+	tests/clients/run --quick
+
+# Everything that takes long. A part that fails does not keep the others from running.
+soak:
+	$(MAKE) --keep-going test-long test-clients test-faults
+
+test-long: .venv/has-test
+	$(PYTEST) --numprocesses 2 -m soak
+
+# Real client libraries, in environments of their own. Needs npm.
+test-clients:
+	tests/clients/run
+
+test-faults: .venv/has-test
+	$(BIN)/python -m benchmarks.faults
+
+benchmark: .venv/has-test
+	$(BIN)/python -m benchmarks
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-product: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]'
 	touch $@
