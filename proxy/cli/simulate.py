@@ -35,7 +35,7 @@ def _listen(host: str, port: int) -> socket.socket:
     type=click.Choice(["input", "messages"]),
     default="input",
     show_default=True,
-    help="The key under which follow-ups must carry the history.",
+    help="The key under which follow-ups to a checkpoint must carry the history. A first request uses input.",
 )
 @click.option(
     "--token",

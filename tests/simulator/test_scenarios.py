@@ -155,15 +155,20 @@ async def test_sizes_are_exact(agent):
     assert [len(item["output"]) for item in of_type(stream.items, "function_call_output")] == [100_000] * 2
 
 
-async def test_a_task_of_a_thousand_segments(agent):
-    await agent.run(ASK, segments=1000, steps=1)
-    await agent.assert_finished_with_each_tool_run_once(1000)
+MANY = [100, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(600)])]
 
 
-async def test_a_thousand_tasks_at_once(agent):
-    await asyncio.gather(*(agent.run(ASK, task=str(number)) for number in range(1000)))
+@pytest.mark.parametrize("count", MANY)
+async def test_a_task_of_many_segments(agent, count):
+    await agent.run(ASK, segments=count, steps=1)
+    await agent.assert_finished_with_each_tool_run_once(count)
+
+
+@pytest.mark.parametrize("count", MANY)
+async def test_many_tasks_at_once(agent, count):
+    await asyncio.gather(*(agent.run(ASK, task=str(number)) for number in range(count)))
     tasks = await (await agent.http.get("/simulator/tasks")).json()
-    assert sum(task["finished"] and task["requests"] == 3 for task in tasks.values()) == 1000
+    assert sum(task["finished"] and task["requests"] == 3 for task in tasks.values()) == count
 
 
 async def test_a_plain_reply_can_be_continued_too(agent):
