@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DURABLE := tests/vendors/requirements/durable
 # Many tests wait on a process or a timer, so more workers than cores pay.
 WORKERS ?= 5
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
@@ -14,7 +15,7 @@ else
 INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 endif
 
-.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-faults benchmark
+.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-vendors test-faults benchmark
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
@@ -38,14 +39,18 @@ test-openai: .venv/has-test
 
 # Everything that takes long. A part that fails does not keep the others from running.
 soak:
-	$(MAKE) --keep-going test-long test-clients test-faults
+	$(MAKE) --keep-going test-long test-clients test-vendors test-faults
 
 test-long: .venv/has-test
-	$(PYTEST) --numprocesses 2 -m soak
+	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors
 
 # Real client libraries, in environments of their own. Needs npm.
 test-clients:
 	tests/clients/run
+
+# The vendors' own agent servers, in an environment of their own. Needs uv.
+test-vendors:
+	tests/vendors/run
 
 test-faults: .venv/has-test
 	$(BIN)/python -m benchmarks.faults
@@ -60,6 +65,12 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/has-%: pyproject.toml | $(BIN)/pip
-	$(INSTALL) --editable '.[$*]'
+.venv/has-lint: pyproject.toml | $(BIN)/pip
+	$(INSTALL) --editable '.[lint]'
+	touch $@
+
+# With the one vendor's server that installs in seconds.
+.venv/has-test: pyproject.toml $(DURABLE).txt $(DURABLE)-no-deps.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[test]' --requirement $(DURABLE).txt
+	$(INSTALL) --no-deps --requirement $(DURABLE)-no-deps.txt
 	touch $@
