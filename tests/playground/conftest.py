@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import async_playwright
 
 from proxy.simulator import QUESTION_TOOL
@@ -9,6 +10,12 @@ from tests.support.api import scenario
 
 
 @pytest.fixture
+def _function_scoped_runner(_session_scoped_runner):
+    """Replaces pytest-asyncio's loop for each test with the session's, because the shared browser is bound to it."""
+    return _session_scoped_runner
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def browser(missing):
     if not shutil.which("chromium"):
         missing("Chromium is not on PATH. On Debian: apt-get install chromium")
@@ -30,6 +37,9 @@ async def open_tab(stack, browser):
         return chat
 
     yield open_
+    for chat in chats:
+        await chat.restore()
+        await chat.page.context.close()
     for chat in chats:
         assert chat.faults == []
         assert [each.url for each in chat.requests if not each.url.startswith(f"{chat.url}/")] == []
