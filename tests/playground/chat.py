@@ -5,10 +5,13 @@ import json
 import re
 import shutil
 
+from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
 from tests.support.api import PATIENCE
 
+# The headless shell opens a tab for a fifth of the CPU, because it draws no toolbar.
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 ENDPOINT = "mas-test"
 ANSWER_END = "All figures are simulated."
 
@@ -16,12 +19,14 @@ LIST = re.compile(r"/v1/conversations\?")
 START = re.compile(r"/v1/responses$")
 STATUS = re.compile(r"/v1/responses/\w+$")
 STREAM = re.compile(r"stream=true")
+PHONE = {"viewport": {"width": 340, "height": 640}, "has_touch": True, "is_mobile": True, "color_scheme": "dark"}
+CLIPBOARD = {"permissions": ["clipboard-read", "clipboard-write"]}
 
 expect.set_options(timeout=PATIENCE * 1000)
 
 
 def launch(playwright):
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
 
 
 async def colour(locator, style="color"):
@@ -58,6 +63,7 @@ class Chat:
         self.steer = page.locator(".steer")
         self.queued = page.locator(".queued .bubble")
         self.stall = page.locator(".stall")
+        self.verdict = page.get_by_role("dialog").get_by_role("alert")
         self.listed = page.locator("#list a")
 
     @property
@@ -75,7 +81,13 @@ class Chat:
         await expect(self.status).not_to_be_empty()
 
     async def connect(self, extra=None, **fields):
-        """Fill in the Connection dialog. The simulator's options are extra request fields."""
+        """Save the Connection dialog, and wait until it has closed or, for another user, the page is new."""
+        await self.try_to_connect(extra, **fields)
+        await expect(self.page.get_by_role("dialog")).to_be_hidden()
+        await expect(self.status).not_to_be_empty()
+
+    async def try_to_connect(self, extra=None, **fields):
+        """The simulator's options are extra request fields."""
         dialog = self.page.get_by_role("dialog")
         if not await dialog.is_visible():
             await self.page.locator("#connect").click()
@@ -111,6 +123,27 @@ class Chat:
         """The text of each row, once every message has been rendered."""
         await expect(self.page.locator(".plain:visible")).to_have_count(0)
         return await self.page.locator(".rows > :visible").all_text_contents()
+
+    async def copied(self):
+        await self.button("Copy the answer").click()
+        await self.shows("Copied")
+        return await self.page.evaluate("navigator.clipboard.readText()")
+
+    async def is_accessible(self):
+        """axe-core finds nothing, and nothing is wider than the window."""
+        found = await Axe().run(self.page)
+        assert not found.violations_count, found.generate_report()
+        for element in (self.feed, self.page.locator("html")):
+            assert await element.evaluate("(element) => element.scrollWidth <= element.clientWidth")
+
+    async def lose_replies(self, pattern):
+        """Requests to this address arrive, and their replies do not, until `restore`."""
+
+        async def lose(route):
+            await route.fetch()
+            await route.abort()
+
+        await self.page.route(pattern, lose)
 
     async def cut_off(self, pattern):
         """Requests to this address fail as if the network were down, until `restore`."""

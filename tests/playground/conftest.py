@@ -1,11 +1,9 @@
-import shutil
-
 import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright
 
 from proxy.simulator import QUESTION_TOOL
-from tests.playground.chat import ENDPOINT, Chat, launch
+from tests.playground.chat import CHROMIUM, ENDPOINT, Chat, launch
 from tests.support.api import scenario
 
 
@@ -17,8 +15,8 @@ def _function_scoped_runner(_session_scoped_runner):
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def browser(missing):
-    if not shutil.which("chromium"):
-        missing("Chromium is not on PATH. On Debian: apt-get install chromium")
+    if not CHROMIUM:
+        missing("Chromium is not on PATH. On Debian: apt-get install chromium-headless-shell")
     async with async_playwright() as playwright, await launch(playwright) as launched:
         yield launched
 

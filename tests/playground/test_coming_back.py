@@ -95,7 +95,7 @@ async def test_the_list_shows_each_state_and_doubts_it_after_three_failed_refres
         created = await chat.api.post("/v1/conversations", {"metadata": {"title": title}})
         hold_it = {"longtask": {"approvals": "hold"}}
         await chat.api.start(conversation=created["id"], **hold_it, **scenario(name, title, hold=hold))
-    await expect(chat.listed).to_have_text(["Dworking", "Cstuck 1 min", "Bawaiting you", "A"])
+    await expect(chat.listed).to_have_text(["Dworking", "Cstuck", "Bawaiting you", "A"])
     await expect(chat.page.locator("#summary")).to_have_text("1 working · 1 stuck · 1 awaiting you")
 
     held = await chat.delay(LIST)
@@ -104,7 +104,7 @@ async def test_the_list_shows_each_state_and_doubts_it_after_three_failed_refres
     third = await held.get()
     await expect(chat.listed.first).to_have_text("Dworking")
     await third.abort()
-    await expect(chat.listed).to_have_text(["Dworking (uncertain)", "Cstuck 1 min (uncertain)", "Bawaiting you", "A"])
+    await expect(chat.listed).to_have_text(["Dworking (uncertain)", "Cstuck (uncertain)", "Bawaiting you", "A"])
     await (await held.get()).continue_()
     await expect(chat.listed.first).to_have_text("Dworking")
 

@@ -77,6 +77,25 @@ async def test_rendering_needs_the_same_credential_as_the_api(agent, start_proxy
     await api.post("/playground/render", {"texts": []}, expect=401)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"{'  ' * depth}- item\n" for depth in range(40)) + "\nAfter",
+        ">" * 70 + " quote",
+        "| a | b |\n|---|---|\n| `x|y` | lost |",
+        "> a | b\r\n> ---|---\r\n> 1 | 2 | lost",
+    ],
+)
+def test_a_text_that_would_lose_words_is_not_rendered(text):
+    assert markdown.to_html([text]) == [None]
+
+
+def test_tables_that_lose_nothing_are_rendered_and_items_keep_their_numbers():
+    tables = "| a | b |\n|---|---|\n| x\\|y | z | |\n| short |\n\n> | a |\n> |---|\n> | 1 |"
+    html, numbered, ones = markdown.to_html([tables, "2. a\n7. b", "1. a\n1. b"])
+    assert html.count("<table>") == 2 and '<li value="7">b' in numbered and "value" not in ones
+
+
 def test_a_text_that_takes_too_long_is_given_up(monkeypatch):
     monkeypatch.setattr(markdown, "CPU_SECONDS", 0.1)
     sparse_table = "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "|b\n" * 250 + "\n"

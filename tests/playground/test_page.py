@@ -6,7 +6,7 @@ import re
 from playwright.async_api import expect
 
 from proxy.simulator import SCENARIOS
-from tests.playground.chat import ANSWER_END, START, colour
+from tests.playground.chat import ANSWER_END, CLIPBOARD, PHONE, START, colour
 from tests.support import wire
 from tests.support.api import scenario
 from tests.support.processes import Server
@@ -59,7 +59,7 @@ async def test_the_user_picks_an_endpoint_and_gives_a_token_that_stays_in_the_ta
     chat = await open_chat(simulator, endpoint=None)
     await chat.say("Why?")
     await chat.page.get_by_label("Token").fill("sécret")
-    await chat.connect(endpoint="mas-1")
+    await chat.try_to_connect(endpoint="mas-1")
     await expect(chat.page.get_by_role("dialog")).to_be_visible()
     await chat.page.get_by_label("Token").fill(" Bearer secret-token ")
     await chat.page.get_by_label("Token").blur()
@@ -79,7 +79,11 @@ async def test_the_user_picks_an_endpoint_and_gives_a_token_that_stays_in_the_ta
 async def test_a_proxy_with_keys_asks_for_one(simulator, open_chat):
     auth = {"identity": "keys", "keys": [{"name": "ada", "key_env": "KEY"}]}
     chat = await open_chat(simulator, auth=auth, environ={"KEY": "a-long-enough-key-for-ada"})
-    await chat.connect(key="wrong")
+    await chat.try_to_connect(key="wrong")
+    await expect(chat.verdict).to_contain_text("This key was refused.")
+    await chat.button("Cancel").click()
+    await chat.is_("Not signed in")
+    await expect(chat.alert).to_contain_text("This tab has no key.")
     await chat.alert.get_by_role("button", name="Connection").click()
     await chat.connect(key="a-long-enough-key-for-ada")
     await chat.say("A quick one?")
@@ -88,10 +92,8 @@ async def test_a_proxy_with_keys_asks_for_one(simulator, open_chat):
 
 
 async def test_conversations_are_renamed_deleted_and_paged(ask):
-    chat = await ask("short", {"device": {"permissions": ["clipboard-read", "clipboard-write"]}})
-    await chat.button("Copy the answer").click()
-    await chat.shows("Copied")
-    assert (await chat.page.evaluate("navigator.clipboard.readText()")).startswith("Third-quarter revenue was **")
+    chat = await ask("short", {"device": CLIPBOARD})
+    assert (await chat.copied()).startswith("Third-quarter revenue was **")
     await chat.button("Rename conversation").click()
     await chat.page.get_by_label("Title").fill("Revenue")
     await chat.page.keyboard.press("Enter")
@@ -108,8 +110,7 @@ async def test_conversations_are_renamed_deleted_and_paged(ask):
 
 
 async def test_it_fits_a_phone_and_follows_the_colour_scheme(simulator, open_chat):
-    phone = {"viewport": {"width": 340, "height": 640}, "has_touch": True, "is_mobile": True, "color_scheme": "dark"}
-    chat = await open_chat(simulator, device=phone)
+    chat = await open_chat(simulator, device=PHONE)
     await chat.say(f"long {'x' * 200}")
     await expect(chat.box).to_have_value(re.compile(r"\n$"))
     await chat.button("Send").tap()
@@ -120,6 +121,7 @@ async def test_it_fits_a_phone_and_follows_the_colour_scheme(simulator, open_cha
 
     await expect(chat.listed).to_be_hidden()
     await chat.button("Conversations").tap()
+    await chat.is_accessible()
     await chat.listed.tap()
     await expect(chat.listed).to_be_hidden()
 

@@ -14,7 +14,7 @@ from tests.support.api import scenario
 async def stalled(ask):
     chat = await ask("long", {"stall_after": 0.3, "clock": True}, hold=["step", "tool:2"])
     await expect(chat.tool_states).to_have_text(["done"])
-    await expect(chat.stall).to_have_text(re.compile("^WARNING.* silent for 1 minute"))
+    await expect(chat.stall).to_have_text(re.compile("^WARNING.* silent for less than a minute"))
     return chat
 
 
@@ -22,7 +22,8 @@ async def test_a_stall_is_a_yellow_warning_that_counts_minutes_and_clears_by_its
     chat = stalled
     red, green, blue = await colour(chat.stall, "backgroundColor")
     assert min(red, green) > blue + 30
-    await expect(chat.listed).to_contain_text("stuck 1 min")
+    await expect(chat.listed).to_have_text("Why?stuck")
+    await chat.is_("Silent")
     await chat.page.reload()
     await chat.button("Check").click()
     await expect(chat.stall).to_contain_text("still running")

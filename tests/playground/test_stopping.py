@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.playground.chat import START, STATUS, is_red
+from tests.playground.chat import ANSWER_END, ENDPOINT, START, STATUS, is_red
 from tests.support.api import scenario
 
 
@@ -136,10 +136,49 @@ async def test_a_new_turn_lifts_the_block(blocked, simulator):
     await expect(chat.said).to_have_text(["Why?", "From an app?"])
 
 
-async def test_a_reload_forgets_the_block_but_not_the_queue(blocked):
-    await blocked.page.reload()
-    await blocked.is_("Working")
-    await expect(blocked.queued).to_have_text(["Next?"])
+async def test_a_stop_outlives_a_reload_and_is_delivered_from_another_conversation(blocked, simulator):
+    chat = blocked
+    await chat.page.reload()
+    await chat.is_("thread blocked")
+    await expect(chat.queued).to_have_text(["Next?"])
+    await chat.page.get_by_role("link", name="New conversation").click()
+    await chat.page.reload()
+    await chat.is_("Ready")
+    await chat.restore()
+    await simulator.wait("task", "closed")
+    await chat.listed.click()
+    await expect(chat.said).to_have_text(["Why?", "Next?"])
+
+
+@pytest.mark.parametrize("unlock", [False, True])
+async def test_a_stop_pressed_while_the_proxy_is_down_arrives_after_its_restart(ask, simulator, start_proxy, unlock):
+    chat = await ask("approval")
+    await expect(chat.cards).to_have_count(1)
+    await chat.connect(scenario("short", "next"))
+    await chat.api.shut_down()
+    await chat.stop.click()
+    await chat.is_("thread blocked")
+    await chat.say("Next?")
+    if unlock:
+        await chat.button("Unlock").click()
+    await start_proxy(simulator, endpoint=ENDPOINT, server={"port": int(chat.url.rpartition(":")[2])})
+    await chat.ends(turns=2)
+    await expect(chat.turns.first).to_contain_text("This answer was stopped")
+    await expect(chat.turns.last).to_contain_text(ANSWER_END)
+    await expect(chat.alert).to_have_count(0)
+
+
+async def test_a_stopped_start_whose_reply_was_lost_is_stopped_when_its_turn_shows(simulator, open_chat):
+    chat = await open_chat(simulator)
+    await chat.connect(scenario(hold="tool"))
+    held = await chat.delay(START)
+    await chat.say("Why?")
+    route = await held.get()
+    await chat.stop.click()
+    await route.fetch()
+    await route.abort()
+    await expect(chat.failures).to_contain_text("This answer was stopped")
+    await expect(chat.box).to_be_empty()
 
 
 async def test_a_stop_that_the_proxy_refuses_blocks_nothing_but_a_gateways_error_does(ask):

@@ -89,6 +89,16 @@ async def test_approvals_survive_a_reload_and_are_answered_one_by_one(ask, simul
     assert await chat.rows() == live
 
 
+async def test_a_double_click_approves_one_card_and_its_row_says_so(ask):
+    chat = await ask("approval", approvals=2)
+    await expect(chat.cards).to_have_count(2)
+    await chat.button("Approve").first.click()
+    await expect(chat.cards).to_have_count(1)
+    await chat.button("Approve").dispatch_event("click", {"detail": 2})
+    await expect(chat.tool_states).to_have_text(["done", "done", "approved", "waiting"])
+    assert len(chat.sent("/answers$")) == 1
+
+
 @pytest.mark.parametrize("answer", ["Bookings", "In my own words"])
 async def test_a_question_is_a_card_and_never_a_tool_row(ask, answer):
     chat = await ask("question")
@@ -143,6 +153,8 @@ async def test_an_answer_that_did_not_arrive_stays_in_its_card(ask):
     await chat.page.get_by_label("Your answer").fill("Margin")
     await chat.button("Answer").click()
     await expect(chat.alert).to_contain_text("could not be reached")
+    await expect(chat.alert).to_have_count(0)
+    await expect(chat.page.locator("#hint")).to_have_text("The proxy did not confirm your answer.")
     await chat.restore()
     await chat.button("Answer").click()
     await chat.shows('You answered: "Margin"')
@@ -157,10 +169,11 @@ async def test_suggestions_are_buttons_under_the_newest_turn_only(ask):
     await expect(chat.feed).not_to_contain_text("next_actions")
     await chat.page.reload()
     await chat.connect({})
-    await chat.button("Can you give me a quick view by product?").click()
+    await chat.button("Can you give me a quick view by product?").evaluate("(it) => [it.click(), it.click()]")
     await chat.ends(turns=2)
     await expect(chat.said).to_have_text(["Why?", "Can you give me a quick view by product?"])
     await expect(suggestions).to_have_count(0)
+    assert len(chat.sent(START)) == 2
 
 
 async def test_each_kind_of_failure_block_stays_in_its_old_turn(agent, open_chat):

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.playground.chat import LIST, START
+from tests.playground.chat import LIST, START, STATUS
 from tests.support.api import eventually, scenario
 
 
@@ -61,9 +61,15 @@ async def test_send_now_has_it_read_after_the_current_step(ask, simulator):
 async def test_withdraw_removes_a_steer_and_edit_or_the_up_arrow_puts_it_back(ask, simulator):
     chat = await ask("long", hold="tool")
     await chat.say("First")
+    await chat.say("and more")
+    await expect(chat.steer.locator(".bubble")).to_have_text(["First\nand more"])
     await chat.button("Withdraw").click()
     await expect(chat.steer).to_have_count(0)
     await expect(chat.box).to_be_empty()
+    await chat.page.reload()
+    await chat.button("Put back in the box").click()
+    await expect(chat.box).to_have_value("First\nand more")
+    await chat.is_steerable()
 
     await chat.say("Second", key="Control+Enter")
     await expect(chat.steer).to_contain_text("after the current step")
@@ -116,6 +122,38 @@ async def test_a_steer_that_cannot_be_sent_or_comes_too_late_goes_back_in_the_bo
     await chat.ends()
     await route.continue_()
     await expect(chat.box).to_have_value("Too late")
+
+
+async def test_a_steer_whose_reply_was_lost_is_pending_once_and_not_in_the_box(ask, simulator):
+    chat = await ask("long", hold="tool")
+    await chat.lose_replies("**/steer")
+    for text in ("Again", "Again"):
+        await chat.say(text)
+    await expect(chat.steer.locator(".bubble")).to_have_text(["Again\nAgain"])
+
+    # With no status either, the page cannot know what arrived, and a reload must not make it guess.
+    await chat.deafen()
+    await chat.cut_off(STATUS)
+    async with chat.page.expect_event("requestfailed", lambda request: request.url.endswith("/steer")):
+        await chat.say("Last")
+    await expect(chat.steer.last).to_contain_text("Sending…")
+    await chat.restore()
+    await chat.page.reload()
+    await expect(chat.steer.locator(".bubble")).to_have_text(["Again\nAgain\nLast"])
+    await simulator.release("task")
+    await chat.ends()
+    await expect(chat.box).to_be_empty()
+    await expect(chat.alert).to_have_count(0)
+    assert (await simulator.task("task"))["user_messages"] == ["Why?", "Again\nAgain\nLast"]
+
+
+async def test_text_in_a_questions_card_outlives_a_reload_and_the_question(ask):
+    chat = await ask("question")
+    await chat.page.get_by_label("Your answer").fill("Margin, I think")
+    await chat.page.reload()
+    await expect(chat.page.get_by_label("Your answer")).to_have_value("Margin, I think")
+    await chat.stop.click()
+    await expect(chat.box).to_have_value("Margin, I think")
 
 
 async def test_a_waiting_turn_takes_no_steer_and_keeps_its_endpoint(ask):

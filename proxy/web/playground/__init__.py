@@ -1,9 +1,10 @@
-"""The chat page: its files, its settings and its Markdown. For all else it uses the public API."""
+"""The chat page: its files, its settings, its caller and its Markdown. For all else it uses the public API."""
 
 from pathlib import Path
 
 from aiohttp import web
 
+from proxy.web.playground.caller import serve_caller
 from proxy.web.playground.config import serve_config
 from proxy.web.playground.rendering import Renderer
 from proxy.web.replies import Handler
@@ -41,6 +42,7 @@ def add_routes(app: web.Application) -> None:
     app.router.add_get("/playground", _to_the_page)
     app.router.add_get("/playground/", _file(_STATIC / "index.html"))
     app.router.add_get("/playground/config", serve_config)
+    app.router.add_get("/playground/caller", serve_caller)
     app.router.add_post("/playground/render", renderer.serve)
     for path in _STATIC.rglob("*"):
         if path.suffix in _TYPES:

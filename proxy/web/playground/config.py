@@ -24,7 +24,9 @@ async def serve_config(request: web.Request) -> web.Response:
     settings, auth = state.settings, state.settings.auth
     routes = [route for route in settings.routes if route.mode == "turns"]
     names = [_endpoint_name(route, settings) for route in routes]
-    forwards = any(route.on_databricks and route.credentials == "forward" for route in routes)
+    # Another header is one that a platform in front of the proxy fills in.
+    is_typed = auth.token_header.lower() == "authorization"
+    forwarding = [route for route in routes if is_typed and route.credentials == "forward"]
     return json_reply(
         {
             "prompts": list(state.prompts),
@@ -32,8 +34,8 @@ async def serve_config(request: web.Request) -> web.Response:
             "more_endpoints": None in names,
             "question_tools": sorted({name for route in routes for name in route.question_tools}),
             "token_header": auth.token_header,
-            # Another header is one that a platform in front of the proxy fills in.
-            "needs_token": forwards and auth.token_header.lower() == "authorization",
+            "needs_token": any(route.on_databricks for route in forwarding),
+            "workspace_checks_token": any(route.is_workspace for route in forwarding),
             "key_header": KEY_HEADER if auth.identity == "keys" else None,
         }
     )

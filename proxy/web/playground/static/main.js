@@ -4,21 +4,31 @@ import { Api } from "./logic/api.js";
 import { Connection } from "./logic/connection.js";
 import { Desk } from "./logic/desk.js";
 import { Composer } from "./view/composer.js";
+import { ConnectionDialog } from "./view/connection.js";
 import { byId } from "./view/dom.js";
 import { Feed } from "./view/feed.js";
 import { Header } from "./view/header.js";
 import { Sidebar } from "./view/sidebar.js";
+import { drawTabTitle } from "./view/tab.js";
 
 const idInAddress = () => /^#([\w-]+)$/.exec(location.hash)?.[1] ?? null;
 
-function start(config) {
+/** For another user. Only a new page is sure to hold nothing of the one before. */
+function startOver(id) {
+  history.replaceState(null, "", `#${id ?? ""}`);
+  location.reload();
+}
+
+async function start(config) {
+  const connection = new Connection(config);
+  await connection.recognise();
   let drawDue = false;
   let addressed = idInAddress();
-  const desk = new Desk(new Connection(config), redraw);
-  const header = new Header(desk);
-  const feed = new Feed(desk, header);
-  const composer = new Composer(desk, feed, header);
-  const views = [new Sidebar(desk), header, feed, composer];
+  const desk = new Desk(connection, redraw);
+  const dialog = new ConnectionDialog(desk, startOver);
+  const feed = new Feed(desk, dialog);
+  const composer = new Composer(desk, feed, dialog);
+  const views = [new Sidebar(desk), new Header(desk), dialog, feed, composer];
 
   // However many events arrive, the page is drawn once a frame.
   function redraw() {
@@ -27,21 +37,26 @@ function start(config) {
       if (addressed !== idInAddress()) history.replaceState(null, "", `#${addressed ?? ""}`);
     }
     composer.showDraft(desk.current);
+    // A tab in the background gets no frames.
+    if (document.hidden) drawTabTitle(desk);
     if (drawDue) return;
     drawDue = true;
     requestAnimationFrame(() => {
       drawDue = false;
       views.forEach((view) => view.draw(desk.current));
+      drawTabTitle(desk);
     });
   }
 
   addEventListener("hashchange", () => desk.open(idInAddress()));
+  // A page that the browser kept for Back may be an earlier user's.
+  addEventListener("pageshow", (event) => event.persisted && location.reload());
   addEventListener("online", () => desk.comeBack());
   document.addEventListener("visibilitychange", () => desk.setVisible(!document.hidden));
   // For the clocks on the page.
   setInterval(redraw, 1000);
   desk.start(idInAddress(), !document.hidden);
-  if (desk.connection.lacksCredentials) header.askForConnection();
+  if (connection.lacksCredentials) dialog.open();
 }
 
 new Api(() => ({})).call("GET", "config").then(start, (error) => {

@@ -1,12 +1,14 @@
 // The proxy's HTTP interface.
 
+import { parseReply } from "./json.js";
+
 const PATIENCE = 20_000;
 
 export class ApiError extends Error {
   /** Without a `code` the proxy itself never answered: the network failed, or something in front of it replied. */
   constructor(message, status = 0, code = null) {
     super(message);
-    Object.assign(this, { status, code });
+    Object.assign(this, { status, code, at: Date.now() });
   }
 
   get reachedProxy() {
@@ -15,6 +17,10 @@ export class ApiError extends Error {
 
   get mayPass() {
     return !this.reachedProxy || this.status >= 500;
+  }
+
+  get isRefusal() {
+    return [401, 403].includes(this.status);
   }
 }
 
@@ -47,7 +53,7 @@ export class Api {
     const headers = { ...(body && { "Content-Type": "application/json" }), ...(key && { "Idempotency-Key": key }) };
     try {
       const reply = await this.#fetch(path, { method, headers, body: JSON.stringify(body), signal: abort.signal });
-      return await reply.json();
+      return parseReply(await reply.text());
     } catch (error) {
       throw error instanceof ApiError ? error : new ApiError("The proxy could not be reached.");
     } finally {
@@ -68,7 +74,7 @@ export class Api {
       const lines = chunk.value.split("\n");
       lines[0] = unfinished + lines[0];
       unfinished = lines.pop();
-      yield lines.filter((line) => line.startsWith("data: {")).map((line) => JSON.parse(line.slice(6)));
+      yield lines.filter((line) => line.startsWith("data: {")).map((line) => parseReply(line.slice(6)));
     }
   }
 }

@@ -1,10 +1,11 @@
 // Everything that one tab has open: its threads, which of them is on screen, and the clocks that keep them fresh.
 
 import { Api, sleep } from "./api.js";
+import { Connection } from "./connection.js";
 import { Roster } from "./roster.js";
-import { load, save } from "./saved.js";
+import { forgetAll, load, save, seal } from "./saved.js";
 import { LOOK_EVERY } from "./stalls.js";
-import { Thread } from "./thread.js";
+import { storageName, Thread } from "./thread.js";
 
 const REFRESH_EVERY = 3_000;
 const REFRESH_EVERY_UNSEEN = 15_000;
@@ -23,7 +24,8 @@ export class Desk {
 
   async start(id, visible) {
     this.#visible = visible;
-    // Queues in other conversations are still to be sent after a reload.
+    this.roster.setWatched(visible);
+    // What other conversations have yet to send is still sent after a reload.
     (load("desk").queued ?? []).forEach((each) => this.#thread(each));
     this.open(id);
     setInterval(() => this.threads.forEach((thread) => thread.stalls.look()), LOOK_EVERY);
@@ -46,8 +48,24 @@ export class Desk {
 
   setVisible(visible) {
     this.#visible = visible;
+    this.roster.setWatched(visible);
     this.current.show(visible);
+    this.onChange();
     if (visible) this.refresh();
+  }
+
+  /** Leave nothing in the tab for the next user's page but her choices. Returns the conversation to open, if any. */
+  handOver(choices, owners) {
+    const { connection, current } = this;
+    // Somebody who opens a link, or starts to type, and only then signs in is still the same person.
+    const id = current.turns.length ? null : current.id;
+    const texts = connection.isAnonymous ? [...current.queue.takeAll(), current.draft].filter(Boolean) : [];
+    forgetAll();
+    // On a copy, so that this page's queues can never go out with the next user's token.
+    new Connection(connection.config).choose({ endpoint: connection.chosen.endpoint, ...choices }, owners);
+    save(storageName(id), { draft: texts.join("\n") });
+    seal();
+    return id;
   }
 
   /** The network or the credentials have changed. */
@@ -57,9 +75,11 @@ export class Desk {
   }
 
   async refresh() {
+    this.threads.forEach((thread) => thread.stopping.sendAgain());
     if (await this.roster.refresh()) {
+      this.threads.forEach((thread) => thread.reached());
       const listed = new Map(this.roster.entries.map((entry) => [entry.id, entry]));
-      for (const thread of this.threads.filter((each) => each === this.current || each.queue.entries.length)) {
+      for (const thread of this.threads.filter((each) => each === this.current || each.hasUnsent)) {
         if (listed.has(thread.id)) {
           thread.listed(listed.get(thread.id));
         } else if (!thread.missing && !thread.queue.starting) {
@@ -74,13 +94,13 @@ export class Desk {
 
   async rename(thread, title) {
     const metadata = { ...thread.metadata, title };
-    await this.#attempt(thread, async () => {
+    await this.#attempt(thread, "The proxy did not confirm the new title.", async () => {
       thread.metadata = (await this.api.post(`conversations/${thread.id}`, { metadata })).metadata;
     });
   }
 
   async delete(thread) {
-    await this.#attempt(thread, async () => {
+    await this.#attempt(thread, "The proxy did not confirm the deletion.", async () => {
       await this.api.delete(`conversations/${thread.id}`);
       this.startAfresh(thread);
     });
@@ -103,7 +123,7 @@ export class Desk {
     thread.seed = items.filter((item) => item.content).slice(-MOST_SEED_ITEMS);
     if (draft) thread.giveBack(draft);
     texts.forEach((text) => thread.send(text));
-    if (!texts.length) this.#attempt(thread, () => thread.create("Continued conversation"));
+    if (!texts.length) this.#attempt(thread, null, () => thread.create("Continued conversation"));
   }
 
   stay(thread) {
@@ -119,11 +139,12 @@ export class Desk {
     return this.open(null);
   }
 
-  async #attempt(thread, work) {
+  async #attempt(thread, aftermath, work) {
     try {
+      thread.problem = thread.hint = null;
       await work();
     } catch (error) {
-      thread.problem = error;
+      thread.fail(error, aftermath);
     }
     await this.refresh();
   }
@@ -139,11 +160,11 @@ export class Desk {
 
   #changed(thread) {
     const turn = thread.liveTurn;
-    const activity = [turn?.id, turn?.status.state, turn?.status.stalled_since, thread.id, thread.queue.entries.length];
+    const activity = [turn?.id, turn?.status.state, turn?.status.stalled_since, thread.id, thread.hasUnsent];
     const before = this.#activity.get(thread);
     this.#activity.set(thread, activity);
     if (before?.some((value, index) => value !== activity[index])) {
-      save("desk", { queued: this.threads.filter((each) => each.queue.entries.length).map((each) => each.id) });
+      save("desk", { queued: this.threads.filter((each) => each.hasUnsent).map((each) => each.id) });
       // The list should not lag behind what this tab can see for itself.
       this.roster.refresh().then(this.onChange);
     }

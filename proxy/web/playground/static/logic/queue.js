@@ -23,6 +23,7 @@ export class Queue {
   add(text) {
     this.entries.push({ text, key: newKey(), tried: false });
     this.#paused = false;
+    this.thread.stopping.watchFor(null);
   }
 
   remove(entry) {
@@ -78,6 +79,7 @@ export class Queue {
       if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
       if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);
     } catch (error) {
+      if (entry.stopWanted && error.mayPass) thread.stopping.watchFor(entry.text);
       if (!entry.abandoned) this.#refused(entry, error);
     }
     if (this.starting === entry) this.starting = null;
@@ -100,11 +102,11 @@ export class Queue {
       thread.lose();
     } else if (entry.text && (entry.stopWanted || !(error.mayPass || error.code === "conversation_busy"))) {
       this.edit(entry);
-      thread.problem = error;
+      thread.fail(error);
     } else {
       this.#paused = true;
       if (error.code === "conversation_busy") thread.sync();
-      else thread.problem = error;
+      else thread.fail(error, entry.path && "The proxy did not confirm that the turn began.");
     }
   }
 }

@@ -2,6 +2,15 @@
 
 const PAGE = 50;
 const FAILURES_UNTIL_UNCERTAIN = 3;
+const BAD_ENDS = ["failed", "incomplete", "cancelled"];
+
+/** The API's state, except that an idle conversation is named for a bad end, and waiting for the agent is work. */
+function stateOf({ state, waiting_for: waitingFor, last_response_state: end }) {
+  if (waitingFor === "agent") return "working";
+  return state === "idle" && BAD_ENDS.includes(end) ? end : state;
+}
+
+const newsOf = ({ id, state, longtask }) => `${id} ${longtask.last_response_id} ${state}`;
 
 export class Roster {
   entries = [];
@@ -10,6 +19,9 @@ export class Roster {
   pages = 1;
   #failures = 0;
   #newest = 0;
+  #loaded = false;
+  #watched = true;
+  #seen = new Set();
 
   constructor(api) {
     this.api = api;
@@ -17,6 +29,16 @@ export class Roster {
 
   get uncertain() {
     return this.#failures >= FAILURES_UNTIL_UNCERTAIN;
+  }
+
+  /** The entries whose turn or state has changed since the user last had the tab in view. */
+  get news() {
+    return this.entries.filter((entry) => entry.longtask.last_response_id && !this.#seen.has(newsOf(entry)));
+  }
+
+  setWatched(watched) {
+    this.#watched = watched;
+    if (watched) this.#see();
   }
 
   /** Resolves to whether `entries` is fresh. */
@@ -27,16 +49,22 @@ export class Roster {
       let page = { has_more: true };
       for (let count = 0; count < this.pages && page.has_more; count += 1) {
         page = await this.api.get("conversations", { limit: PAGE, ...(page.last_id && { after: page.last_id }) });
-        entries.push(...page.data);
+        entries.push(...page.data.map((entry) => ({ ...entry, state: stateOf(entry.longtask) })));
       }
       if (attempt !== this.#newest) return false;
       Object.assign(this, { entries, hasMore: page.has_more, error: null });
+      if (this.#watched || !this.#loaded) this.#see();
+      this.#loaded = true;
       this.#failures = 0;
       return true;
     } catch (error) {
-      this.error = error;
+      if (attempt === this.#newest) this.error = error;
       this.#failures += 1;
       return false;
     }
+  }
+
+  #see() {
+    this.#seen = new Set(this.entries.map(newsOf));
   }
 }

@@ -1,16 +1,24 @@
 // A turn's items as rows. The transcript and the stream both feed it, and an item seen twice is still one row.
 
+import { queryIn } from "./answer.js";
+import { asText } from "./json.js";
+
 const OWN_PREFIX = "ltp_";
 const AGENT_MARKER = /^\s*<name>([^<>]*)<\/name>\s*$/;
-
-/** An agent's fields pass through the proxy as they are, so any of them may hold any JSON. */
-export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value ?? undefined) ?? ""));
 
 function textOf(content) {
   if (!Array.isArray(content)) return asText(content);
   return content
     .map((part) => asText(part?.text ?? part?.refusal ?? part?.filename ?? `[${asText(part?.type)}]`))
     .join("");
+}
+
+/** A message is one section, unless it has queries: then each part is one, so that a table stands in its place. */
+function message({ content }, whole) {
+  const parts = content.map((part) => ({ text: textOf([part]), query: queryIn(part) }));
+  const sections = parts.some(({ query }) => query) ? parts : [{ text: whole }];
+  const text = sections.map((section) => section.text).join("\n\n");
+  return { type: "message", text, sections, citations: content.flatMap((part) => part.annotations ?? []) };
 }
 
 const call = (item) => ({ type: "tool", name: asText(item.name), input: asText(item.arguments) });
@@ -23,7 +31,7 @@ function describe(item, kind) {
       if (item.role !== "assistant") return [item.id, { type: "user", kind, text }];
       const agent = AGENT_MARKER.exec(text)?.[1];
       if (agent !== undefined) return [item.id, { type: "agent", text: agent }];
-      return [item.id, { type: "message", text, citations: item.content.flatMap((part) => part.annotations ?? []) }];
+      return [item.id, message(item, text)];
     }
     case "reasoning":
       return [item.id, { type: "reasoning", text: textOf(item.summary) || textOf(item.content) }];

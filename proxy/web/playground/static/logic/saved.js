@@ -1,12 +1,25 @@
 // What a reload keeps. It stays in this tab.
 
-const PREFIX = "longtask:";
+import { parsed } from "./json.js";
 
-export const load = (name) => JSON.parse(sessionStorage.getItem(PREFIX + name)) ?? {};
+const PREFIX = "longtask:";
+let sealed = false;
+
+export const load = (name) => parsed(sessionStorage.getItem(PREFIX + name)) ?? {};
 
 export const forget = (name) => sessionStorage.removeItem(PREFIX + name);
 
+export function forgetAll() {
+  for (const key of Object.keys(sessionStorage)) if (key.startsWith(PREFIX)) sessionStorage.removeItem(key);
+}
+
+/** Until the page is loaded anew, nothing more is saved. A late reply must not bring back what was forgotten. */
+export function seal() {
+  sealed = true;
+}
+
 export function save(name, value) {
+  if (sealed) return;
   try {
     sessionStorage.setItem(PREFIX + name, JSON.stringify(value));
   } catch {

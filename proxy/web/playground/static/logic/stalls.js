@@ -4,7 +4,7 @@ export const LOOK_EVERY = 30_000;
 const CHECK_AFTER = 240_000;
 const BETWEEN_CHECKS = 120_000;
 
-export const minutesSince = (unixSeconds) => Math.max(1, Math.floor((Date.now() / 1000 - unixSeconds) / 60));
+export const minutesSince = (unixSeconds) => Math.max(0, Math.floor((Date.now() / 1000 - unixSeconds) / 60));
 
 export class Stalls {
   checking = false;

@@ -1,42 +1,56 @@
 // Sends, withdraws and edits steers, and sees to it that text which the agent never read comes back.
 
-import { newKey } from "./api.js";
+import { newKey, sleep } from "./api.js";
 
 const REMEMBERED = 300;
+const TRIES = 2;
+const WHILE_UNREACHABLE = 2_000;
+
+/** The turn's steers that hold this text, each as often as it does. The proxy joins texts with a line break. */
+const holdersOf = (turn, text) =>
+  [...turn.steers.values()].flatMap((steer) => {
+    const spaced = (each) => `\n${each.replaceAll("\n", "\n\n")}\n`;
+    return Array(spaced(steer.text).split(spaced(text)).length - 1).fill(steer);
+  });
 
 export class Steering {
-  /** Texts that the proxy has yet to accept. */
-  sending = [];
-  #inOrder = Promise.resolve();
+  #delivering = false;
 
-  /** `claims` says, by steer id, what this tab wants done with the text: `keep`, `edit`, `hurry`, or it is `settled`. */
-  constructor(thread, claims = []) {
-    this.thread = thread;
-    this.claims = new Map(claims.slice(-REMEMBERED));
+  /**
+   * `claims` says, by steer id, what this tab wants done with the text: `keep`, `edit`, `hurry`, `withdraw`, or it is
+   * `settled`. `sending` has the texts that the proxy has yet to accept, each with the key that makes a repeat harmless.
+   */
+  constructor(thread, claims = [], sending = []) {
+    Object.assign(this, { thread, claims: new Map(claims.slice(-REMEMBERED)), sending });
   }
 
   /** With `at` left out, the route decides when it is read. */
   send(turn, text, at) {
-    const entry = { text };
-    this.sending.push(entry);
-    this.#inOrder = this.#inOrder.then(async () => {
-      const key = newKey();
-      const post = () => this.thread.api.post(`responses/${turn.id}/steer`, { input: text, at }, { key });
-      try {
-        const steer = await post().catch((error) => (error.mayPass ? post() : Promise.reject(error)));
-        if (!this.claims.has(steer.id)) this.claims.set(steer.id, "keep");
-        turn.noteSteer(steer);
-      } catch (error) {
-        const tooLate = ["turn_not_running", "turn_waiting"].includes(error.code);
-        this.thread.giveBack(text, tooLate ? "The turn took no more steers, so your text is back in the box." : null);
-        if (!tooLate) this.thread.problem = error;
-      }
-      this.sending.splice(this.sending.indexOf(entry), 1);
-      this.thread.changed();
-    });
+    this.sending.push({ turnId: turn.id, text, at, key: newKey() });
   }
 
-  withdraw = (turn, steer) => this.#takeBack(turn, steer, "settled");
+  /** One at a time, so that they arrive in their order. */
+  async sendNext() {
+    const { thread } = this;
+    const [next] = this.sending;
+    if (!next || this.#delivering || !thread.loaded) return;
+    this.#delivering = true;
+    const turn = thread.turns.find(({ id }) => id === next.turnId);
+    try {
+      const steer = await this.#deliver(turn, next);
+      if (!this.claims.has(steer.id)) this.claims.set(steer.id, "keep");
+      turn?.noteSteer(steer);
+    } catch (error) {
+      const tooLate = ["turn_not_running", "turn_waiting"].includes(error.code);
+      thread.giveBack(next.text, tooLate ? "The turn took no more steers, so your text is back in the box." : null);
+      if (!tooLate) thread.fail(error, "Your steer did not arrive, so it is back in the box.");
+    }
+    this.sending.shift();
+    this.#delivering = false;
+    thread.changed();
+  }
+
+  withdraw = (turn, steer) => this.#takeBack(turn, steer, "withdraw");
   edit = (turn, steer) => this.#takeBack(turn, steer, "edit");
   /** A pending steer cannot be changed, so it is withdrawn and sent again with `"at": "step"`. */
   hurry = (turn, steer) => this.#takeBack(turn, steer, "hurry");
@@ -46,6 +60,7 @@ export class Steering {
     for (const { id, text, state } of turn.steers.values()) {
       const claim = this.claims.get(id) ?? "settled";
       if (claim === "settled" || state === "pending" || state === "reading") continue;
+      if (state === "withdrawn" && claim === "withdraw") continue;
       this.claims.set(id, "settled");
       if (state === "withdrawn" && claim === "hurry") this.send(turn, text, "step");
       else if (state === "withdrawn" && claim === "edit") this.thread.giveBack(text);
@@ -54,10 +69,13 @@ export class Steering {
     }
   }
 
-  /** Steers that no box here will get by itself: another tab sent them, or the page closed their turn. */
+  /** Steers that no box here will get by itself: withdrawn here, sent by another tab, or in a turn closed here. */
   unread(turn) {
-    const isUnread = ({ state }) => state === "returned" || (turn.closedHere && state === "pending");
-    return [...turn.steers.values()].filter((steer) => isUnread(steer) && this.claims.get(steer.id) !== "settled");
+    return [...turn.steers.values()].filter(({ id, state }) => {
+      const claim = this.claims.get(id);
+      if (state === "withdrawn") return claim === "withdraw";
+      return claim !== "settled" && (state === "returned" || (turn.closedHere && state === "pending"));
+    });
   }
 
   reclaim(steer) {
@@ -65,16 +83,34 @@ export class Steering {
     this.thread.giveBack(steer.text);
   }
 
-  async #takeBack(turn, steer, claim) {
-    this.claims.set(steer.id, claim);
-    this.thread.changed();
-    try {
-      turn.noteSteer(await this.thread.api.delete(`responses/${turn.id}/steer/${steer.id}`));
-    } catch (error) {
-      if (claim === "settled") this.claims.set(steer.id, "keep");
-      if (error.code === "steering_already_read") this.thread.hint = "The agent already has that message.";
-      else this.thread.problem = error;
+  /** A lost reply says nothing of the request. So this fails only once the proxy has shown that it lacks the text. */
+  async #deliver(turn, entry) {
+    const { turnId, text, at, key } = entry;
+    if (turn) entry.heldBefore ??= holdersOf(turn, text).length;
+    for (let tries = 1; ; tries += 1) {
+      try {
+        return await this.thread.api.post(`responses/${turnId}/steer`, { input: text, at }, { key });
+      } catch (error) {
+        if (!error.mayPass || !turn) throw error;
+        const found = await this.thread.check(turn);
+        const steer = holdersOf(turn, text)[entry.heldBefore];
+        if (steer) return steer;
+        if (found === "no answer") await sleep(WHILE_UNREACHABLE);
+        else if (tries >= TRIES) throw error;
+      }
     }
-    this.thread.changed();
+  }
+
+  async #takeBack(turn, steer, claim) {
+    const { thread } = this;
+    this.claims.set(steer.id, claim);
+    thread.changed();
+    try {
+      turn.noteSteer(await thread.api.delete(`responses/${turn.id}/steer/${steer.id}`));
+    } catch (error) {
+      if (error.code === "steering_already_read") thread.hint = "The agent already has that message.";
+      else thread.fail(error, "The proxy did not confirm that the steer was taken back.");
+    }
+    thread.changed();
   }
 }

@@ -1,14 +1,18 @@
-// Stop, and the block that follows a Stop which did not reach the proxy.
+// Stop. One that does not reach the proxy is sent again until it does, and blocks the conversation meanwhile.
 
 const WAIT_FOR_ID = 3_000;
 const WAIT_FOR_CONFIRMATION = 20_000;
 
 export class Stopping {
   #asked = null;
-  #blockedBy = null;
+  #blocks;
+  #sending = 0;
+  #unconfirmedStart = null;
 
-  constructor(thread) {
-    this.thread = thread;
+  /** `owed` is the id of a turn whose Stop the proxy has yet to confirm. */
+  constructor(thread, owed = null) {
+    Object.assign(this, { thread, owed });
+    this.#blocks = owed !== null;
   }
 
   get underWay() {
@@ -17,7 +21,7 @@ export class Stopping {
 
   /** Any end of the turn lifts the block, and so does a newer turn. */
   get blocked() {
-    return this.#blockedBy !== null && this.#blockedBy === this.thread.liveTurn;
+    return this.#blocks && this.owed === this.thread.liveTurn?.id;
   }
 
   stop() {
@@ -49,24 +53,63 @@ export class Stopping {
       if (turn.live && (await thread.check(turn)) !== "running") turn.closeHere();
       giveUp();
     }, WAIT_FOR_CONFIRMATION);
-    try {
-      const patience = 3 * WAIT_FOR_CONFIRMATION;
-      thread.told(turn, await thread.api.post(`responses/${turn.id}/cancel`, undefined, { patience }));
-    } catch (error) {
-      // The proxy may have recorded this Stop, so the timer decides.
-      if (error.reachedProxy && error.mayPass) return;
-      if (!error.reachedProxy) this.#blockedBy = this.#asked === asked ? turn : this.#blockedBy;
-      else if (error.status === 404) turn.closeHere();
-      else thread.problem = error;
-    }
+    this.owed = turn.id;
+    this.#blocks = false;
+    const error = await this.#send(turn);
+    // The proxy may have recorded this Stop, so the timer decides.
+    if (error?.reachedProxy && error.mayPass) return;
+    if (this.#asked === asked) this.#blocks = this.owed === turn.id;
     clearTimeout(timer);
     giveUp();
   }
 
+  async sendAgain() {
+    const { thread } = this;
+    if (!this.owed || this.#sending || !thread.loaded) return;
+    const turn = thread.turns.find(({ id }) => id === this.owed);
+    if (turn && !turn.ended) await this.#send(turn);
+    else this.owed = null;
+    thread.changed();
+  }
+
+  /** A stopped message whose reply never came may have become a turn. Null ends the watch. */
+  watchFor(text) {
+    this.#unconfirmedStart = text && { text, turnsBefore: this.thread.turns.length };
+  }
+
+  settle(turn) {
+    const { thread } = this;
+    const start = this.#unconfirmedStart;
+    if (!start || turn !== thread.turns[start.turnsBefore] || turn.rows.list[0]?.text !== start.text) return;
+    this.#unconfirmedStart = null;
+    if (thread.draft === start.text) thread.draft = "";
+    if (turn.live) this.cancel(turn);
+  }
+
   /** Needs no network. If the turn is still running, the proxy will say so and the queue will wait for it. */
   unlock() {
-    this.#blockedBy?.closeHere();
-    this.#blockedBy = null;
+    if (this.blocked) this.thread.liveTurn.closeHere();
+    this.#blocks = false;
     this.thread.changed();
+  }
+
+  /** Resolves to the error, if there was one. */
+  async #send(turn) {
+    const { thread } = this;
+    let error = null;
+    this.#sending += 1;
+    try {
+      const patience = 3 * WAIT_FOR_CONFIRMATION;
+      thread.told(turn, await thread.api.post(`responses/${turn.id}/cancel`, undefined, { patience }));
+    } catch (caught) {
+      error = caught;
+    }
+    this.#sending -= 1;
+    // After a 401 the Stop waits for a fresh token.
+    if (error?.mayPass || error?.status === 401) return error;
+    if (this.owed === turn.id) this.owed = null;
+    if (error?.status === 404) turn.closeHere();
+    else thread.problem = error;
+    return error;
   }
 }

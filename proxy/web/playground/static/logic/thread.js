@@ -1,5 +1,6 @@
 // One conversation: its turns, what the user has typed, and how the page agrees with the proxy on both.
 
+import { Answering } from "./answering.js";
 import { sleep } from "./api.js";
 import { Following } from "./following.js";
 import { Queue } from "./queue.js";
@@ -12,6 +13,9 @@ import { Turn } from "./turn.js";
 const LIST_MAY_LAG = 10_000;
 const BEFORE_SECOND_TRY = 500;
 const LONGEST_TITLE = 120;
+const TIME_TO_READ = 2_000;
+
+export const storageName = (id) => `thread:${id}`;
 
 export class Thread {
   turns = [];
@@ -35,17 +39,14 @@ export class Thread {
   /** `id` is null until the first message creates the conversation. */
   constructor({ api, connection, onChange }, id) {
     Object.assign(this, { api, connection, onChange, id, loaded: id === null });
-    const { draft = "", steers = [], queue, claims } = load(this.#storageName);
-    this.draft = [...steers, draft].filter(Boolean).join("\n");
+    const { draft = "", queue, claims, sending, answers, stop } = load(storageName(id));
+    this.draft = draft;
     this.queue = new Queue(this, queue);
-    this.steering = new Steering(this, claims);
-    this.stopping = new Stopping(this);
+    this.steering = new Steering(this, claims, sending);
+    this.answering = new Answering(this, answers);
+    this.stopping = new Stopping(this, stop);
     this.stalls = new Stalls(this);
     this.following = new Following(this);
-  }
-
-  get #storageName() {
-    return `thread:${this.id}`;
   }
 
   get liveTurn() {
@@ -55,6 +56,11 @@ export class Thread {
 
   get busy() {
     return Boolean(this.liveTurn || this.queue.starting);
+  }
+
+  /** Whether a message, a steer or a Stop has yet to reach the proxy. */
+  get hasUnsent() {
+    return Boolean(this.queue.entries.length || this.steering.sending.length || this.stopping.owed);
   }
 
   get endpoint() {
@@ -83,7 +89,8 @@ export class Thread {
     if (this.#lastLive !== live) this.queue.resume();
     this.#lastLive = live;
     this.following.set(this.#shown ? live : null);
-    this.turns.forEach((turn) => this.steering.settle(turn));
+    for (const part of [this.steering, this.answering, this.stopping]) this.turns.forEach((turn) => part.settle(turn));
+    this.steering.sendNext();
     this.queue.sendNext();
     this.#save();
     this.onChange(this);
@@ -108,26 +115,25 @@ export class Thread {
     this.changed();
   }
 
-  /** `answer` is `{approve}` or `{text}`. Resolves to whether the proxy took it. */
-  async answer(turn, id, answer) {
-    const askedAt = turn.cursor;
-    try {
-      this.problem = null;
-      this.told(turn, await this.api.post(`responses/${turn.id}/answers`, { id, ...answer }), askedAt);
-      return true;
-    } catch (error) {
-      this.problem = error;
-      this.changed();
-      return false;
-    }
+  /** Show an error. `aftermath` is what still holds of it once the proxy answers again. */
+  fail(error, aftermath = null) {
+    this.problem = Object.assign(error, { aftermath });
+    this.changed();
+  }
+
+  /** A later request has worked. A queue's error stays until its own next try. */
+  reached() {
+    const { problem } = this;
+    if (!problem?.mayPass || this.queue.entries.length || Date.now() - problem.at < TIME_TO_READ) return;
+    Object.assign(this, { problem: null, hint: problem.aftermath ?? this.hint });
   }
 
   async create(firstMessage) {
     if (this.id) return;
-    const title = this.metadata.title ?? [...firstMessage.replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
+    const title = this.metadata.title ?? [...firstMessage.trim().replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
     const created = await this.api.post("conversations", { metadata: { title }, items: this.seed });
     if (this.id) return;
-    forget(this.#storageName);
+    forget(storageName(null));
     Object.assign(this, { id: created.id, metadata: created.metadata });
     this.#saved = null;
     if (this.seed.length) await this.#readTranscript();
@@ -183,6 +189,7 @@ export class Thread {
       const unsure = this.turns.filter((turn) => turn.live || (turn === current && (!turn.ended || !turn.startedAt)));
       worked = !(await Promise.all(unsure.map((turn) => this.check(turn)))).includes("no answer");
       if (worked && !this.loaded) Object.assign(this, { loaded: true, problem: null });
+      this.stopping.sendAgain();
     } catch (error) {
       if (error.code === "conversation_not_found") this.lose();
       else if (!this.loaded || !error.mayPass) this.problem = error;
@@ -246,12 +253,17 @@ export class Thread {
   }
 
   #save() {
-    const { draft, queue, steering } = this;
-    const steers = steering.sending.map((entry) => entry.text);
-    const entries = queue.entries.map(({ text, key, tried }) => ({ text, key, tried }));
-    const state = { draft, steers, queue: entries, claims: [...steering.claims] };
+    const { draft, queue, steering, answering, stopping } = this;
+    const state = {
+      draft,
+      queue: queue.entries.map(({ text, key, tried, stopWanted }) => ({ text, key, tried, stopWanted })),
+      claims: [...steering.claims],
+      sending: steering.sending,
+      answers: answering.drafts,
+      stop: stopping.owed,
+    };
     const serialised = JSON.stringify(state);
-    if (serialised !== this.#saved) save(this.#storageName, state);
+    if (serialised !== this.#saved) save(storageName(this.id), state);
     this.#saved = serialised;
   }
 }

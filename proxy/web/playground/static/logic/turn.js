@@ -60,6 +60,7 @@ export class Turn {
     if (row.approved === false) return "denied";
     const unapproved = row.asks && !row.approved;
     if (!this.live || row.leftBehind) return unapproved ? "not approved" : "never returned";
+    if (row.approved && this.waiting) return "approved";
     return unapproved || this.waiting ? "waiting" : "running";
   }
 

@@ -1,20 +1,26 @@
 // What a turn asks of the user: approvals, questions, and the one thing to do about a failure.
 
-import { asText } from "../logic/rows.js";
+import { asText } from "../logic/json.js";
 import { button, el, icon } from "./dom.js";
 import { fields, questionIn } from "./rows.js";
 
-/** `answer` resolves to whether the proxy took it. Until then the card is off; if not, it keeps what was typed. */
-export function askCard({ kind, item }, answer) {
+const ABOUT_THE_TOKEN = ["agent_access_denied", "agent_credential_expired"];
+
+/** Until the proxy has taken an answer, the card is off. If it does not, the card keeps what was typed. */
+export function askCard({ id, kind, item }, turn, answering) {
   const controls = el("div.asks");
   const give = async (given) => {
     if (card.ariaBusy === "true") return;
     card.ariaBusy = "true";
-    if (!(await answer(given))) card.ariaBusy = "false";
+    if (!(await answering.give(turn, id, given))) card.ariaBusy = "false";
   };
   const title = kind === "approval" ? "Approval needed" : "The agent has a question";
-  const card = el("section.card", { ariaLabel: title }, el("h2", title), controls);
-  controls.append(...(kind === "approval" ? approval(item, give) : question(item, give)));
+  const card = el("div.card", { role: "group", ariaLabel: title }, el("h2", title), controls);
+  const typed = {
+    value: answering.draftOf(turn, id)?.text ?? "",
+    oninput: (event) => answering.type(turn, id, event.target.value),
+  };
+  controls.append(...(kind === "approval" ? approval(item, give) : question(item, give, typed)));
   return card;
 }
 
@@ -36,31 +42,32 @@ function approval(item, give) {
   ];
 }
 
-function question(item, give) {
+function question(item, give, typed) {
   const { question: asked, options } = questionIn(item.arguments);
   const placeholder = options.length ? "Or answer in your own words" : "Your answer";
-  const input = el("input", { ariaLabel: "Your answer", placeholder, required: true });
+  const input = el("input", { ariaLabel: "Your answer", placeholder, required: true, dir: "auto", ...typed });
   const onsubmit = (event) => {
     event.preventDefault();
     give({ text: input.value });
   };
   return [
-    asked ? el("p.asked", asked) : fields(item.arguments),
+    asked ? el("p.asked", { dir: "auto" }, asked) : fields(asText(item.arguments)),
     el(
       "p.actions",
-      options.map((text) => button(text, () => give({ text }))),
+      options.map((text) => button(text, () => give({ text }), { dir: "auto" })),
     ),
     el("form.actions", { onsubmit }, input, el("button.primary", "Answer")),
   ];
 }
 
-export function failureBlock({ code, severity, message, action, detail }, act, busy) {
+export function failureBlock({ code, severity, message, action, detail }, { act, busy, connect }) {
   const mark = ["error", "warning"].includes(severity) ? severity : "info";
   return el(
     `div.failure.${mark}`,
     { role: "group", ariaLabel: "The turn ended early" },
     icon(mark),
     el("div.what", el("p", message), el("details", el("summary", "Details"), el("p", el("code", code), " ", detail))),
+    ABOUT_THE_TOKEN.includes(code) && button("Connection", connect),
     action && button(action === "resend" ? "Resend" : "Continue", () => act(action), { disabled: busy }),
   );
 }

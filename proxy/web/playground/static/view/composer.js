@@ -1,7 +1,7 @@
 // The box, its buttons, the status line, and the banners above them.
 
 import { minutesSince } from "../logic/stalls.js";
-import { button, byId, el, icon, pieces, setText } from "./dom.js";
+import { button, byId, el, icon, pieces, restFocus, setText } from "./dom.js";
 
 const WAITING = {
   answers: "Awaiting your answer",
@@ -10,17 +10,21 @@ const WAITING = {
 };
 
 /** The status line's text and its tone. */
-function statusOf(thread) {
+function statusOf(thread, isRefused) {
   const turn = thread.liveTurn;
+  const minutes = thread.stalls.since && minutesSince(thread.stalls.since);
+  if (isRefused) return ["Not signed in", "error"];
   if (thread.stopping.blocked) return ["thread blocked", "error"];
   if (thread.stopping.underWay) return ["Stopping…", "working"];
   if (thread.following.lost) return ["Connection lost. Reconnecting…", "warning"];
   if (turn?.waiting) return [WAITING[turn.status.waiting_for], "waiting"];
-  if (thread.stalls.since) return [`Silent for ${minutesSince(thread.stalls.since)} min`, "warning"];
+  if (thread.stalls.since) return [minutes ? `Silent for ${minutes} min` : "Silent", "warning"];
   if (turn?.retry) return ["The agent is busy. Trying again…", "warning"];
   if (turn) return ["Working", "working"];
   if (thread.queue.starting) return ["Starting…", "working"];
-  return [thread.loaded ? "Ready" : "Loading…", "idle"];
+  if (thread.missing && !thread.turns.length) return ["Not found", "warning"];
+  if (!thread.loaded) return [thread.problem ? "Not loaded" : "Loading…", "idle"];
+  return ["Ready", "idle"];
 }
 
 /** The send button's label, the placeholder and the usual hint. */
@@ -37,8 +41,8 @@ export class Composer {
   #box = byId("box");
   #thread = null;
 
-  constructor(desk, feed, header) {
-    Object.assign(this, { desk, feed, header });
+  constructor(desk, feed, dialog) {
+    Object.assign(this, { desk, feed, dialog });
     // Text typed while the page was loading.
     this.early = this.#box.value;
     this.#box.oninput = () => {
@@ -46,10 +50,14 @@ export class Composer {
       this.#fit();
     };
     this.#box.onkeydown = (event) => this.#onKey(event);
-    byId("stop").onclick = () => desk.current.stopping.stop();
+    byId("stop").onclick = () => {
+      desk.current.stopping.stop();
+      restFocus();
+    };
     byId("composer").onsubmit = (event) => {
       event.preventDefault();
       this.#submit();
+      if (document.activeElement === byId("send")) restFocus();
     };
   }
 
@@ -70,7 +78,7 @@ export class Composer {
       if (matchMedia("(pointer: fine)").matches) this.#box.focus();
     }
     const [label, placeholder, usualHint] = modeOf(thread);
-    const [status, tone] = statusOf(thread);
+    const [status, tone] = statusOf(thread, this.desk.roster.error?.isRefusal);
     if (this.#box.placeholder !== placeholder) this.#box.placeholder = placeholder;
     setText(byId("send"), label);
     byId("send").disabled = !thread.draft.trim();
@@ -85,16 +93,16 @@ export class Composer {
   #banners(thread) {
     const { desk } = this;
     const { roster } = desk;
-    const problem = thread.problem ?? ([401, 403].includes(roster.error?.status) ? roster.error : null);
+    const problem = thread.problem ?? (roster.error?.isRefusal ? roster.error : null);
     const dismiss = () => {
       thread.problem = null;
       thread.changed();
     };
-    const connect = () => button("Connection", () => this.header.askForConnection());
+    const connect = () => button("Connection", () => this.dialog.open());
     const blocked = () =>
       banner(
         "error",
-        "Stop did not reach the proxy, so the turn may still be running. New messages wait in the queue.",
+        "Stop has not reached the proxy, and is sent again until it does. New messages wait in the queue.",
         button("Unlock", () => thread.stopping.unlock()),
       );
     const gone = () =>
@@ -105,12 +113,21 @@ export class Composer {
         button("New thread", () => desk.startAfresh(thread), { title: "Start with no history" }),
         button("Cancel", () => desk.stay(thread)),
       );
-    const trouble = () =>
-      banner("warning", problem.message, [401, 403].includes(problem.status) ? connect() : button("Dismiss", dismiss));
+    const unseen = () =>
+      banner(
+        "warning",
+        desk.connection.isAnonymous
+          ? "This tab has no token. If the conversation was started with one, enter it to see it."
+          : "This conversation is gone, or belongs to another token.",
+        connect(),
+        button("New thread", () => desk.startAfresh(thread)),
+      );
+    const words = problem && desk.connection.explain(problem);
+    const trouble = () => banner("warning", words, problem.isRefusal ? connect() : button("Dismiss", dismiss));
     return [
       thread.stopping.blocked && ["blocked", blocked],
-      thread.gone && ["gone", gone],
-      problem && [[problem.message], trouble],
+      thread.gone && (thread.turns.length ? ["gone", gone] : ["unseen", unseen]),
+      problem && [[words], trouble],
     ];
   }
 
@@ -131,8 +148,7 @@ export class Composer {
 
   #submit(at) {
     const thread = this.desk.current;
-    const text = thread.draft.trim();
-    if (text && this.feed.send(text, at)) thread.type("");
+    if (thread.draft.trim() && this.feed.send(thread.draft, at)) thread.type("");
   }
 
   #fit() {

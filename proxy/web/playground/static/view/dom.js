@@ -27,8 +27,20 @@ export function el(selector, ...children) {
   return element;
 }
 
-export function button(label, onclick, { style, ...properties } = {}) {
+/** The second half of a double click does nothing. By then it may be over another button, such as the next Approve. */
+export function button(label, act, { style, ...properties } = {}) {
+  const onclick = (event) => {
+    if (event.detail < 2) act();
+  };
   return el(style ? `button.${style}` : "button", { type: "button", onclick, ...properties }, label);
+}
+
+/** An element that may scroll needs the focus, or the keyboard cannot scroll it. */
+export const scrolling = (element) => Object.assign(element, { tabIndex: 0 });
+
+/** For when the button that was pressed goes away. A phone's keyboard must not spring up for that. */
+export function restFocus() {
+  byId(matchMedia("(pointer: fine)").matches ? "box" : "scroller").focus({ preventScroll: true });
 }
 
 export function icon(name) {
@@ -74,8 +86,5 @@ export function pieces(parent, wanted) {
   built.set(parent, now);
   const hadFocus = parent.contains(document.activeElement);
   arrange(parent, [...now.values()]);
-  if (hadFocus && !parent.contains(document.activeElement)) {
-    // The button that was pressed is gone. A phone's keyboard must not spring up for that.
-    byId(matchMedia("(pointer: fine)").matches ? "box" : "scroller").focus({ preventScroll: true });
-  }
+  if (hadFocus && !parent.contains(document.activeElement)) restFocus();
 }

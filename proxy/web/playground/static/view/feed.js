@@ -1,6 +1,6 @@
 // The transcript. It follows the newest text for as long as the reader stays at its end, and otherwise never moves.
 
-import { arrange, button, byId, el, pieces } from "./dom.js";
+import { arrange, button, byId, el, pieces, restFocus } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { tail } from "./tail.js";
 import { TurnView } from "./turn.js";
@@ -15,12 +15,16 @@ export class Feed {
   #atEnd = true;
   #top = 0;
 
-  constructor(desk, header) {
-    Object.assign(this, { desk, header });
+  constructor(desk, dialog) {
+    Object.assign(this, { desk, dialog });
     const questionTools = desk.connection.config.question_tools;
-    this.tools = { markdown: new Markdown(desk.api), questionTools, toLatest: () => this.toLatest() };
+    const [toLatest, connect] = [() => this.toLatest(), () => dialog.open()];
+    this.tools = { markdown: new Markdown(desk.api), questionTools, toLatest, connect };
     this.#scroller.addEventListener("scroll", () => this.#noteScroll(), { passive: true });
-    byId("latest").onclick = () => this.toLatest();
+    byId("latest").onclick = () => {
+      this.toLatest();
+      restFocus();
+    };
     const sizes = new ResizeObserver(() => this.#keepAtEnd());
     [byId("feed"), this.#scroller].forEach((element) => sizes.observe(element));
     // An old turn's times are not in the transcript, so they are fetched when it comes into view.
@@ -42,7 +46,7 @@ export class Feed {
   send(text, at) {
     const thread = this.desk.current;
     if (!thread.endpoint) {
-      this.header.askForConnection();
+      this.dialog.open();
       return false;
     }
     if (!thread.busy) this.toLatest();
@@ -73,8 +77,14 @@ export class Feed {
     ]);
     pieces(
       byId("tail"),
-      tail(thread, (text) => this.send(text)),
+      tail(thread, (text) => this.#pick(text)),
     );
+  }
+
+  /** A suggestion or a prompt. Its button is there until the next frame, and may be pressed again. */
+  #pick(text) {
+    const { busy, queue } = this.desk.current;
+    if (!busy && !queue.entries.length) this.send(text);
   }
 
   #add(thread, turn) {
@@ -86,7 +96,7 @@ export class Feed {
   }
 
   #welcome() {
-    const offer = ({ title, prompt }) => button([el("strong", title), el("span", prompt)], () => this.send(prompt));
+    const offer = ({ title, prompt }) => button([el("strong", title), el("span", prompt)], () => this.#pick(prompt));
     return el(
       "div.welcome",
       el("h2", "What should the agent work on?"),

@@ -1,7 +1,7 @@
 // Finished messages, rendered by the proxy. This is the only markup that ever enters the page.
 
 import { sleep } from "../logic/api.js";
-import { el } from "./dom.js";
+import { el, scrolling } from "./dom.js";
 
 // The endpoint's limits.
 const MOST_TEXTS = 100;
@@ -51,9 +51,16 @@ export class Markdown {
 function prose(html) {
   const element = el("div.prose", { innerHTML: policy?.createHTML(html) ?? html });
   for (const table of element.querySelectorAll("table")) {
-    const scroller = el("div.wide");
+    const scroller = scrolling(el("div.wide"));
     table.replaceWith(scroller);
     scroller.append(table);
+  }
+  element.querySelectorAll("pre").forEach(scrolling);
+  for (const block of element.querySelectorAll(":scope > :not(pre)")) block.dir = "auto";
+  // A number stands in its list's padding, and is cut off if that is too narrow.
+  for (const list of element.querySelectorAll("ol")) {
+    const highest = [...list.children].reduce((most, item) => Math.max(most, item.value), list.children.length);
+    list.style.setProperty("--digits", String(highest).length);
   }
   return element;
 }

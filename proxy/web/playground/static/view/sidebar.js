@@ -5,11 +5,9 @@ import { byId, el, icon, pieces, setText } from "./dom.js";
 
 // In the order of their priority in the summary.
 const STATES = { working: "working", stalled: "stuck", waiting: "awaiting you" };
+const ENDS = { failed: "failed", incomplete: "cut short", cancelled: "stopped" };
 
 export const titleOf = (metadata) => metadata.title || "Untitled conversation";
-
-// Waiting for the agent needs nothing of the user.
-const stateOf = ({ longtask }) => (longtask.waiting_for === "agent" ? "working" : longtask.state);
 
 export class Sidebar {
   constructor(desk) {
@@ -17,8 +15,10 @@ export class Sidebar {
     byId("menu").append(icon("menu"));
     byId("menu").onclick = () => this.#setOpen(true);
     byId("scrim").onclick = () => this.#setOpen(false);
-    byId("sidebar").onclick = (event) => event.target.closest("a") && this.#setOpen(false);
-    byId("sidebar").onkeydown = (event) => event.key === "Escape" && this.#setOpen(false);
+    // Listeners, because an `onkeydown` that returns false swallows the key.
+    byId("sidebar").addEventListener("click", (event) => event.target.closest("a") && this.#setOpen(false));
+    addEventListener("keydown", (event) => event.key === "Escape" && this.#setOpen(false));
+    addEventListener("resize", () => byId("scrim").checkVisibility() || this.#setOpen(false));
     byId("older").onclick = () => {
       desk.roster.pages += 1;
       desk.refresh();
@@ -28,10 +28,11 @@ export class Sidebar {
   draw(thread) {
     const { entries, hasMore, uncertain } = this.desk.roster;
     const list = entries.map((entry) => {
-      const state = stateOf(entry);
+      const { state } = entry;
       const isUnsure = uncertain && ["working", "stalled"].includes(state);
-      const minutes = state === "stalled" ? ` ${minutesSince(entry.longtask.stalled_since)} min` : "";
-      const label = STATES[state] && `${STATES[state]}${minutes}${isUnsure ? " (uncertain)" : ""}`;
+      const minutes = state === "stalled" && minutesSince(entry.longtask.stalled_since);
+      const words = [STATES[state] ?? ENDS[state], minutes && `${minutes} min`, isUnsure && "(uncertain)"];
+      const label = words.filter(Boolean).join(" ");
       const facts = [entry.id, titleOf(entry.metadata), label, isUnsure ? "uncertain" : state];
       return [facts, () => this.#entry(...facts)];
     });
@@ -43,7 +44,7 @@ export class Sidebar {
       if (focused?.hash === link.hash && focused !== link) link.focus({ preventScroll: true });
     }
     const counts = Object.entries(STATES).map(([state, word]) => {
-      const count = entries.filter((entry) => stateOf(entry) === state).length;
+      const count = entries.filter((entry) => entry.state === state).length;
       return count && `${count} ${word}`;
     });
     const summary = [...counts, uncertain && "not up to date"].filter(Boolean).join(" · ");
@@ -59,6 +60,7 @@ export class Sidebar {
   #setOpen(open) {
     if (document.body.classList.contains("drawer") === open) return;
     document.body.classList.toggle("drawer", open);
+    document.querySelector("main").inert = open;
     byId("menu").ariaExpanded = String(open);
     byId(open ? "new" : "menu").focus();
   }

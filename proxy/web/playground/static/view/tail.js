@@ -20,8 +20,9 @@ function dimmed(kind, ...contents) {
 
 function stallWarning({ stalls, stopping }) {
   const minutes = minutesSince(stalls.since);
+  const silence = minutes ? counted(minutes, "minute") : "less than a minute";
   const verdict = stalls.verdict?.since === stalls.since && VERDICTS[stalls.verdict.found];
-  const text = `WARNING: The agent has been silent for ${counted(minutes, "minute")}. It may still be working.`;
+  const text = `WARNING: The agent has been silent for ${silence}. It may still be working.`;
   const build = () =>
     el(
       "div.banner.warning.stall",
@@ -59,13 +60,13 @@ function steers(thread, turn) {
     dimmed(
       "unread",
       steer.text,
-      el("span", "Not read"),
-      link("Edit", () => steering.reclaim(steer)),
+      el("span", steer.state === "withdrawn" ? "Withdrawn" : "Not read"),
+      link(steer.state === "withdrawn" ? "Put back in the box" : "Edit", () => steering.reclaim(steer)),
     );
   return [
     ...unsettled.map((steer) => [steer, () => pendingSteer(thread, turn, steer)]),
     ...sending.map(({ text }, index) => [["steer", index, text], () => dimmed("steer", text, "Sending…")]),
-    ...steering.unread(turn).map((steer) => [["unread", steer.id], () => unread(steer)]),
+    ...steering.unread(turn).map((steer) => [["unread", steer], () => unread(steer)]),
   ];
 }
 
@@ -86,7 +87,7 @@ function queued(thread, entry, why) {
 
 function whyQueued(thread) {
   if (thread.gone) return "Not sent";
-  if (thread.stopping.blocked) return "Queued until the thread is unlocked";
+  if (thread.stopping.blocked) return "Queued until the Stop arrives";
   return thread.busy ? "Queued: will be sent when the turn ends" : "Queued: will be sent when the proxy can take it";
 }
 
@@ -95,7 +96,7 @@ export function tail(thread, send) {
   const turn = thread.turns.at(-1);
   const { starting, waiting } = thread.queue;
   const suggestions = turn && !thread.busy && !waiting.length ? turn.status.next_actions : [];
-  const buttons = () => suggestions.map((text) => button(text, () => send(text)));
+  const buttons = () => suggestions.map((text) => button(text, () => send(text), { dir: "auto" }));
   const why = whyQueued(thread);
   return [
     thread.stalls.since && stallWarning(thread),

@@ -1,5 +1,6 @@
 // One turn: its rows, what it asks of the user, and its timeline.
 
+import { answerOf } from "../logic/answer.js";
 import { askCard, failureBlock } from "./cards.js";
 import { arrange, button, el, pieces } from "./dom.js";
 import { MAKERS } from "./rows.js";
@@ -12,13 +13,16 @@ const ROWS_IN_A_GROUP = 32;
 export class TurnView {
   #groups = el("div");
   #below = el("div.below");
+  #asks = el("div.below");
   #timeline = new Timeline();
   #copy = button("Copy", () => this.#copyAnswer(), { style: "quiet", ariaLabel: "Copy the answer" });
+  #raw = button("Raw text", () => this.#toggleRaw(), { style: "quiet", ariaPressed: "false" });
+  #foot = el("div.foot", this.#timeline.element, this.#copy, this.#raw);
   #drawn = new Map();
   #version = -1;
-  element = el("article.turn", this.#groups, this.#below, el("div.foot", this.#timeline.element, this.#copy));
+  element = el("article.turn", this.#groups, this.#below, this.#foot, this.#asks);
 
-  /** `tools` has the Markdown renderer, the names of the question tools, and `toLatest`. */
+  /** `tools` has the Markdown renderer, the names of the question tools, `toLatest` and `connect`. */
   constructor(thread, turn, tools) {
     Object.assign(this, { thread, turn, tools });
   }
@@ -35,9 +39,12 @@ export class TurnView {
       this.tools.toLatest();
     };
     const asks = turn.live ? pending.filter((ask) => !ask.answer) : [];
+    pieces(
+      this.#asks,
+      asks.map((ask) => [ask.id, () => askCard(ask, turn, thread.answering)]),
+    );
     pieces(this.#below, [
-      ...asks.map((ask) => [ask.id, () => askCard(ask, (given) => thread.answer(turn, ask.id, given))]),
-      failure && [[failure, busy], () => failureBlock(failure, act, busy)],
+      failure && [[failure, busy], () => failureBlock(failure, { act, busy, connect: this.tools.connect })],
       turn.closedHere && [
         ["closed"],
         () => el("p.note.closed", "Closed on this page. The proxy has not said how it ended."),
@@ -48,10 +55,12 @@ export class TurnView {
   #drawRows() {
     const { turn } = this;
     const steps = [];
+    const textState = this.#isRaw ? "raw" : null;
     let rearranged = false;
     const elements = turn.rows.list.map((row, position) => {
-      const state = row.type === "tool" ? turn.toolState(row) : null;
-      const isQuestion = state && (row.isQuestion || row.answered || this.tools.questionTools.includes(row.name));
+      const isTool = row.type === "tool";
+      const state = isTool ? turn.toolState(row) : textState;
+      const isQuestion = isTool && (row.isQuestion || row.answered || this.tools.questionTools.includes(row.name));
       const type = isQuestion ? "question" : row.type;
       if (type === "tool") steps.push({ position, state });
       let drawn = this.#drawn.get(row);
@@ -68,7 +77,8 @@ export class TurnView {
     if (rearranged) this.#arrange(elements);
     this.#timeline.count(turn, steps);
     // There is no clipboard on plain HTTP.
-    this.#copy.hidden = turn.live || !navigator.clipboard || !this.#answer;
+    this.#copy.hidden = turn.live || !navigator.clipboard || !answerOf(turn.rows.list);
+    this.#raw.hidden = !turn.rows.list.some((row) => row.type === "message" && !row.open);
   }
 
   #arrange(elements) {
@@ -78,14 +88,17 @@ export class TurnView {
     }
   }
 
-  get #answer() {
-    const rows = this.turn.rows.list;
-    const afterTheWork = rows.slice(rows.findLastIndex((row) => row.type === "tool") + 1);
-    return afterTheWork.flatMap((row) => (row.type === "message" ? row.text.trim() : [])).join("\n\n");
+  get #isRaw() {
+    return this.#raw.ariaPressed === "true";
+  }
+
+  #toggleRaw() {
+    this.#raw.ariaPressed = String(!this.#isRaw);
+    this.#drawRows();
   }
 
   async #copyAnswer() {
-    this.#copy.textContent = await navigator.clipboard.writeText(this.#answer).then(
+    this.#copy.textContent = await navigator.clipboard.writeText(answerOf(this.turn.rows.list)).then(
       () => "Copied",
       () => "Not allowed",
     );

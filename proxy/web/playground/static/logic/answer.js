@@ -1,0 +1,51 @@
+// What an agent's message holds beside its text, and a turn's answer as it is copied.
+
+import { asList, asText } from "./json.js";
+
+const NUMERIC = /^((tiny|small|big)?int(eger)?|byte|short|long|float|double|decimal|numeric)\b/i;
+
+/** The query that Genie attaches to a part of its message, or null. Only the first rows come with it. */
+export function queryIn(part) {
+  const { sql, columns, preview_rows: rows, total_row_count: total } = part?.metadata ?? {};
+  if (!sql && !asList(columns).length) return null;
+  return {
+    sql: asText(sql),
+    columns: asList(columns).map((each) => ({
+      name: asText(each?.name ?? each),
+      numeric: NUMERIC.test(asText(each?.type)),
+    })),
+    rows: Array.isArray(rows) ? rows.map((row) => (Array.isArray(row) ? row : [row])) : null,
+    total: Number(asText(total)) || 0,
+  };
+}
+
+/** Each cited source once, as `{label, url}`. */
+export function sourcesOf(citations = []) {
+  const distinct = new Map(citations.filter(Boolean).map((each) => [each.url || each.filename || each.title, each]));
+  return [...distinct.values()].map(({ url, title, filename }) => ({
+    label: asText(title || filename || url || "Source"),
+    url: asText(url),
+  }));
+}
+
+/** The first line keeps its indentation. */
+export const withoutBlankEnds = (text) => text.replace(/^\s*\n/, "").trimEnd();
+
+function copyOf({ text, sections = [], citations }) {
+  const queries = sections.filter(({ query }) => query?.sql).map(({ query }) => withoutBlankEnds(query.sql));
+  const sources = sourcesOf(citations).map(
+    ({ label, url }, index) => `${index + 1}. ${label}${url && url !== label ? `: ${url}` : ""}`,
+  );
+  return [
+    withoutBlankEnds(text),
+    ...queries.map((sql) => `\`\`\`sql\n${sql}\n\`\`\``),
+    sources.length && ["Sources:", ...sources].join("\n"),
+  ];
+}
+
+/** The messages after the last tool call, as Markdown. */
+export function answerOf(rows) {
+  const afterTheWork = rows.slice(rows.findLastIndex((row) => row.type === "tool") + 1);
+  const messages = afterTheWork.filter((row) => row.type === "message");
+  return messages.flatMap(copyOf).filter(Boolean).join("\n\n");
+}

@@ -1,0 +1,111 @@
+// The Connection dialog. It asks the proxy about credentials before it keeps them.
+
+import { parsed } from "../logic/json.js";
+import { byId, el, setText } from "./dom.js";
+
+const CREDENTIAL = /^[!-~]*$/;
+
+/** As people paste it: with spaces around it, or with the word Bearer. */
+const bare = (input) => input.value.trim().replace(/^Bearer\s+/i, "");
+
+export class ConnectionDialog {
+  #dialog = byId("connection");
+  #form = this.#dialog.firstElementChild;
+  /** The check that Save is waiting for. */
+  #check = null;
+  /** A token that the workspace would not take. A second Save keeps it, since it may be good for one agent alone. */
+  #doubted = null;
+
+  /** `startOver` loads the page anew, at the given conversation or at none. */
+  constructor(desk, startOver) {
+    Object.assign(this, { desk, startOver });
+    byId("connect").onclick = () => this.open();
+    this.#form.oninput = () => this.#validate();
+    this.#form.elements.token.onchange = () => this.#listEndpoints();
+    this.#form.onsubmit = (event) => {
+      event.preventDefault();
+      if (!this.#check) this.#save();
+    };
+  }
+
+  draw(thread) {
+    setText(byId("connect"), thread.endpoint || "Choose an endpoint");
+    this.#form.elements.endpoint.disabled = thread.busy;
+    setText(
+      byId("endpoint-note"),
+      thread.busy ? "It cannot change until this turn ends." : "The agent's serving endpoint.",
+    );
+  }
+
+  open() {
+    const { connection, current } = this.desk;
+    const { endpoint, token, key, extra } = this.#form.elements;
+    const { chosen } = connection;
+    endpoint.value = current.endpoint;
+    token.value = chosen.token;
+    key.value = chosen.key;
+    extra.value = Object.keys(chosen.extra).length ? JSON.stringify(chosen.extra) : "";
+    byId("key-field").hidden = !connection.config.key_header;
+    this.#validate();
+    this.#listEndpoints();
+    this.#dialog.showModal();
+  }
+
+  get #credentials() {
+    const { token, key } = this.#form.elements;
+    return { token: bare(token), key: bare(key) };
+  }
+
+  async #listEndpoints() {
+    const { connection } = this.desk;
+    const offer = (names) => byId("endpoints").replaceChildren(...names.map((value) => el("option", { value })));
+    offer(connection.config.endpoints);
+    offer(await connection.endpoints(this.#credentials));
+  }
+
+  #validate() {
+    const { token, key, extra } = this.#form.elements;
+    for (const input of [token, key]) {
+      input.setCustomValidity(CREDENTIAL.test(bare(input)) ? "" : "This has a space or a character that no token has.");
+    }
+    const isObject = !extra.value.trim() || parsed(extra.value)?.constructor === Object;
+    extra.setCustomValidity(isObject ? "" : "Give one JSON object.");
+    if (!isObject) extra.closest("details").open = true;
+    this.#check = null;
+    this.#say("");
+  }
+
+  #say(text, tone = "") {
+    Object.assign(byId("verdict"), { textContent: text, className: tone, hidden: !text });
+  }
+
+  async #save() {
+    const credentials = this.#credentials;
+    const check = (this.#check = this.desk.connection.check(credentials));
+    this.#say("Checking…");
+    const { owners, refusal, doubt } = await check;
+    // Cancel, or more typing, has overtaken this Save.
+    if (check !== this.#check || !this.#dialog.open) return;
+    this.#check = null;
+    if (refusal) return this.#say(refusal, "refused");
+    if (doubt && this.#doubted !== credentials.token) {
+      this.#doubted = credentials.token;
+      return this.#say(`${doubt} Save again to keep it anyway.`, "refused");
+    }
+    this.#keep(credentials, owners);
+  }
+
+  #keep(credentials, owners) {
+    const { desk } = this;
+    const { connection, current } = desk;
+    const { endpoint, extra } = this.#form.elements;
+    const choices = { ...credentials, extra: parsed(extra.value) ?? {} };
+    if (!current.busy) choices.endpoint = current.chosenEndpoint = endpoint.value.trim();
+    if (connection.isSomeoneElse(owners)) return this.startOver(desk.handOver(choices, owners));
+    connection.choose(choices, owners);
+    this.#dialog.close();
+    current.problem = null;
+    current.changed();
+    desk.comeBack();
+  }
+}
