@@ -99,13 +99,18 @@ async def test_the_list_shows_each_state_and_doubts_it_after_three_failed_refres
     await expect(chat.page.locator("#summary")).to_have_text("1 working · 1 stuck · 1 awaiting you")
 
     held = await chat.delay(LIST)
+
+    async def next_refresh():
+        await chat.pass_time(3)
+        return await held.get()
+
     for _ in range(2):
-        await (await held.get()).abort()
-    third = await held.get()
+        await (await next_refresh()).abort()
+    third = await next_refresh()
     await expect(chat.listed.first).to_have_text("Dworking")
     await third.abort()
     await expect(chat.listed).to_have_text(["Dworking (uncertain)", "Cstuck (uncertain)", "Bawaiting you", "A"])
-    await (await held.get()).continue_()
+    await (await next_refresh()).continue_()
     await expect(chat.listed.first).to_have_text("Dworking")
 
 

@@ -89,6 +89,9 @@ async def test_a_proxy_with_keys_asks_for_one(simulator, open_chat):
     await chat.say("A quick one?")
     await expect(chat.page.get_by_role("table")).to_be_visible()
     await expect(chat.alert).to_have_count(0)
+    await chat.try_to_connect(key="")
+    await chat.is_("Not signed in")
+    await expect(chat.turns).to_have_count(0)
 
 
 async def test_conversations_are_renamed_deleted_and_paged(ask):

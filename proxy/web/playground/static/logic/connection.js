@@ -38,6 +38,8 @@ export class Connection {
       const isDoubted = isNew && (await this.#workspaceRefuses(credentials));
       return { owners, doubt: isDoubted && "The workspace refused this token." };
     } catch (error) {
+      // Taking one's credentials out of the tab always works, and leaves it to nobody.
+      if (isNew && !credentials.token && !credentials.key) return { owners: [] };
       if (error.isRefusal) return { refusal: this.explain(error, credentials) };
       return { refusal: isNew && `Nothing was saved, because it could not be checked. ${error.message}` };
     }
@@ -83,7 +85,8 @@ export class Connection {
 
   #api = (credentials) => new Api(() => this.headers(credentials));
 
-  #listEndpoints = (credentials, options) => this.#api(credentials).call("GET", "../api/2.0/serving-endpoints", options);
+  #listEndpoints = (credentials, options) =>
+    this.#api(credentials).call("GET", "../api/2.0/serving-endpoints", options);
 
   /** A proxy that tells callers apart by their tokens alone accepts any, so the workspace is asked as well. */
   async #workspaceRefuses(credentials) {

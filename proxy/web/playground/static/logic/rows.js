@@ -1,6 +1,6 @@
 // A turn's items as rows. The transcript and the stream both feed it, and an item seen twice is still one row.
 
-import { queryIn } from "./answer.js";
+import { queryIn } from "./content.js";
 import { asText } from "./json.js";
 
 const OWN_PREFIX = "ltp_";

@@ -18,7 +18,7 @@ export class Steering {
 
   /**
    * `claims` says, by steer id, what this tab wants done with the text: `keep`, `edit`, `hurry`, `withdraw`, or it is
-   * `settled`. `sending` has the texts that the proxy has yet to accept, each with the key that makes a repeat harmless.
+   * `settled`. `sending` has the texts that the proxy has yet to accept, each with a key to send it again.
    */
   constructor(thread, claims = [], sending = []) {
     Object.assign(this, { thread, claims: new Map(claims.slice(-REMEMBERED)), sending });

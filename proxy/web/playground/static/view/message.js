@@ -1,6 +1,6 @@
 // An agent's message: plain while it streams, then Markdown, with its queries and its sources.
 
-import { sourcesOf } from "../logic/answer.js";
+import { sourcesOf } from "../logic/content.js";
 import { arrange, el } from "./dom.js";
 import { dropRepeatedTable, queryBlock } from "./query.js";
 

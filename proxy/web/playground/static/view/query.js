@@ -1,6 +1,6 @@
 // A query that Genie ran: its SQL, and its first rows as a table.
 
-import { withoutBlankEnds } from "../logic/answer.js";
+import { withoutBlankEnds } from "../logic/content.js";
 import { asText } from "../logic/json.js";
 import { counted, el, scrolling } from "./dom.js";
 

@@ -1,6 +1,6 @@
 // One turn: its rows, what it asks of the user, and its timeline.
 
-import { answerOf } from "../logic/answer.js";
+import { answerOf } from "../logic/content.js";
 import { askCard, failureBlock } from "./cards.js";
 import { arrange, button, el, pieces } from "./dom.js";
 import { MAKERS } from "./rows.js";
