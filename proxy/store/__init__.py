@@ -6,12 +6,15 @@ from proxy.store.database import Database, StoreSetupError
 from proxy.store.entries import Entries
 from proxy.store.events import Events
 from proxy.store.leases import Leases
+from proxy.store.outbox import Outbox
 from proxy.store.retention import Retention
 from proxy.store.sqlite import Sqlite
 from proxy.store.turns import Turns
 
 
 class TurnStore:
+    """Owns the database, and has one part for each kind of thing in it."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.turns = Turns(database)
@@ -19,6 +22,7 @@ class TurnStore:
         self.entries = Entries(database)
         self.conversations = Conversations(database)
         self.leases = Leases(database)
+        self.outbox = Outbox(database)
         self.retention = Retention(database)
 
 

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from proxy.protocol import jsonio
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-from proxy.store import entries, records
+from proxy.store import damage, deletion, packing, paging, records
 from proxy.store.database import Batch, Database, Row, Session
-from proxy.store.paging import Page, PageQuery, fetch_page, owned_by
+from proxy.store.paging import Page, PageQuery
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Turn
 
-_LAST = (
-    f"FROM turns WHERE conversation_id = conversations.id AND (ephemeral = 0 OR NOT {records.FINISHED}) "
-    "ORDER BY ord DESC LIMIT 1"
+_LAST = f"FROM turns WHERE conversation_id = conversations.id AND {records.LISTED} ORDER BY ord DESC LIMIT 1"
+_COLUMNS = (
+    "id, owner, created_at, updated_at, revision, metadata, "
+    f"(SELECT record {_LAST}), (SELECT request {_LAST}), (SELECT id {_LAST})"
 )
-_COLUMNS = f"id, owner, created_at, updated_at, revision, metadata, (SELECT record {_LAST}), (SELECT request {_LAST})"
+_SIZE = f"length(metadata) + coalesce((SELECT length(record) + length(request) {_LAST}), 0)"
 
 
 @dataclass(frozen=True)
@@ -50,22 +51,12 @@ async def lock_idle(session: Session, conversation_id: str, revision: int | None
         raise busy()
 
 
-async def delete_conversations(session: Session, ids: list[str]) -> None:
-    turns = await session.fetch("SELECT id FROM turns WHERE conversation_id = ANY($1)", ids)
-    await records.delete_turns(session, [row[0] for row in turns] + ids)
-    await session.fetch("DELETE FROM conversations WHERE id = ANY($1)", ids)
-
-
-def _conversation(row: Row) -> Conversation:
-    last_turn = records.turn_of((row[6], row[7])) if row[6] else None
-    return Conversation(row[0], row[1], row[2], row[3], row[4], jsonio.loads(row[5]), last_turn)
-
-
-async def _add(session: Session, conversation_id: str, added: Sequence[Entry]) -> None:
+async def _add(session: Session, conversation_id: str, added: Sequence[Entry], pack: bool) -> None:
     """Items that belong to no turn are filed under the conversation's own id."""
     last = await session.fetch("SELECT coalesce(max(position), -1) FROM entries WHERE turn_id = $1", conversation_id)
-    batch = Batch(conversation_id, 0, None, conversation_id, last[0][0] + 1, added)
-    await session.insert_many(entries.INSERT, entries.rows_of(batch))
+    rows = packing.Rows()
+    rows.add(Batch(conversation_id, 0, None, conversation_id, last[0][0] + 1, added), pack)
+    await rows.insert(session)
 
 
 class Conversations:
@@ -79,20 +70,24 @@ class Conversations:
                 "VALUES ($1, $2, $3, $4, $5, $6)",
                 *(new.id, new.owner, new.created_at, new.updated_at, new.revision, jsonio.dumps(new.metadata)),
             )
-            await _add(session, new.id, added)
+            await _add(session, new.id, added, self._database.may_pack)
 
         await self._database.write(work)
 
     async def get(self, conversation_id: str) -> Conversation | None:
         rows = await self._database.fetch(f"SELECT {_COLUMNS} FROM conversations WHERE id = $1", conversation_id)
-        return _conversation(rows[0]) if rows else None
+        return await self._conversation(rows[0]) if rows else None
 
     async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Conversation]:
-        condition, args = owned_by(owners)
-        page = await self._database.read(
-            lambda session: fetch_page(session, query, _COLUMNS, f"conversations WHERE {condition}", "id", *args)
-        )
-        return Page([_conversation(row) for row in page.data], page.has_more)
+        async def work(session: Session) -> Page[Row]:
+            after = None
+            if query.after is not None:
+                after = await paging.owned_place(session, "conversations", query.after, owners, "created_at")
+            ords = await paging.next_owned_ords(session, query, after, "conversations WHERE 1 = 1", owners)
+            return await paging.page_at(session, query, "conversations", _COLUMNS, _SIZE, ords)
+
+        page = await self._database.read(work)
+        return Page([await self._conversation(row) for row in page.data], page.has_more)
 
     async def set_metadata(self, conversation_id: str, metadata: Json) -> None:
         sql = "UPDATE conversations SET metadata = $2 WHERE id = $1"
@@ -103,15 +98,34 @@ class Conversations:
     ) -> None:
         async def work(session: Session) -> None:
             await lock_idle(session, conversation.id, conversation.revision, now)
-            sql = "DELETE FROM entries WHERE conversation_id = $1 AND item_id = ANY($2)"
-            await session.fetch(sql, conversation.id, list(remove))
-            await _add(session, conversation.id, add)
+            if remove:
+                where = "conversation_id = $1 AND item_id = ANY($2)"
+                await deletion.delete_entries(session, where, conversation.id, list(remove))
+            await _add(session, conversation.id, add, self._database.may_pack)
 
         await self._database.write(work)
 
     async def delete(self, conversation_id: str, now: float) -> None:
-        async def work(session: Session) -> None:
+        async def work(session: Session) -> list[str]:
             await lock_idle(session, conversation_id, None, now)
-            await delete_conversations(session, [conversation_id])
+            return await deletion.delete_conversations(session, [conversation_id])
+
+        await deletion.purge_or_leave(self._database, await self._database.write(work))
+
+    async def _conversation(self, row: Row) -> Conversation:
+        last_turn = await records.sound_turn_of(self._database, row[6:9]) if row[8] else None
+        try:
+            metadata = {**jsonio.loads(row[5])}
+        except packing.DAMAGE as error:
+            metadata = {}
+            await self._set_metadata_aside(row[0], error)
+        return Conversation(row[0], row[1], row[2], row[3], row[4], metadata, last_turn)
+
+    async def _set_metadata_aside(self, conversation_id: str, error: Exception) -> None:
+        async def work(session: Session) -> None:
+            await damage.set_aside(
+                session, conversation_id, "conversations.metadata", "id = $2", conversation_id, error
+            )
+            await session.fetch("UPDATE conversations SET metadata = $2 WHERE id = $1", conversation_id, b"{}")
 
         await self._database.write(work)

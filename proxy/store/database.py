@@ -1,7 +1,8 @@
 """What the store needs of a database. Queries are written once, in PostgreSQL's spelling."""
 
+import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
@@ -11,9 +12,16 @@ from proxy.protocol.items import Entry
 T = TypeVar("T")
 Row = Sequence[Any]
 
+# A store without room for this much is full, whoever filled it.
+_PROBE_BYTES = 256 * 1024
+
 
 class StoreUnavailableError(Exception):
     """The work may or may not have been committed."""
+
+
+class WriteFailedError(StoreUnavailableError):
+    """The database turned a write down, and the cause may be that write's data."""
 
 
 class DataRefusedError(Exception):
@@ -42,6 +50,8 @@ class Batch:
     conversation_id: str | None = None
     first_position: int = 0
     entries: Sequence[Entry] = field(default_factory=tuple)
+    # Deltas repeat no text, so they are stored as they are.
+    only_deltas: bool = False
 
 
 # By turn and epoch. `locked`: another transaction has the turn, so try again. `lost`: it has another holder.
@@ -56,6 +66,9 @@ class Session(Protocol):
     async def complete_events(self, turn_ids: list[str]) -> None:
         """Call before reading or deleting these turns' rows in `events`: appended frames may be elsewhere."""
 
+    async def lock(self, name: str) -> None:
+        """Wait for other transactions that took this name, and keep it until this one ends."""
+
     async def notify(self, turn_id: str) -> None:
         """On commit, wake the other instances sooner than their poll would."""
 
@@ -64,8 +77,12 @@ Statements = Callable[[Session], Coroutine[Any, Any, T]]
 
 
 class Database(ABC):
+    """Owns the connections, and tells a store that is down from data that it cannot take."""
+
     description: str
     shared: bool
+    # False while a replica that knows only format 1 may read what this one writes.
+    may_pack = True
 
     @abstractmethod
     async def open(self) -> None: ...
@@ -77,13 +94,29 @@ class Database(ABC):
     async def read(self, work: Statements[T]) -> T:
         """Run statements that need no common transaction. `work` may await nothing but the session."""
 
-    @abstractmethod
     async def write(self, work: Statements[T]) -> T:
-        """Run one transaction. `work` may await nothing but the session."""
+        """Run one transaction. `work` may await nothing but the session, and may be run again."""
+        return await self._judged(lambda: self._write(work))
+
+    async def append(self, batches: Sequence[Batch]) -> Refusals:
+        """Commit every batch whose turn is still held at its epoch. If one's data is refused, none is committed."""
+        return await self._judged(lambda: self._append(batches))
 
     @abstractmethod
-    async def append(self, batches: Sequence[Batch]) -> Refusals:
-        """Commit every batch whose turn is still held at its epoch."""
+    async def _write(self, work: Statements[T]) -> T: ...
+
+    @abstractmethod
+    async def _append(self, batches: Sequence[Batch]) -> Refusals: ...
+
+    async def _judged(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """The data is to blame only if it fails between two writes of other data that succeed."""
+        for _ in range(2):
+            try:
+                return await attempt()
+            except WriteFailedError as error:
+                reason = str(error)
+            await self._write(_probe)
+        raise DataRefusedError(reason)
 
     @abstractmethod
     async def listen(self, wake: Callable[[str], None]) -> None:
@@ -95,6 +128,12 @@ class Database(ABC):
     async def fetch_first(self, sql: str, *args: Any) -> list[Row]:
         """As `fetch`, but where the database has a queue for connections, ahead of it."""
         return await self.fetch(sql, *args)
+
+
+async def _probe(session: Session) -> None:
+    name, filler = secrets.token_hex(), secrets.token_bytes(_PROBE_BYTES)
+    await session.fetch("INSERT INTO events (turn_id, first, last, frames) VALUES ($1, 0, 0, $2)", name, filler)
+    await session.fetch("DELETE FROM events WHERE turn_id = $1", name)
 
 
 def storable(args: Sequence[Any]) -> list[Any]:

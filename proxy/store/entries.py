@@ -1,19 +1,23 @@
 """The items of turns and conversations. Each is stored once, with the turn that made it."""
 
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 from proxy.protocol import jsonio
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-from proxy.store.database import Batch, Database, Row, Session
-from proxy.store.paging import Page, PageQuery, fetch_page
+from proxy.store import damage, packing, paging, texts
+from proxy.store.database import Database, Row, Session
+from proxy.store.paging import Page, PageQuery
 from proxy.turn.errors import RequestError
 
-INSERT = (
-    "INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent) "
-    "VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING"
-)
-_SELECT = "SELECT kind, shown, sent FROM entries"
+MAX_REFERENCED_BYTES = 32 * 2**20
+_SLICE_ROWS = 1000
+_SLICE_BYTES = 2**20
+_IDS_A_QUERY = 500
+_SIZE = "coalesce(length(shown), 0) + coalesce(length(sent), 0)"
+# A deleted turn's rows go in slices, and none is to be seen meanwhile.
+_KEPT = "NOT EXISTS (SELECT 1 FROM to_purge WHERE to_purge.turn_id = entries.turn_id AND whole = 1)"
 _ANCESTORS = """
 WITH RECURSIVE chain (id, parent_id, conversation_id, depth) AS (
     SELECT id, parent_id, conversation_id, 0 FROM turns WHERE id = $1
@@ -22,6 +26,14 @@ WITH RECURSIVE chain (id, parent_id, conversation_id, depth) AS (
     FROM turns JOIN chain ON turns.id = chain.parent_id
 )
 SELECT id, parent_id, conversation_id FROM chain ORDER BY depth DESC
+"""
+_NEWEST_OWNED = """
+SELECT ids.value, (
+    SELECT ord FROM entries WHERE item_id = ids.value AND coalesce(
+        (SELECT owner FROM turns WHERE turns.id = entries.turn_id AND ephemeral = 0),
+        (SELECT owner FROM conversations WHERE conversations.id = entries.turn_id)
+    ) = ANY($1) ORDER BY ord DESC LIMIT 1
+) FROM unnest($2::text[]) AS ids (value)
 """
 
 
@@ -32,39 +44,27 @@ class Listed:
     turn_id: str
 
 
-def rows_of(batch: Batch) -> list[Row]:
-    return [
-        (
-            batch.turn_id,
-            position,
-            batch.conversation_id,
-            entry.kind,
-            entry.shown["id"] if entry.shown else None,
-            jsonio.dumps(entry.shown) if entry.shown else None,
-            jsonio.dumps(entry.sent) if entry.sent else None,
-        )
-        for position, entry in enumerate(batch.entries, batch.first_position)
-    ]
-
-
-def _entries(rows: list[Row]) -> list[Entry]:
-    return [Entry(kind, shown and jsonio.loads(shown), sent and jsonio.loads(sent)) for kind, shown, sent in rows]
-
-
-def _listed(row: Row) -> Listed:
-    return Listed(jsonio.loads(row[0]), row[1], row[2])
+@dataclass(slots=True)
+class _Found:
+    ord: int
+    turn_id: str
+    entry: Entry
+    size: int
 
 
 class Entries:
+    """Reads entries in slices. A damaged one keeps its place, and holds nothing."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def of_turn(self, turn_id: str) -> list[Entry]:
-        return _entries(await self._database.fetch(f"{_SELECT} WHERE turn_id = $1 ORDER BY position", turn_id))
+        sql = "SELECT ord FROM entries WHERE turn_id = $1 ORDER BY position"
+        return await self._entries_at(await self._database.fetch(sql, turn_id))
 
     async def of_conversation(self, conversation_id: str, but_turn: str = "") -> list[Entry]:
-        sql = f"{_SELECT} WHERE conversation_id = $1 AND turn_id <> $2 ORDER BY ord"
-        return _entries(await self._database.fetch(sql, conversation_id, but_turn))
+        sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND turn_id <> $2 AND {_KEPT} ORDER BY ord"
+        return await self._entries_at(await self._database.fetch(sql, conversation_id, but_turn))
 
     async def up_to(self, turn_id: str) -> list[Entry]:
         """A turn's entries, after those of everything that it was built on."""
@@ -78,12 +78,28 @@ class Entries:
             rows: list[Row] = []
             if conversation_id:
                 start = "(SELECT min(ord) FROM entries WHERE turn_id = $2)"
-                sql = f"{_SELECT} WHERE conversation_id = $1 AND ord < {start} ORDER BY ord"
+                sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND ord < {start} AND {_KEPT} ORDER BY ord"
                 rows = await session.fetch(sql, conversation_id, root_id)
-            sql = f"{_SELECT} WHERE turn_id = ANY($1) ORDER BY ord"
+            sql = "SELECT ord FROM entries WHERE turn_id = ANY($1) ORDER BY ord"
             return rows + await session.fetch(sql, [row[0] for row in chain])
 
-        return _entries(await self._database.read(work))
+        return await self._entries_at(await self._database.read(work))
+
+    async def owned_items(self, owners: list[str], item_ids: Sequence[str]) -> dict[str, Entry]:
+        """For each of these ids, the newest entry that has it in these owners' kept turns and conversations."""
+        ids = [each for each in set(item_ids) if each.isprintable()]
+        newest: dict[int, str] = {}
+        for first in range(0, len(ids), _IDS_A_QUERY):
+            rows = await self._database.fetch(_NEWEST_OWNED, owners, ids[first : first + _IDS_A_QUERY])
+            newest |= {row[1]: row[0] for row in rows if row[1] is not None}
+        owned, size = {}, 0
+        async for found in self._revised(sorted(newest, reverse=True)):
+            if (size := size + found.size) > MAX_REFERENCED_BYTES:
+                message = f"The items that the input refers to pass {MAX_REFERENCED_BYTES // 2**20} MiB."
+                raise RequestError("request_too_large", message, "input")
+            if found.entry.shown:
+                owned[newest[found.ord]] = found.entry
+        return owned
 
     async def inputs_page(self, turn_id: str, query: PageQuery) -> Page[Listed]:
         return await self._page("turn_id = $1 AND kind NOT IN ('output', 'failure')", turn_id, query)
@@ -92,13 +108,117 @@ class Entries:
         return await self._page("conversation_id = $1", conversation_id, query)
 
     async def transcript_item(self, conversation_id: str, item_id: str) -> Listed | None:
-        sql = "SELECT shown, kind, turn_id FROM entries WHERE conversation_id = $1 AND item_id = $2"
-        rows = await self._database.fetch(sql, conversation_id, item_id)
-        return _listed(rows[0]) if rows else None
+        sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND item_id = $2 AND {_KEPT} LIMIT 1"
+        page = await self._listed([row[0] for row in await self._database.fetch(sql, conversation_id, item_id)], 1)
+        return page.data[0] if page.data else None
 
-    async def _page(self, condition: str, value: str, query: PageQuery) -> Page[Listed]:
-        source = f"entries WHERE {condition} AND item_id IS NOT NULL"
-        page = await self._database.read(
-            lambda session: fetch_page(session, query, "shown, kind, turn_id", source, "item_id", value)
-        )
-        return Page([_listed(row) for row in page.data], page.has_more)
+    async def _page(self, condition: str, scope: str, query: PageQuery) -> Page[Listed]:
+        async def work(session: Session) -> list[int]:
+            after = None
+            if query.after is not None:
+                sql = f"SELECT ord FROM entries WHERE {condition} AND item_id = $2"
+                live = await session.fetch(sql, scope, query.after)
+                after = await paging.place_of(session, "entries", query.after, [scope], live)
+            source = f"entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
+            return await paging.next_ords(session, query, after, source, scope)
+
+        return await self._listed(await self._database.read(work), query.limit)
+
+    async def _listed(self, ords: list[int], limit: int) -> Page[Listed]:
+        listed: list[Listed] = []
+        size = 0
+        async for found in self._revised(ords[:limit], with_sent=False):
+            if (size := size + found.size) > paging.PAGE_BYTES and listed:
+                return Page(listed, True)
+            if found.entry.shown:
+                listed.append(Listed(found.entry.shown, found.entry.kind, found.turn_id))
+        return Page(listed, len(ords) > limit)
+
+    async def _entries_at(self, rows: list[Row]) -> list[Entry]:
+        return [found.entry async for found in self._read([row[0] for row in rows])]
+
+    async def _revised(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
+        """As `_read`, but an item that the agent corrected later is given as it was corrected."""
+        turn_ids = "SELECT turn_id FROM entries WHERE ord = ANY($1)"
+        sql = f"SELECT ord FROM entries WHERE kind = 'revision' AND turn_id IN ({turn_ids})"
+        revisions = {
+            (found.turn_id, revision["id"]): Entry("output", revision["shown"], revision["sent"])
+            async for found in self._read(sorted(row[0] for row in await self._database.fetch(sql, ords)))
+            if (revision := found.entry.sent)
+        }
+        async for found in self._read(ords, with_sent):
+            if found.entry.kind == "output" and found.entry.shown:
+                found.entry = revisions.get((found.turn_id, found.entry.shown["id"]), found.entry)
+            yield found
+
+    async def _read(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
+        done = 0
+
+        async def next_slice(session: Session) -> tuple[list[Row], int]:
+            wanted = ords[done : done + _SLICE_ROWS]
+            sizes = await paging.rows_at(session, "entries", _SIZE, wanted)
+            if (count := paging.how_many_fit([row[0] for row in sizes], _SLICE_BYTES)) < len(sizes):
+                wanted = wanted[: wanted.index(sizes[count][1])]
+            columns = f"turn_id, kind, shown, {'sent' if with_sent else 'NULL'}"
+            return await paging.rows_at(session, "entries", columns, wanted), len(wanted)
+
+        while done < len(ords):
+            rows, count = await self._database.read(next_slice)
+            done += count
+            group: list[tuple[Row, bytes, bytes]] = []
+            size = 0
+            for row in rows:
+                shown, sent, filled_size = await self._skeletons_of(row)
+                group.append((row, shown, sent))
+                if (size := size + filled_size) >= _SLICE_BYTES or row is rows[-1]:
+                    for found in await self._parsed(group):
+                        yield found
+                    group, size = [], 0
+
+    async def _skeletons_of(self, row: Row) -> tuple[bytes, bytes, int]:
+        _, kind, shown, sent, _ = row
+        try:
+            sent = packing.skeleton_of_sent(kind, shown, sent) if sent else b""
+            return shown or b"", sent, texts.filled_size(shown or b"") + texts.filled_size(sent)
+        except packing.DAMAGE as error:
+            await self._set_aside(row, error)
+            return b"", b"", 0
+
+    async def _parsed(self, group: list[tuple[Row, bytes, bytes]]) -> list[_Found]:
+        values = await texts.filled(self._database, [(row[0], each) for row, *both in group for each in both])
+        found = []
+        for (row, _, _), shown, sent in zip(group, values[::2], values[1::2], strict=True):
+            try:
+                entry = _entry(row, _item(shown), _item(sent))
+            except packing.DAMAGE as error:
+                await self._set_aside(row, error)
+                entry = Entry(row[1], None, None)
+            found.append(_Found(row[-1], row[0], entry, len(shown or b"")))
+        return found
+
+    async def _set_aside(self, row: Row, error: Exception) -> None:
+        async def work(session: Session) -> None:
+            where = "turn_id = $1 AND ord = $2"
+            for source in ("entries.shown", "entries.sent"):
+                await damage.set_aside(session, row[0], source, f"{where} AND {source} IS NOT NULL", row[-1], error)
+            sql = f"UPDATE entries SET item_id = NULL, shown = NULL, sent = NULL WHERE {where}"
+            await session.fetch(sql, row[0], row[-1])
+
+        await self._database.write(work)
+
+
+def _item(data: bytes | None) -> Json | None:
+    if data == b"":
+        return None
+    if data is None or not isinstance(item := jsonio.loads(data), dict):
+        raise ValueError("it is no item")
+    return item
+
+
+def _entry(row: Row, shown: Json | None, sent: Json | None) -> Entry:
+    if shown and "id" not in shown:
+        raise ValueError("it has no id")
+    if shown and sent:
+        # One copy in memory too. Only of strings, since 1 and True are equal and yet not the same.
+        sent |= {key: shown[key] for key, value in sent.items() if type(value) is str and shown.get(key) == value}
+    return Entry(row[1], shown, sent)

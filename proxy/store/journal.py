@@ -1,4 +1,4 @@
-"""SQLite's journal of events: one row for each flush, sorted into the turns' logs about once a second.
+"""SQLite's journal of deltas: one row for each flush, sorted into the turns' logs about once a second.
 
 A row for each turn in each flush would rewrite a page of the index for each turn, twenty times a second.
 """
@@ -6,14 +6,19 @@ A row for each turn in each flush would rewrite a page of the index for each tur
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
+from typing import Annotated
 
 import orjson
+import pydantic
 
+from proxy.store import damage
 from proxy.store.database import Batch
 
 _MAX_AGE = 1.0
 _MAX_BYTES = 2**20
 _ROWS_A_STATEMENT = 50
+_Number = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
+_CONTENTS = pydantic.TypeAdapter(list[tuple[str, _Number, _Number, _Number]])
 
 
 class Journal:
@@ -61,10 +66,10 @@ class Journal:
     def _move(self) -> None:
         runs: list[_Run] = []
         newest: dict[str, _Run] = {}
-        for contents, frames in self._connection.execute("SELECT contents, frames FROM journal ORDER BY rowid"):
+        every = "SELECT rowid, CAST(contents AS BLOB), CAST(frames AS BLOB) FROM journal ORDER BY rowid"
+        for rowid, contents, frames in self._connection.execute(every):
             start = 0
-            # Not jsonio, which one id with a long run of digits would send down its slow path.
-            for turn_id, first, last, size in orjson.loads(contents):
+            for turn_id, first, last, size in self._pieces(rowid, contents, frames):
                 run = newest.get(turn_id)
                 if run is None or run.last + 1 != first:
                     runs.append(run := _Run(turn_id, first))
@@ -76,12 +81,28 @@ class Journal:
             self._insert(runs[first : first + _ROWS_A_STATEMENT])
         self._connection.execute("DELETE FROM journal")
 
+    def _pieces(self, rowid: int, contents: bytes, frames: bytes) -> list[tuple[str, int, int, int]]:
+        """What a row holds. A damaged one is set aside, and holds nothing."""
+        try:
+            pieces = _CONTENTS.validate_json(contents)
+            if sum([piece[3] for piece in pieces]) != len(frames):
+                raise ValueError("its frames have another length than it lists")
+        except ValueError as error:
+            damage.log("journal", "", error)
+            self._connection.execute(
+                "INSERT INTO damaged SELECT '', 'journal', unix_now(), CAST(contents || frames AS BLOB) "
+                "FROM journal WHERE rowid = ?",
+                (rowid,),
+            )
+            return []
+        return pieces
+
     def _insert(self, runs: Sequence["_Run"]) -> None:
         rows = ", ".join(["(?, ?, ?, ?)"] * len(runs))
         # Two runs that end at the same event overlap, and the longer holds both.
         self._connection.execute(
             f"INSERT INTO events (turn_id, first, last, frames) VALUES {rows} ON CONFLICT (turn_id, last) "
-            "DO UPDATE SET first = excluded.first, frames = excluded.frames WHERE excluded.first < first",
+            "DO UPDATE SET first = excluded.first, frames = excluded.frames, size = NULL WHERE excluded.first < first",
             [value for run in runs for value in (run.turn_id, run.first, run.last, b"".join(run.pieces))],
         )
 

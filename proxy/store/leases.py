@@ -3,6 +3,8 @@
 from proxy.store.database import Database
 
 _MOST_AT_ONCE = 200
+# A replica of format 1 names no format. None can start once the store is migrated, so in the end this stays true.
+NO_OLDER_REPLICA = "NOT EXISTS (SELECT 1 FROM instances AS other WHERE other.format IS NULL AND other.renewed_at > 0)"
 
 
 class Leases:
@@ -10,15 +12,18 @@ class Leases:
         self._database = database
 
     async def renew(self, instance: str) -> None:
-        await self._database.fetch_first(
-            "INSERT INTO instances VALUES ($1, unix_now()) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now()",
+        rows = await self._database.fetch_first(
+            "INSERT INTO instances VALUES ($1, unix_now(), 2) "
+            f"ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now(), format = 2 RETURNING {NO_OLDER_REPLICA}",
             instance,
         )
+        if self._database.shared:
+            self._database.may_pack = rows[0][0]
 
     async def enrol_holders(self) -> None:
         """Give a lease, which can then run out, to a holder that died before it renewed or after it was forgotten."""
         await self._database.fetch(
-            "INSERT INTO instances SELECT holder, unix_now() FROM turns "
+            "INSERT INTO instances (id, renewed_at) SELECT holder, unix_now() FROM turns "
             "WHERE holder IS NOT NULL AND holder NOT IN (SELECT id FROM instances) "
             "GROUP BY holder ORDER BY holder ON CONFLICT DO NOTHING"
         )

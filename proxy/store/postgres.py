@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
 
 import asyncpg
+import tenacity
 
 from proxy.config import settings
-from proxy.store import entries
+from proxy.store import packing
 from proxy.store.database import (
     Batch,
     Database,
@@ -20,9 +21,11 @@ from proxy.store.database import (
     StoreSetupError,
     StoreUnavailableError,
     T,
+    WriteFailedError,
     migrations_after,
     storable,
 )
+from proxy.store.leases import NO_OLDER_REPLICA
 
 _POOL_SIZE = 8
 _CONNECT_TIMEOUT = 5
@@ -32,6 +35,9 @@ _LEASE_TIMEOUT = 5
 _PASSWORD_TIMEOUT = 30
 _MIGRATION_TIMEOUT = 300
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+# How SQLSTATE begins for a bad value, a constraint, a full disk, no memory, a size limit and a trigger's refusal.
+_PERHAPS_THE_DATA = ("22", "23", "53100", "53200", "54", "P0001")
+_PACK_ON_THE_LOOP_UP_TO = 256 * 1024
 
 # Set after connecting, because poolers drop or refuse what a start-up message asks for.
 _SESSION_SETTINGS = {
@@ -58,22 +64,29 @@ WHERE (datname, usename, application_name) = (current_database(), session_user, 
 # of the epoch alone would let a write through during another's uncommitted Stop.
 _APPEND = """
 WITH batch AS (
-    SELECT * FROM unnest($1::text[], $2::int[], $3::bigint[], $4::bigint[], $5::bytea[])
-        AS batch (id, epoch, first, last, frames)
+    SELECT * FROM unnest($1::text[], $2::int[]) WITH ORDINALITY AS batch (id, epoch, number)
 ), locked AS MATERIALIZED (
     SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL FOR SHARE SKIP LOCKED
 ), held AS MATERIALIZED (
     SELECT * FROM batch JOIN locked USING (id, epoch)
 ), new_events AS (
-    INSERT INTO events (turn_id, first, last, frames) SELECT id, first, last, frames FROM held WHERE frames <> ''
+    INSERT INTO events (turn_id, first, last, frames, size)
+    SELECT id, first, last, frames, size FROM held
+    JOIN unnest($3::int[], $4::bigint[], $5::bigint[], $6::bytea[], $7::bigint[])
+        AS chunk (number, first, last, frames, size) USING (number)
     ON CONFLICT DO NOTHING
 ), new_entries AS (
     INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent)
-    SELECT turn_id, position, conversation_id, kind, item_id, shown, sent
-    FROM unnest($6::text[], $7::int[], $8::text[], $9::text[], $10::text[], $11::bytea[], $12::bytea[],
-        $13::int[]) AS entry (turn_id, position, conversation_id, kind, item_id, shown, sent, epoch)
-    WHERE (turn_id, epoch) IN (SELECT id, epoch FROM held) ORDER BY position
+    SELECT id, position, conversation_id, kind, item_id, shown, sent FROM held
+    JOIN unnest($8::int[], $9::int[], $10::text[], $11::text[], $12::text[], $13::bytea[], $14::bytea[])
+        AS entry (number, position, conversation_id, kind, item_id, shown, sent) USING (number)
+    ORDER BY position
     ON CONFLICT DO NOTHING
+), new_texts AS (
+    INSERT INTO texts (turn_id, name, lasting, text)
+    SELECT id, name, lasting, text FROM held
+    JOIN unnest($15::int[], $16::text[], $17::int[], $18::bytea[]) AS piece (number, name, lasting, text) USING (number)
+    ON CONFLICT (turn_id, name) DO UPDATE SET lasting = 1 WHERE excluded.lasting > texts.lasting
 )
 SELECT id, epoch, EXISTS (SELECT FROM turns WHERE id = batch.id AND epoch = batch.epoch AND holder IS NOT NULL)
 FROM batch WHERE (id, epoch) NOT IN (SELECT id, epoch FROM held)
@@ -95,8 +108,30 @@ class _Session:
     async def complete_events(self, turn_ids: list[str]) -> None:
         """Other instances read them, so frames go straight into the table."""
 
+    async def lock(self, name: str) -> None:
+        # With a transaction id, a session that freezes here is among those that a waiter may end.
+        sql = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0)), txid_current()"
+        await self._connection.execute(sql, f"{self._channel} {name}")
+
     async def notify(self, turn_id: str) -> None:
         await self._connection.execute("SELECT pg_notify($1, $2)", self._channel, turn_id)
+
+
+def _columns_of(batches: Sequence[Batch], pack: bool) -> list[Sequence[Any]]:
+    """The arguments of `_APPEND`. A row names its batch by number, in place of its turn."""
+    events: list[Row] = []
+    entries: list[Row] = []
+    texts: list[Row] = []
+    for number, batch in enumerate(batches, 1):
+        rows = packing.Rows()
+        rows.add(batch, pack)
+        events += [(number, *row[1:]) for row in rows.events]
+        entries += [(number, *row[1:]) for row in rows.entries]
+        texts += [(number, *row[1:]) for row in rows.texts.values()]
+    columns: list[Sequence[Any]] = [[batch.turn_id for batch in batches], [batch.epoch for batch in batches]]
+    for table, width in ((events, 5), (entries, 7), (texts, 4)):
+        columns += zip(*table, strict=True) if table else [()] * width
+    return columns
 
 
 async def _keep_session(connection: Any) -> None:
@@ -178,8 +213,9 @@ class Postgres(Database):
                 await asyncpg.create_pool(min_size=0, max_size=size, connect=self._connect, reset=_keep_session)
                 for size in (_POOL_SIZE, 1)
             ]
-            async with _connection(self._pool, _MIGRATION_TIMEOUT) as connection, connection.transaction():
+            async with _connection(self._pool, _MIGRATION_TIMEOUT) as connection:
                 await self._migrate(connection)
+            self.may_pack = (await self.fetch(f"SELECT {NO_OLDER_REPLICA}"))[0][0]
         except ValueError:
             # The driver's message, and our description, may quote a piece of the password.
             raise StoreSetupError(
@@ -206,7 +242,7 @@ class Postgres(Database):
         async with _connection(self._pool) as connection:
             return await work(_Session(connection, self._schema))
 
-    async def write(self, work: Statements[T]) -> T:
+    async def _write(self, work: Statements[T]) -> T:
         try:
             return await self._transact(work)
         except StoreUnavailableError as error:
@@ -228,10 +264,11 @@ class Postgres(Database):
             await connection.execute("COMMIT")
             return result
 
-    async def append(self, batches: Sequence[Batch]) -> Refusals:
-        chunks = [(batch.turn_id, batch.epoch, *(batch.chunk or (0, 0, b""))) for batch in batches]
-        rows = [(*row, batch.epoch) for batch in batches if batch.entries for row in entries.rows_of(batch)]
-        columns = [*zip(*chunks, strict=True), *(zip(*rows, strict=True) if rows else [()] * 8)]
+    async def _append(self, batches: Sequence[Batch]) -> Refusals:
+        if sum(len(batch.chunk.frames) for batch in batches if batch.chunk) > _PACK_ON_THE_LOOP_UP_TO:
+            columns = await asyncio.to_thread(_columns_of, batches, self.may_pack)
+        else:
+            columns = _columns_of(batches, self.may_pack)
         return {(row[0], row[1]): "locked" if row[2] else "lost" for row in await self.fetch(_APPEND, *columns)}
 
     async def listen(self, wake: Callable[[str], None]) -> None:
@@ -257,17 +294,24 @@ class Postgres(Database):
             raise
         return connection
 
+    # Replicas that still run take the same tables in other orders.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(asyncpg.DeadlockDetectedError),
+        stop=tenacity.stop_after_attempt(10),
+        reraise=True,
+    )
     async def _migrate(self, connection: Any) -> None:
-        # Replicas that start together queue here, and all but the first find nothing to do.
-        await connection.execute("SET LOCAL lock_timeout = 0")
-        await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
-        if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):
-            await connection.execute(f'CREATE SCHEMA "{self._schema}"')
-        await connection.execute("CREATE TABLE IF NOT EXISTS longtask_migrations (version INTEGER PRIMARY KEY)")
-        version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM longtask_migrations")
-        for number, script in migrations_after(version, "postgres", self.description):
-            await connection.execute(script)
-            await connection.execute("INSERT INTO longtask_migrations VALUES ($1)", number)
+        async with connection.transaction():
+            # Replicas that start together queue here, and all but the first find nothing to do.
+            await connection.execute("SET LOCAL lock_timeout = 0")
+            await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
+            if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):
+                await connection.execute(f'CREATE SCHEMA "{self._schema}"')
+            await connection.execute("CREATE TABLE IF NOT EXISTS longtask_migrations (version INTEGER PRIMARY KEY)")
+            version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM longtask_migrations")
+            for number, script in migrations_after(version, "postgres", self.description):
+                await connection.execute(script)
+                await connection.execute("INSERT INTO longtask_migrations VALUES ($1)", number)
 
 
 @contextlib.asynccontextmanager
@@ -283,7 +327,8 @@ async def _connection(pool: asyncpg.Pool | None, timeout: float = _WORK_TIMEOUT)
                     connection.terminate()
                 raise
     except _FAILURES as error:
-        raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+        is_doubtful = (getattr(error, "sqlstate", None) or "").startswith(_PERHAPS_THE_DATA)
+        raise (WriteFailedError if is_doubtful else StoreUnavailableError)(f"PostgreSQL: {_reason(error)}") from error
 
 
 def _with_one_at_sign(url: str) -> str:
@@ -298,4 +343,7 @@ def _place(url: str) -> str:
 
 
 def _reason(error: BaseException) -> str:
-    return "no answer in time" if isinstance(error, TimeoutError) else str(error) or type(error).__name__
+    """Only the first line: those after it can quote the row that was refused."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    return str(error).partition("\n")[0] or type(error).__name__

@@ -1,15 +1,27 @@
 """A turn's row: its record, and the few columns that queries need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
-from proxy.store.database import Row, Session
+from proxy.store import damage
+from proxy.store.database import Database, Row, Session
 from proxy.turn import holding
-from proxy.turn.record import Turn, turn_from_json
+from proxy.turn.failures import Failure
+from proxy.turn.record import Request, Turn, turn_from_json, turn_to_json
+from proxy.turn.states import TRANSITIONS
 
 FINISHED = "stage IN ('ended', 'expired')"
-COLUMNS = "record, request, stage, output"
+# A turn with `store: false` is in no list once it has ended.
+LISTED = f"(ephemeral = 0 OR NOT {FINISHED})"
+COLUMNS = "record, request, id, stage"
+CHANGING = ("id", "epoch", "holder", "stage", "nudged", "since", "next_sequence", "record")
+SET_CHANGING = ", ".join(f"{name} = ${number}" for number, name in enumerate(CHANGING[1:], 2))
+
+
+class DamagedRecordError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -17,15 +29,59 @@ class Stored:
     turn: Turn
     events_expired: bool
     # The items as the last holder left them, unless the record has changed since. An ended turn has them.
+    # None too if they were not asked for.
     output: list[Json] | None
 
 
 def turn_of(row: Row) -> Turn:
-    return turn_from_json(jsonio.loads(row[0]), jsonio.loads(row[1]))
+    try:
+        turn = turn_from_json(jsonio.loads(row[0]), jsonio.loads(row[1]))
+        if turn.id != row[2] or turn.state not in TRANSITIONS or not isinstance(turn.created_at, int | float):
+            raise ValueError("it is not this turn's record")
+    except Exception as error:
+        raise DamagedRecordError from error
+    return turn
 
 
-def stored_of(row: Row) -> Stored:
-    return Stored(turn_of(row), row[2] == "expired", None if row[3] is None else jsonio.loads(row[3]))
+async def sound_turn_of(database: Database, row: Row) -> Turn | None:
+    """As `turn_of`, but a damaged record is replaced. None if the turn is gone by then."""
+    try:
+        return turn_of(row)
+    except DamagedRecordError:
+        return await database.write(lambda session: replace_if_damaged(session, row[2]))
+
+
+async def replace_if_damaged(session: Session, turn_id: str) -> Turn | None:
+    """Nobody can go on with a turn that has no record, so it ends as failed. Its items stay."""
+    known = "owner, since, conversation_id, parent_id, idempotency_key, epoch, ephemeral"
+    rows = await session.fetch(f"SELECT {COLUMNS}, {known} FROM turns WHERE id = $1 FOR UPDATE", turn_id)
+    if not rows:
+        return None
+    try:
+        return turn_of(rows[0])
+    except DamagedRecordError as error:
+        for source in ("turns.record", "turns.request"):
+            await damage.set_aside(session, turn_id, source, "id = $2", turn_id, error)
+    owner, since, conversation_id, parent_id, key, epoch, ephemeral = rows[0][4:]
+    request = Request("", "", {}, store=not ephemeral)
+    turn = replace(
+        Turn(turn_id, owner, request, since, since, conversation_id, parent_id, key),
+        state="failed",
+        failure=Failure("proxy_interrupted", "the turn's record in the store was damaged"),
+        epoch=epoch + 1,
+        # Its log has no terminal event, so readers must not take it for whole.
+        next_sequence=2**62 + 2,
+    )
+    sql = f"UPDATE turns SET {SET_CHANGING}, request = ${len(CHANGING) + 1} WHERE id = $1"
+    await session.fetch(sql, *changing(turn), jsonio.dumps(request))
+    await session.fetch("INSERT INTO unlisted (ord) SELECT ord FROM turns WHERE id = $1", turn_id)
+    await session.notify(turn_id)
+    return turn
+
+
+def changing(turn: Turn) -> tuple[object, ...]:
+    stage, record = stage_of(turn), jsonio.dumps(turn_to_json(turn))
+    return turn.id, turn.epoch, turn.holder, stage, int(turn.nudged), turn.since, turn.next_sequence, record
 
 
 def stage_of(turn: Turn) -> str:
@@ -37,8 +93,9 @@ def stage_of(turn: Turn) -> str:
     return "free" if holding.is_free_to_run(turn) else str(turn.waiting_for)
 
 
-async def delete_turns(session: Session, turn_ids: list[str]) -> None:
-    await session.complete_events(turn_ids)
-    for table in ("events", "entries", "presence"):
-        await session.fetch(f"DELETE FROM {table} WHERE turn_id = ANY($1)", turn_ids)
-    await session.fetch("DELETE FROM turns WHERE id = ANY($1)", turn_ids)
+def owner_name_of(turn: Turn) -> str:
+    """The name that people know a turn's owner by. A record of format 1 has only the owner itself."""
+    if name := getattr(turn, "owner_name", None):
+        return str(name)
+    kind, name = turn.owner.partition(" ")[0], turn.owner.rpartition(" ")[2]
+    return f"token-{name[:8]}" if kind == "token" else unquote(name)

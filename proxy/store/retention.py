@@ -2,18 +2,20 @@
 
 from collections.abc import Awaitable, Callable
 
-from proxy.store import conversations, records
-from proxy.store.database import Database, Session
+from proxy.store import deletion, listings, records
+from proxy.store.database import Database, Row, Session
 
+CURSORS_LAST = 86400
 _BATCH = 100
-_HAS_CHILD = "EXISTS (SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id)"
-_OLD_TURN = f"turns WHERE {records.FINISHED} AND since < $1 AND conversation_id IS NULL AND NOT {_HAS_CHILD}"
+_SKIPPING = "FOR UPDATE SKIP LOCKED"
+_HAS_CHILD = "(SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id LIMIT 1) IS NOT NULL"
+_OLD_TURN = f"{records.FINISHED} AND since < $1 AND conversation_id IS NULL AND NOT {_HAS_CHILD}"
 _OLD_CONVERSATION = (
-    "conversations WHERE updated_at < $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE conversation_id = conversations.id "
+    "updated_at < $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE conversation_id = conversations.id "
     f"AND (NOT {records.FINISHED} OR since >= $1 OR {_HAS_CHILD}))"
 )
 _UNREAD = (
-    f"turns WHERE ephemeral = 1 AND {records.FINISHED} AND since < $1 AND NOT EXISTS "
+    f"ephemeral = 1 AND {records.FINISHED} AND since < $1 AND NOT EXISTS "
     "(SELECT 1 FROM presence WHERE turn_id = turns.id AND seen_at > unix_now() - $2)"
 )
 _FORGOTTEN_INSTANCE = (
@@ -23,12 +25,8 @@ _FORGOTTEN_INSTANCE = (
 # A report of a reader can land just after its turn was deleted.
 _STRAY_PRESENCE = "DELETE FROM presence WHERE NOT EXISTS (SELECT 1 FROM turns WHERE id = presence.turn_id)"
 
-
-async def _expire_events(session: Session, turn_ids: list[str]) -> None:
-    await session.fetch("UPDATE turns SET stage = 'expired' WHERE id = ANY($1)", turn_ids)
-    await session.complete_events(turn_ids)
-    await session.fetch("DELETE FROM events WHERE turn_id = ANY($1)", turn_ids)
-    await session.fetch("DELETE FROM presence WHERE turn_id = ANY($1)", turn_ids)
+# Acts on rows by id, and gives the ids of others that may be due now.
+Action = Callable[[Session, list[str]], Awaitable[list[str] | None]]
 
 
 class Retention:
@@ -36,31 +34,74 @@ class Retention:
         self._database = database
 
     async def sweep(self, events_before: float, turns_before: float) -> None:
-        await self._each("turns WHERE stage = 'ended' AND since < $1", _expire_events, events_before)
-        await self._each(_OLD_TURN, records.delete_turns, turns_before)
-        await self._each(_OLD_CONVERSATION, conversations.delete_conversations, turns_before)
+        await self._each("turns", "stage = 'ended' AND since < $1", deletion.expire_events, events_before)
+        # One stage at a time, so that the index gives the order.
+        for stage in ("expired", "ended"):
+            await self._each("turns", _OLD_TURN, _delete_turns, turns_before, among=f"stage = '{stage}'")
+        await self._each("conversations", _OLD_CONVERSATION, _delete_conversations, turns_before)
+        if await self._database.fetch("SELECT 1 FROM to_purge LIMIT 1"):
+            await deletion.purge(self._database)
+        await self._forget("deleted", f"deleted_at < unix_now() - {CURSORS_LAST}")
+        await self._forget("starts", "started_at < unix_now() - 60")
+        await self._forget("damaged", "turn_id = '' AND found_at < $1", turns_before)
         await self._database.fetch(_FORGOTTEN_INSTANCE)
         await self._database.fetch(_STRAY_PRESENCE)
+        await listings.catch_up(self._database)
 
     async def drop_unstored(self, ended_before: float, unseen_for: float) -> None:
         """Delete ended turns that were made with `store: false` and that nobody reads any more."""
-        await self._each(_UNREAD, records.delete_turns, ended_before, unseen_for)
+        await self._each("turns", _UNREAD, deletion.delete_turns, ended_before, unseen_for)
 
-    async def _each(self, source: str, act: Callable[[Session, list[str]], Awaitable[None]], *args: object) -> None:
-        """Act on the matching rows in small transactions, so that running turns are not held up."""
-        select = f"SELECT id FROM {source} LIMIT {_BATCH}"
+    async def _each(self, table: str, due: str, act: Action, *args: object, among: str = "1 = 1") -> None:
+        """Act on the rows that are due, oldest first and in small transactions, so that no writer is held up."""
+        age = "since" if table == "turns" else "updated_at"
+        last_arg = f"${len(args) + 1}"
+        # Going on from where the last look ended, no row that must stay is passed twice.
+        look = f"SELECT id, {age} FROM {table} WHERE {among} AND {due} AND {age} >= {last_arg} ORDER BY {age}"
+        # `IS TRUE` keeps the planner on the index of ids.
+        again = f"SELECT id FROM {table} WHERE id = ANY({last_arg}) AND ({due}) IS TRUE"
+        candidates: list[str] = []
 
-        async def work(session: Session) -> bool:
-            locked = {row[0] for row in await session.fetch(f"{select} FOR UPDATE SKIP LOCKED", *args)}
-            if source is _OLD_CONVERSATION:
-                # `previous_response_id` locks the turn that it builds on, and not that turn's conversation.
-                await session.fetch("SELECT 1 FROM turns WHERE conversation_id = ANY($1) FOR UPDATE", list(locked))
-            # Look again under the locks: a turn may have been built on one of them in between.
-            again = f"SELECT id FROM {source} AND id = ANY(${len(args) + 1})"
-            ids = [row[0] for row in await session.fetch(again, *args, list(locked))]
-            await act(session, ids)
-            return bool(ids)
+        async def work(session: Session) -> tuple[list[str], list[str]]:
+            done: list[str] = []
+            ids = candidates
+            while ids and len(done) < _BATCH:
+                locked = _ids(await session.fetch(f"SELECT id FROM {table} WHERE id = ANY($1) {_SKIPPING}", ids))
+                if table == "conversations":
+                    # `previous_response_id` locks the turn that it builds on, and not that turn's conversation.
+                    await session.fetch("SELECT 1 FROM turns WHERE conversation_id = ANY($1) FOR UPDATE", locked)
+                # Look again under the locks: a turn may have been built on one of them in between.
+                ids = _ids(await session.fetch(again, *args, locked))
+                done += ids
+                ids = await act(session, ids) or []
+            return done, ids
 
-        while await self._database.fetch(select, *args):
-            if not await self._database.write(work):
+        reached = float("-inf")
+        while rows := await self._database.fetch(f"{look} LIMIT {_BATCH}", *args, reached):
+            candidates, reached, count = _ids(rows), rows[-1][1], 0
+            while candidates:
+                done, candidates = await self._database.write(work)
+                count += len(done)
+                await deletion.purge(self._database)
+            if not count:
                 break
+
+    async def _forget(self, table: str, condition: str, *args: object) -> None:
+        some = f"ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {condition} LIMIT 1000))"
+        while await self._database.fetch(f"DELETE FROM {table} WHERE {some} RETURNING 1", *args):
+            pass
+
+
+async def _delete_turns(session: Session, turn_ids: list[str]) -> list[str]:
+    """A chain goes from its newest turn back, each parent straight after its last child."""
+    parents = await session.fetch("SELECT parent_id FROM turns WHERE id = ANY($1)", turn_ids)
+    await deletion.delete_turns(session, turn_ids)
+    return [row[0] for row in parents if row[0]]
+
+
+async def _delete_conversations(session: Session, ids: list[str]) -> None:
+    await deletion.delete_conversations(session, ids)
+
+
+def _ids(rows: list[Row]) -> list[str]:
+    return [row[0] for row in rows]

@@ -1,6 +1,7 @@
 """SQLite, for one instance: one connection, on one thread beside the event loop."""
 
 import asyncio
+import contextlib
 import functools
 import json
 import re
@@ -11,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from proxy.store import entries
+import orjson
+
+from proxy.store import packing
 from proxy.store.database import (
     Batch,
     Database,
@@ -22,22 +25,27 @@ from proxy.store.database import (
     StoreSetupError,
     StoreUnavailableError,
     T,
+    WriteFailedError,
     migrations_after,
     storable,
 )
 from proxy.store.journal import Journal
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
-_HELD = "SELECT id, epoch FROM turns WHERE id = ANY($1) AND holder IS NOT NULL"
-_WATCH_TURNS = """
-CREATE TEMP TRIGGER turn_updated AFTER UPDATE ON turns BEGIN SELECT turn_changed(old.id); END;
-CREATE TEMP TRIGGER turn_deleted AFTER DELETE ON turns BEGIN SELECT turn_changed(old.id); END;
+# It gives no row in the usual case: after each row, this thread must wait for the event loop to let go of the GIL.
+_NOT_HELD = """
+SELECT key FROM json_each(?)
+WHERE NOT EXISTS (SELECT 1 FROM turns WHERE id || ' ' || epoch = +value AND holder IS NOT NULL)
 """
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+_JOURNAL_UP_TO = 64 * 1024
 
 
 @functools.lru_cache(maxsize=256)
 def _respelled(sql: str) -> str:
     sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    sql = re.sub(r"ctid = ANY\(ARRAY\(SELECT ctid (.*)\)\)", r"rowid IN (SELECT rowid \1)", sql)
+    sql = re.sub(r"unnest\((\$\d+)::text\[\]\) AS (\w+) \(value\)", r"json_each(\1) AS \2", sql)
     return re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql).replace("$", "?")
 
 
@@ -51,10 +59,14 @@ class _Session:
         return self._connection.execute(_respelled(sql), values).fetchall()
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
-        self._connection.executemany(_respelled(sql), rows)
+        if rows:
+            self._connection.executemany(_respelled(sql), rows)
 
     async def complete_events(self, turn_ids: list[str]) -> None:
         self._journal.sort_if_it_has(turn_ids)
+
+    async def lock(self, name: str) -> None:
+        """Transactions run one at a time."""
 
     async def notify(self, turn_id: str) -> None:
         """There is no other instance to wake."""
@@ -70,8 +82,6 @@ class Sqlite(Database):
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._connections: list[sqlite3.Connection] = []
         self._synchronous = ""
-        # Spares each flush a look at each turn's row. A trigger forgets a turn whose row changes.
-        self._held_epochs: dict[str, int] = {}
 
     async def open(self) -> None:
         try:
@@ -88,24 +98,26 @@ class Sqlite(Database):
     async def read(self, work: Statements[T]) -> T:
         return await self._submit(work, None)
 
-    async def write(self, work: Statements[T]) -> T:
+    async def _write(self, work: Statements[T]) -> T:
         # The mark before a send must survive a power cut, or a segment could run twice.
         return await self._submit(work, "FULL")
 
-    async def append(self, batches: Sequence[Batch]) -> Refusals:
+    async def _append(self, batches: Sequence[Batch]) -> Refusals:
         async def work(session: Session) -> Refusals:
             self._journal.sort_if_due()
             self._begin("NORMAL")
-            epochs = self._held_epochs
-            if doubtful := [batch for batch in batches if epochs.get(batch.turn_id) != batch.epoch]:
-                rows = await session.fetch(_HELD, [batch.turn_id for batch in doubtful])
-                epochs.update((row[0], row[1]) for row in rows)
-            lost = {(batch.turn_id, batch.epoch) for batch in doubtful if epochs.get(batch.turn_id) != batch.epoch}
-            held = [batch for batch in batches if (batch.turn_id, batch.epoch) not in lost] if lost else batches
-            self._journal.add(held)
-            if rows := [row for batch in held if batch.entries for row in entries.rows_of(batch)]:
-                await session.insert_many(entries.INSERT, rows)
-            return dict.fromkeys(lost, "lost")
+            claims = orjson.dumps([f"{batch.turn_id} {batch.epoch}" for batch in batches]).decode()
+            lost = {row[0] for row in self._connection.execute(_NOT_HELD, (claims,))}
+            held = [batch for number, batch in enumerate(batches) if number not in lost] if lost else batches
+            small, rows = [], packing.Rows()
+            for batch in held:
+                if batch.only_deltas and batch.chunk and len(batch.chunk.frames) <= _JOURNAL_UP_TO:
+                    small.append(batch)
+                else:
+                    rows.add(batch, pack=True)
+            self._journal.add(small)
+            await rows.insert(session)
+            return {(batches[number].turn_id, batches[number].epoch): "lost" for number in lost}
 
         return await self._submit(work, None)
 
@@ -137,8 +149,6 @@ class Sqlite(Database):
         for number, script in due:
             stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID}"
             connection.executescript(f"BEGIN IMMEDIATE; {script}; {stamp}; COMMIT")
-        connection.create_function("turn_changed", 1, lambda turn_id: self._held_epochs.pop(turn_id, None))
-        connection.executescript(_WATCH_TURNS)
         self._journal = Journal(connection)
         self._journal.sort()
 
@@ -160,8 +170,18 @@ class Sqlite(Database):
     async def _submit(self, work: Statements[T], synchronous: str | None) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, synchronous)
+        except (sqlite3.DataError, sqlite3.IntegrityError) as error:
+            raise WriteFailedError(f"SQLite: {error}") from error
         except sqlite3.Error as error:
-            raise StoreUnavailableError(f"SQLite: {error}") from error
+            if getattr(error, "sqlite_errorcode", None) not in _NO_ROOM:
+                raise StoreUnavailableError(f"SQLite: {error}") from error
+            await asyncio.wrap_future(self._thread.submit(self._give_room_back))
+            raise WriteFailedError(f"SQLite: {error}") from error
+
+    def _give_room_back(self) -> None:
+        """A write that failed keeps the room that it took in the -wal file."""
+        with contextlib.suppress(sqlite3.Error):
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _begin(self, synchronous: str) -> None:
         if synchronous != self._synchronous:

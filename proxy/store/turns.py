@@ -1,28 +1,42 @@
 """Turns, and the one way to change one: a rule, run under the turn's lock."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field, replace
 
 from proxy.protocol import jsonio
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-from proxy.store import conversations, entries, events, records
-from proxy.store.database import Batch, Chunk, Database, Session
-from proxy.store.paging import Page, PageQuery, fetch_page, owned_by
+from proxy.store import conversations, deletion, limits, listings, outbox, outputs, packing, paging, records, texts
+from proxy.store.database import Batch, Chunk, Database, Row, Session
+from proxy.store.limits import OwnerLimits
+from proxy.store.listings import Filters
+from proxy.store.outbox import Hook
+from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Stored
 from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn, turn_to_json
+from proxy.turn.record import Turn
 
-_CHANGING = ("id", "epoch", "holder", "stage", "nudged", "since", "next_sequence", "record")
-_FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "digest", "request")
+_FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "digest", "request", "text_digest")
 _INSERT = (
-    f"INSERT INTO turns ({', '.join(_CHANGING + _FIXED)}) "
-    f"VALUES ({', '.join(f'${n + 1}' for n in range(len(_CHANGING + _FIXED)))}) ON CONFLICT DO NOTHING RETURNING id"
+    f"INSERT INTO turns ({', '.join(records.CHANGING + _FIXED)}) "
+    f"VALUES ({', '.join(f'${n + 1}' for n in range(len(records.CHANGING + _FIXED)))}) "
+    "ON CONFLICT DO NOTHING RETURNING id"
 )
 _UPDATE = (
-    f"UPDATE turns SET {', '.join(f'{name} = ${n}' for n, name in enumerate((*_CHANGING[1:], 'output'), 2))} "
-    "WHERE id = $1"
+    f"UPDATE turns SET {records.SET_CHANGING}, output = $9, output_size = $10, "
+    "text_digest = coalesce($11, text_digest) WHERE id = $1"
 )
+_RECORD_SIZE = "length(record) + length(request)"
+# A turn without a stored output is shown from its events, which are larger than that would be.
+_OUTPUT_SIZE = """CASE
+    WHEN length(output) IS NULL
+        THEN (SELECT coalesce(sum(coalesce(size, length(frames))), 0) FROM events WHERE turn_id = turns.id)
+    WHEN output_size > length(output) THEN output_size
+    ELSE length(output)
+END"""
+_SMALL_BYTES = 64 * 1024
+_FEW_ITEMS = 50
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,11 @@ class Write:
     entries: Sequence[Entry] = ()
     output: Sequence[Json] | None = None
     delete: bool = False
+    hooks: Sequence[Hook] = ()
+    # What the turn is recognised by, when a client sends its text back. It stays once it is set.
+    text_digest: str | None = None
+    # The chunk, entries and output as `Turns.prepared` made them ready.
+    rows: packing.Rows | None = field(default=None, compare=False)
 
 
 class _KeyTakenError(Exception):
@@ -45,25 +64,41 @@ def not_found(turn_id: str) -> RequestError:
 
 
 class Turns:
+    """Owns the table of turns. A turn's output is read only for a caller who asks for it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create(self, write: Write, conversation_revision: int | None = None) -> bool:
+    async def prepared(self, write: Write) -> Write:
+        """Do ahead of its transaction, and beside the event loop, the work that grows with a write's size."""
+        if write.rows or write.delete:
+            return write
+        stored = await texts.lasting_names(self._database, write.turn.id) if write.output else set()
+        size = sum(map(texts.size_of, stored)) + (len(write.chunk.frames) if write.chunk else 0)
+        if size <= _SMALL_BYTES and len(write.output or ()) + len(write.entries) <= _FEW_ITEMS:
+            return replace(write, rows=self._rows_of(write, stored))
+        return replace(write, rows=await asyncio.to_thread(self._rows_of, write, stored))
+
+    async def create(
+        self, write: Write, conversation_revision: int | None = None, owner_limits: OwnerLimits | None = None
+    ) -> bool:
         """Store a new turn, unless its owner has one under the same idempotency key."""
-        turn = write.turn
+        write, turn, allowed = await self.prepared(write), write.turn, owner_limits or OwnerLimits()
         fixed = (turn.owner, turn.conversation_id, turn.parent_id, turn.idempotency_key, int(not turn.request.store))
+        values = (*records.changing(turn), *fixed, turn.request.digest, jsonio.dumps(turn.request), write.text_digest)
 
         async def work(session: Session) -> None:
+            await limits.lock(session, turn.owner, allowed)
             if turn.conversation_id:
                 await conversations.lock_idle(session, turn.conversation_id, conversation_revision, turn.created_at)
             parent = "SELECT 1 FROM turns WHERE id = $1 FOR UPDATE"
             if turn.parent_id and not await session.fetch(parent, turn.parent_id):
                 raise RequestError("previous_response_not_found", "The previous response was deleted.")
-            if not await session.fetch(
-                _INSERT, *_changing(turn), *fixed, turn.request.digest, jsonio.dumps(turn.request)
-            ):
+            if not await session.fetch(_INSERT, *values):
                 raise _KeyTakenError
-            await _append(session, write)
+            await limits.count_start(session, turn.owner, allowed)
+            await self._rows_of(write).insert(session)
+            await outbox.add(session, write.hooks)
 
         try:
             await self._database.write(work)
@@ -74,59 +109,100 @@ class Turns:
     async def change(self, turn_id: str, rule: Callable[[Turn], Write | None]) -> Turn:
         """Commit what `rule` returns, if anything, and give the turn as it then stands."""
 
-        async def work(session: Session) -> Turn:
-            rows = await session.fetch("SELECT record, request FROM turns WHERE id = $1 FOR UPDATE", turn_id)
-            if not rows:
+        async def work(session: Session) -> tuple[Turn, bool]:
+            found = await session.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = $1 FOR UPDATE", turn_id)
+            if not found:
                 raise not_found(turn_id)
-            before = records.turn_of(rows[0])
+            before = records.turn_of(found[0])
             write = rule(before)
             if write is None:
-                return before
+                return before, False
             turn = write.turn
             if write.delete:
-                await records.delete_turns(session, [turn_id])
+                await deletion.delete_turns(session, [turn_id])
             else:
-                output = None if write.output is None else jsonio.dumps(write.output)
-                await session.fetch(_UPDATE, *_changing(turn), output)
-                await _append(session, write)
+                rows = self._rows_of(write)
+                await session.fetch(_UPDATE, *records.changing(turn), rows.output, rows.output_size, write.text_digest)
+                await rows.insert(session)
+            await outbox.add(session, write.hooks)
             is_routine = (turn.holder and turn.holder == before.holder) or (turn.ended and not turn.stop)
             if turn.nudged or not is_routine:
                 await session.notify(turn_id)
-            return turn
+            return turn, write.delete
 
-        return await self._database.write(work)
+        try:
+            turn, is_deleted = await self._database.write(work)
+        except records.DamagedRecordError:
+            await self._database.write(lambda session: records.replace_if_damaged(session, turn_id))
+            turn, is_deleted = await self._database.write(work)
+        if is_deleted:
+            await deletion.purge_or_leave(self._database, [turn_id])
+        return turn
 
-    async def get(self, turn_id: str) -> Stored | None:
-        rows = await self._database.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = $1", turn_id)
-        return records.stored_of(rows[0]) if rows else None
+    async def get(self, turn_id: str, output: bool = True) -> Stored | None:
+        return await self._one("id = $1", output, turn_id)
 
     async def with_key(self, owner: str, key: str) -> Stored | None:
-        sql = f"SELECT {records.COLUMNS} FROM turns WHERE owner = $1 AND idempotency_key = $2"
-        rows = await self._database.fetch(sql, owner, key)
-        return records.stored_of(rows[0]) if rows else None
+        """Without its output."""
+        return await self._one("owner = $1 AND idempotency_key = $2", False, owner, key)
+
+    async def with_text_digest(self, owners: list[str], digest: str) -> Stored | None:
+        """The newest kept turn of these owners that ended with this digest, without its output."""
+        newest = "SELECT ord FROM turns WHERE text_digest = $1 AND owner = ids.value AND ephemeral = 0"
+        of_all = f"SELECT max(({newest} ORDER BY ord DESC LIMIT 1)) FROM unnest($2::text[]) AS ids (value)"
+        return await self._one(f"ord = ({of_all})", False, digest, owners)
 
     async def running_with_digest(self, owner: str, digest: str) -> list[str]:
         sql = "SELECT id FROM turns WHERE stage = 'held' AND digest = $1 AND owner || '' = $2"
         # The `||` keeps the planner off the owner's index, which lists ended turns too.
         return [row[0] for row in await self._database.fetch(sql, digest, owner)]
 
-    async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Stored]:
-        condition, args = owned_by(owners)
-        condition += f" AND (ephemeral = 0 OR NOT {records.FINISHED})"
-        page = await self._database.read(
-            lambda session: fetch_page(session, query, records.COLUMNS, f"turns WHERE {condition}", "id", *args)
-        )
-        return Page([records.stored_of(row) for row in page.data], page.has_more)
+    async def page(
+        self, owners: list[str] | None, query: PageQuery, filters: Filters | None = None, output: bool = True
+    ) -> Page[Stored]:
+        """`owners` are those whose turns the caller may see, and None is everybody."""
+        if filters == Filters():
+            filters = None
+        if filters:
+            await listings.catch_up(self._database)
+
+        async def work(session: Session) -> Page[Row]:
+            after = None
+            if query.after is not None:
+                after = await paging.owned_place(session, "turns", query.after, owners, deletion.CREATED_AT)
+            if filters:
+                ords = await listings.next_ords(session, query, after, owners, filters)
+            else:
+                ords = await paging.next_owned_ords(session, query, after, f"turns WHERE {records.LISTED}", owners)
+            size = f"{_RECORD_SIZE} + {_OUTPUT_SIZE}" if output else _RECORD_SIZE
+            return await paging.page_at(session, query, "turns", _columns(output), size, ords)
+
+        page = await self._database.read(work)
+        return Page([stored for row in page.data if (stored := await self._stored_of(row, output))], page.has_more)
+
+    async def update_listings(self) -> None:
+        """Call often, so that a filtered page finds little left to do."""
+        await listings.catch_up(self._database)
+
+    async def _one(self, condition: str, output: bool, *args: object) -> Stored | None:
+        rows = await self._database.fetch(f"SELECT {_columns(output)} FROM turns WHERE {condition}", *args)
+        return await self._stored_of(rows[0], output) if rows else None
+
+    async def _stored_of(self, row: Row, output: bool) -> Stored | None:
+        if not (turn := await records.sound_turn_of(self._database, row)):
+            return None
+        items = await outputs.output_of(self._database, turn, row[4]) if output else None
+        return Stored(turn, row[3] == "expired", items)
+
+    def _rows_of(self, write: Write, stored: Container[str] = ()) -> packing.Rows:
+        if write.rows:
+            return write.rows
+        turn, rows = write.turn, packing.Rows(stored)
+        first_position = turn.entry_count - len(write.entries)
+        batch = Batch(turn.id, turn.epoch, write.chunk, turn.transcript_id, first_position, write.entries)
+        rows.add(batch, self._database.may_pack, write.output)
+        return rows
 
 
-def _changing(turn: Turn) -> tuple[object, ...]:
-    stage, record = records.stage_of(turn), jsonio.dumps(turn_to_json(turn))
-    return turn.id, turn.epoch, turn.holder, stage, int(turn.nudged), turn.since, turn.next_sequence, record
-
-
-async def _append(session: Session, write: Write) -> None:
-    turn = write.turn
-    if write.chunk:
-        await session.fetch(events.INSERT, turn.id, *write.chunk)
-    batch = Batch(turn.id, turn.epoch, None, turn.transcript_id, turn.entry_count - len(write.entries), write.entries)
-    await session.insert_many(entries.INSERT, entries.rows_of(batch))
+def _columns(output: bool) -> str:
+    return f"{records.COLUMNS}, output" if output else records.COLUMNS

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 from proxy.protocol.items import Entry
+from proxy.runtime.log.turn_log import chunk_of, numbered
 from proxy.store.conversations import Conversation
 from proxy.store.database import Batch, Chunk
 from proxy.store.turns import Write
@@ -29,7 +30,22 @@ def entry(item_id, text="text"):
 
 
 def batch(turn_id, first, last, *entries, epoch=1, position=0):
-    return Batch(turn_id, epoch, chunk(first, last), None, position, entries)
+    return Batch(turn_id, epoch, chunk(first, last), None, position, entries, only_deltas=not entries)
+
+
+def frames_of(*events, first=1):
+    return chunk_of(numbered(events, first), first)
+
+
+async def frames(store, turn_id):
+    found, cursor = b"", 0
+    while (page := await store.events.read(turn_id, cursor)).frames:
+        found, cursor = found + page.frames, page.cursor
+    return found
+
+
+async def count(store, source):
+    return (await store.database.fetch(f"SELECT count(*) FROM {source}"))[0][0]
 
 
 async def add(store, turn_id, *entries, **fields):

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from proxy.store.database import Batch, StoreSetupError, StoreUnavailableError
-from tests.store.stock import add, batch, chunk, numbers
+from proxy.store.database import Batch, DataRefusedError, StoreSetupError, StoreUnavailableError
+from proxy.store.turns import Write
+from tests.store.stock import add, batch, chunk, entry, numbers
 from tests.support.processes import COMMAND, clean_environ
 
 
@@ -113,17 +114,37 @@ async def test_a_folder_given_as_the_file_is_refused_and_stays_usable(open_with,
 
 
 @pytest.mark.parametrize("refused_by", ["sqlite", "the system"])
-async def test_a_full_disk_is_named_and_writing_goes_on_once_there_is_room(store, refused_by):
+@pytest.mark.parametrize(("room", "error"), [(0, StoreUnavailableError), (2 * 2**20, DataRefusedError)])
+async def test_a_full_disk_is_an_outage_and_data_that_does_not_fit_is_refused(store, refused_by, room, error):
     await add(store, "t")
-    large = Batch("t", 1, chunk(1, 8, "x" * 2**20))
+    await add(store, "other")
+    large = Batch("t", 1, chunk(1, 8, "x" * 4 * 2**20))
     with contextlib.ExitStack() as full:
         if refused_by == "sqlite":
-            await store.database.fetch("PRAGMA max_page_count = 1")
+            await store.database.fetch(f"PRAGMA max_page_count = {room // 4096 + 1}")
         else:
-            full.enter_context(files_limited_to(4 * 2**20))
-        with pytest.raises(StoreUnavailableError, match="disk"):
+            full.enter_context(files_limited_to(room))
+        with pytest.raises(error, match="disk"):
             await store.database.append([large])
+        with pytest.raises(error, match="disk"):
+            await store.turns.change("t", lambda turn: Write(turn, large.chunk))
         assert await numbers(store, "t") == [0]
+        if room:
+            assert await store.database.append([batch("other", 1, 1, entry("m1"))]) == {}
     await store.database.fetch("PRAGMA max_page_count = 1000000")
     assert await store.database.append([large]) == await store.database.append([batch("t", 9, 9)]) == {}
     assert await numbers(store, "t") == list(range(10))
+
+
+@pytest.mark.parametrize("at_start_up", [False, True])
+@pytest.mark.parametrize("contents", ["x'ff00'", "'{}'", "7", """'[["t",1,1,999]]'""", """'[[null,1,1,3]]'"""])
+async def test_a_damaged_row_of_the_journal_is_set_aside(open_with, config, store, contents, at_start_up):
+    await add(store, "t")
+    await store.database.append([batch("t", 1, 1)])
+    await store.database.fetch(f"INSERT INTO journal VALUES ({contents}, 'abc')")
+    await store.database.append([batch("t", 2, 2)])
+    if at_start_up:
+        await store.database.close()
+        store = await open_with(**config)
+    assert await numbers(store, "t") == [0, 1, 2]
+    assert await store.database.fetch("SELECT source FROM damaged") == [("journal",)]

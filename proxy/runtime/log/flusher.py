@@ -1,19 +1,28 @@
 """Commits the events of all turns together."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Callable
+
+import structlog
 
 from proxy.runtime.cluster.health import StoreHealth
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.metrics import Metrics
-from proxy.store.database import Database, StoreUnavailableError
+from proxy.store.database import Batch, Database, DataRefusedError, StoreUnavailableError
 
 DELTA_INTERVAL = 0.05
 _RETRY_PAUSE = 0.25
-_BATCH_BYTES = 32 * 2**20
+_FLUSH_BYTES = 4 * 2**20
+
+_Taken = list[tuple[TurnLog, Batch]]
+
+logger = structlog.get_logger()
 
 
 class Flusher:
+    """Owns the queue of logs that have something to commit. Data that is refused costs only its own turn."""
+
     def __init__(
         self,
         database: Database,
@@ -27,14 +36,15 @@ class Flusher:
         self._metrics = metrics
         self._on_lost = on_lost
         self._on_refused = on_refused or (lambda log, reason: on_lost(log))
-        self._due: set[TurnLog] = set()
+        # In the order in which they fell due, so that large turns cannot keep a small one waiting.
+        self._due: OrderedDict[TurnLog, None] = OrderedDict()
         self._deltas: set[TurnLog] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._wake = asyncio.Event()
 
     def note(self, log: TurnLog, urgent: bool) -> None:
         if urgent:
-            self._due.add(log)
+            self._due[log] = None
             self._wake.set()
         else:
             self._deltas.add(log)
@@ -49,41 +59,66 @@ class Flusher:
 
     def _deltas_due(self) -> None:
         self._timer = None
-        self._due |= self._deltas
+        self._due.update(dict.fromkeys(self._deltas))
         self._deltas.clear()
         self._wake.set()
 
     async def _flush(self) -> None:
+        taken = self._take_due()
+        try:
+            await self._commit(taken)
+        except StoreUnavailableError as error:
+            self._health.failed("flush", error)
+            for log, _ in taken:
+                self.note(log, True)
+            await asyncio.sleep(_RETRY_PAUSE)
+        else:
+            self._health.succeeded("flush")
+
+    def _take_due(self) -> _Taken:
         taken, size = [], 0
-        while self._due and size < _BATCH_BYTES:
-            log = self._due.pop()
+        while self._due and size < _FLUSH_BYTES:
+            log, _ = self._due.popitem(last=False)
             try:
                 batch = log.batch()
             except Exception as error:
-                self._on_refused(log, repr(error))
+                self._refuse(log, error)
                 continue
             if (batch.chunk or batch.entries) and not log.lost:
                 taken.append((log, batch))
                 size += len(batch.chunk.frames) if batch.chunk else 0
         if self._due:
             self._wake.set()
-        try:
-            refusals = {}
-            if taken:
-                with self._metrics.store_seconds.labels("flush").time():
-                    refusals = await self._database.append([batch for _, batch in taken])
-        except StoreUnavailableError as error:
-            self._health.failed("flush", error)
-            for log, _ in taken:
-                self.note(log, True)
-            await asyncio.sleep(_RETRY_PAUSE)
+        return taken
+
+    async def _commit(self, taken: _Taken) -> None:
+        if not taken:
             return
-        self._health.succeeded("flush")
+        try:
+            with self._metrics.store_seconds.labels("flush").time():
+                refusals = await self._database.append([batch for _, batch in taken])
+        except StoreUnavailableError:
+            raise
+        except Exception as error:
+            if len(taken) == 1:
+                self._refuse(taken[0][0], error)
+            else:
+                # Halving finds the turn whose data it was, and commits the others on the way.
+                await self._commit(taken[: len(taken) // 2])
+                await self._commit(taken[len(taken) // 2 :])
+            return
         for log, batch in taken:
-            refusal = refusals.get((batch.turn_id, batch.epoch))
+            refusal = refusals.get((batch.turn_id, batch.epoch)) if refusals else None
             if refusal is None:
                 log.confirm(batch)
             elif refusal == "locked":
                 self.note(log, False)
             else:
                 self._on_lost(log)
+
+    def _refuse(self, log: TurnLog, error: Exception) -> None:
+        is_expected = isinstance(error, DataRefusedError)
+        reason = str(error) if is_expected else type(error).__name__
+        logger.error("data_refused", turn=log.turn_id, cause=reason, exc_info=None if is_expected else error)
+        if not log.lost:
+            self._on_refused(log, reason)

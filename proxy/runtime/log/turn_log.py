@@ -11,6 +11,9 @@ from proxy.runtime.log.feed import Feed
 from proxy.store.database import Batch, Chunk
 from proxy.turn.record import Turn
 
+# A long backlog is committed, and so shown, in batches of about this size.
+_BATCH_BYTES = 2**20
+
 
 class LostError(Exception):
     """Another holder has the turn now, or it is gone."""
@@ -28,10 +31,12 @@ class TurnLog:
     __slots__ = (
         "_barriers",
         "_committed",
+        "_cuts",
         "_entries",
         "_frames",
         "_on_append",
         "_shown",
+        "_size_at_cut",
         "_transcript_id",
         "_waiters",
         "entry_count",
@@ -57,6 +62,10 @@ class TurnLog:
         self._frames: list[bytes] = []
         self._entries: list[Entry] = []
         self._barriers: deque[int] | None = None
+        # Where batches end, as the next sequence number and the entry count. An item's entry and its events are
+        # appended together, and must be committed together.
+        self._cuts: list[tuple[int, int]] = []
+        self._size_at_cut = 0
         self._waiters: list[tuple[int, int, asyncio.Future[None]]] = []
 
     @property
@@ -70,6 +79,9 @@ class TurnLog:
     def append(self, events: Sequence[Json], entries: Sequence[Entry] = ()) -> None:
         if self.lost or not (events or entries):
             return
+        if self._frames and self.size - self._size_at_cut >= _BATCH_BYTES:
+            self._cuts.append((self.next_sequence, self.entry_count))
+            self._size_at_cut = self.size
         for event in events:
             event["sequence_number"] = self.next_sequence
             frame = sse.frame(jsonio.dumps(event))
@@ -97,9 +109,14 @@ class TurnLog:
         self._on_append(self, False)
 
     def batch(self) -> Batch:
-        chunk = chunk_of(self._frames, self._committed)
-        position = self.entry_count - len(self._entries)
-        return Batch(self.turn_id, self.epoch, chunk, self._transcript_id, position, tuple(self._entries))
+        """The oldest of what the store does not have yet."""
+        frames, entries = self._frames, self._entries
+        position = self.entry_count - len(entries)
+        if self._cuts:
+            sequence, entry_count = self._cuts[0]
+            frames, entries = frames[: sequence - self._committed], entries[: entry_count - position]
+        chunk, only_deltas = chunk_of(frames, self._committed), not (self._barriers or entries)
+        return Batch(self.turn_id, self.epoch, chunk, self._transcript_id, position, tuple(entries), only_deltas)
 
     def confirm(self, batch: Batch) -> None:
         """The store has this batch."""
@@ -114,6 +131,9 @@ class TurnLog:
         self.feed.forget_below(end)
         if self._waiters:
             self._release_waiters()
+        if self._cuts and self._cuts[0][0] <= end:
+            del self._cuts[0]
+            self._on_append(self, True)
 
     def add_committed(self, frames: list[bytes], entry_count: int) -> None:
         """Take in what a transaction wrote. Everything before it has been flushed."""

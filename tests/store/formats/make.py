@@ -1,4 +1,4 @@
-"""Records a small store of the newest format. Run once for each new one: python -m tests.store.formats.make"""
+"""Records a small store of the newest format. Until that format is released: python -m tests.store.formats.make"""
 
 import asyncio
 import contextlib
@@ -18,6 +18,10 @@ from tests.support.agent import Agent
 from tests.support.api import Api
 
 FORMAT = migrations_after(0, "sqlite", "")[-1][0]
+# Raise it with each release that has a new format. The files of a released one are never made again.
+RELEASED = 1
+# Long enough to be stored as texts, in each of the ways that there are.
+LONG = 'A "long" line of a café\'s menu.\n' * 12
 
 
 async def fill(store):
@@ -30,9 +34,12 @@ async def fill(store):
             conversation = (await api.post("/v1/conversations", {"metadata": {"title": "Café"}}))["id"]
             body = {"conversation": conversation, "background": True, "longtask": {"approvals": "hold"}}
 
+            reference = {"type": "function_call_output", "call_id": "c0", "output": LONG}
+            await api.post(f"/v1/conversations/{conversation}/items", {"items": [wire.call("c0")["item"], reference]})
+
             steered = await api.stream(**body)
             await api.steer(steered.id, "Be brief")
-            await (await agent.next_call()).finish(*wire.step(), wire.checkpoint())
+            await (await agent.next_call()).finish(*wire.step("c1", LONG), wire.checkpoint())
             await (await agent.next_call()).finish(*wire.said("Done"))
             await steered.rest()
 
@@ -52,10 +59,12 @@ async def fill(store):
 
 def save(database, script, said):
     here = Path(__file__).parent
-    with (here / f"{FORMAT}.{database}.sql").open("x") as file:
-        file.write(script + "\n")
+    (here / f"{FORMAT}.{database}.sql").write_text(script + "\n")
     (here / f"{FORMAT}.{database}.json").write_text(json.dumps(said) + "\n")
 
+
+if FORMAT <= RELEASED:
+    raise SystemExit(f"Format {FORMAT} is released, so its files stay as they are.")
 
 with tempfile.TemporaryDirectory() as folder:
     said = asyncio.run(fill({"url": f"sqlite:///{folder}/longtask.db"}))

@@ -1,0 +1,97 @@
+"""Deletes turns and conversations. Each is gone at once, and its many rows follow in slices."""
+
+import contextlib
+
+from proxy.store.database import Database, DataRefusedError, Session, StoreUnavailableError
+from proxy.store.paging import how_many_fit
+
+# A deleted turn that was never in a filtered list is not the cursor of one, so any time will do for it.
+CREATED_AT = "coalesce((SELECT created_at FROM listings WHERE listings.ord = turns.ord), since)"
+_TURNS_A_SLICE = 100
+_ROWS_A_SLICE = 2000
+_BYTES_A_SLICE = 4 * 2**20
+# Texts go last, so that a reader who misses one finds that the row which named it is gone too.
+_OF_EVENTS = (("events", "length(frames)", ""), ("texts", "length(text)", "AND lasting = 0"))
+_OF_TURNS = (
+    _OF_EVENTS[0],
+    ("entries", "coalesce(length(shown), 0) + coalesce(length(sent), 0)", ""),
+    ("texts", "length(text)", ""),
+    ("damaged", "coalesce(length(content), 0)", ""),
+)
+
+
+async def delete_turns(session: Session, turn_ids: list[str]) -> None:
+    """Call `purge` once this is committed."""
+    await session.fetch(
+        f"INSERT INTO deleted SELECT 'turns', owner, id, ord, {CREATED_AT}, unix_now() FROM turns WHERE id = ANY($1)",
+        turn_ids,
+    )
+    await session.fetch("DELETE FROM turns WHERE id = ANY($1)", turn_ids)
+    await _queue(session, turn_ids, whole=True)
+
+
+async def delete_conversations(session: Session, ids: list[str]) -> list[str]:
+    """Gives the ids to purge."""
+    turns = await session.fetch("SELECT id FROM turns WHERE conversation_id = ANY($1)", ids)
+    to_purge = [row[0] for row in turns] + ids
+    await delete_turns(session, to_purge)
+    rows = "FROM conversations WHERE id = ANY($1)"
+    await session.fetch(f"INSERT INTO deleted SELECT 'conversations', owner, id, ord, NULL, unix_now() {rows}", ids)
+    await session.fetch(f"DELETE {rows}", ids)
+    return to_purge
+
+
+async def delete_entries(session: Session, where: str, *args: object) -> None:
+    """An item of a conversation that still exists leaves its place behind, for a list that is being paged."""
+    listed = "item_id IS NOT NULL AND (SELECT 1 FROM conversations WHERE id = entries.conversation_id) = 1"
+    places = f"SELECT 'entries', conversation_id, item_id, ord, NULL, unix_now() FROM entries WHERE {listed}"
+    await session.fetch(f"INSERT INTO deleted {places} AND {where}", *args)
+    await session.fetch(f"DELETE FROM entries WHERE {where}", *args)
+
+
+async def expire_events(session: Session, turn_ids: list[str]) -> None:
+    await session.fetch("UPDATE turns SET stage = 'expired' WHERE id = ANY($1)", turn_ids)
+    await _queue(session, turn_ids, whole=False)
+
+
+async def purge(database: Database, turn_ids: list[str] | None = None) -> None:
+    """Delete the rows that these turns left behind, or that any did."""
+    while await database.write(lambda session: _purge_slice(session, turn_ids)):
+        pass
+
+
+async def purge_or_leave(database: Database, turn_ids: list[str]) -> None:
+    """The deletion itself is committed, so it has not failed. The next sweep takes what is left."""
+    with contextlib.suppress(StoreUnavailableError, DataRefusedError):
+        await purge(database, turn_ids)
+
+
+async def _queue(session: Session, turn_ids: list[str], whole: bool) -> None:
+    sql = "INSERT INTO to_purge VALUES ($1, $2) ON CONFLICT (turn_id) DO UPDATE SET whole = excluded.whole"
+    await session.insert_many(sql, [(turn_id, int(whole)) for turn_id in turn_ids])
+
+
+async def _purge_slice(session: Session, only: list[str] | None) -> bool:
+    """Whether there may be more to do."""
+    condition, args = ("", []) if only is None else ("WHERE turn_id = ANY($1)", [only])
+    sql = f"SELECT turn_id, whole FROM to_purge {condition} LIMIT {_TURNS_A_SLICE} FOR UPDATE SKIP LOCKED"
+    if not (queued := await session.fetch(sql, *args)):
+        return False
+    whole = queued[0][1]
+    turn_ids = [row[0] for row in queued if row[1] == whole]
+    await session.complete_events(turn_ids)
+    for table, size, which in _OF_TURNS if whole else _OF_EVENTS:
+        source = f"FROM {table} WHERE turn_id = ANY($1) {which}"
+        if not (sizes := await session.fetch(f"SELECT {size} {source} LIMIT {_ROWS_A_SLICE}", turn_ids)):
+            continue
+        count = how_many_fit([row[0] for row in sizes], _BYTES_A_SLICE)
+        where = f"ctid = ANY(ARRAY(SELECT ctid {source} LIMIT $2))"
+        if table == "entries":
+            await delete_entries(session, where, turn_ids, count)
+        else:
+            await session.fetch(f"DELETE FROM {table} WHERE {where}", turn_ids, count)
+        if count < len(sizes) or count == _ROWS_A_SLICE:
+            return True
+    for table in ("presence", "to_purge"):
+        await session.fetch(f"DELETE FROM {table} WHERE turn_id = ANY($1)", turn_ids)
+    return len(turn_ids) < len(queued) or len(queued) == _TURNS_A_SLICE
