@@ -55,21 +55,25 @@ def error_in(event: Json) -> AgentError | None:
     """The error that an event or an HTTP body reports, in any of the platform's spellings."""
     kind = event.get("type")
     response = event["response"] if isinstance(event.get("response"), dict) else {}
-    if kind == "response.failed" or (kind == "response.completed" and response.get("status") == "failed"):
-        return _describe(response.get("error"))
+    status = response.get("status") if kind in ("response.completed", "response.incomplete") else "completed"
+    if kind == "response.failed" or status == "failed" or (status is None and response.get("error")):
+        return describe(response.get("error") or event.get("error"))
+    if kind == "response.cancelled" or status == "cancelled":
+        return describe(response.get("error") or "the response was cancelled at the agent")
     if event.get("error"):
-        return _describe(event["error"])
-    if kind == "error" or (kind is None and event.get("error_code")):
-        return _describe(event)
+        return describe(event["error"])
+    if kind in ("error", "response.error") or (kind is None and event.get("error_code")):
+        return describe(event)
     platform = event.get(PLATFORM_OUTPUT)
     if isinstance(platform, dict) and platform.get("error"):
-        return _describe(platform["error"])
+        return describe(platform["error"])
     return None
 
 
-def _describe(error: Any) -> AgentError:
+def describe(error: Any) -> AgentError:
     if not isinstance(error, dict):
         return AgentError("", as_text(error or "the agent gave no reason"))
-    return AgentError(
-        as_text(error.get("error_code") or error.get("code") or ""), as_text(error.get("message") or error)
-    )
+    # Without a code, the type of OpenAI's errors is the best sign of their cause.
+    kind = "" if error.get("type") in ("error", "response.error") else error.get("type")
+    code = error.get("error_code") or error.get("code") or kind or ""
+    return AgentError(as_text(code), as_text(error.get("message") or error))

@@ -10,6 +10,7 @@ CREATED = "response.created"
 ITEM_ADDED = "response.output_item.added"
 ITEM_DONE = "response.output_item.done"
 ANNOTATION = "response.output_text.annotation.added"
+ITEM_REVISED = "item_revised"
 TERMINAL_TYPES = ("response.completed", "response.incomplete", "response.failed")
 
 

@@ -4,7 +4,7 @@ from collections import OrderedDict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from proxy.protocol import dialect, suggestions
+from proxy.protocol import calls, dialect, suggestions
 from proxy.protocol.ids import OWN_PREFIX
 from proxy.protocol.items import (
     APPROVAL_REQUEST,
@@ -14,7 +14,6 @@ from proxy.protocol.items import (
     approval_response,
     approval_run_by,
     call_key,
-    call_result,
     is_message,
     string_at,
     text_of,
@@ -22,11 +21,8 @@ from proxy.protocol.items import (
 )
 from proxy.protocol.jsonio import Json
 
-UNKNOWN_OUTCOME = (
-    "The outcome of this call is unknown: the run was interrupted before it returned. "
-    "It may or may not have taken effect, so check before repeating it."
-)
-_TOOL_TYPES = (CALL, RESULT, APPROVAL_REQUEST, APPROVAL_RESPONSE)
+UNKNOWN_OUTCOME = calls.UNKNOWN_OUTCOME
+_TOOL_TYPES = frozenset((*calls.BY_CALL_TYPE, *calls.BY_RESULT_TYPE, APPROVAL_REQUEST, APPROVAL_RESPONSE))
 
 Edit = tuple[str, str]
 
@@ -89,19 +85,21 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
     history = History([])
     dropped: set[int] = set()
     additions: dict[int, Json] = {}
+    last_message = max((position for position, item in enumerate(items) if is_message(item, "user")), default=-1)
     for request in _pair(items):
         item = items[request.position]
         key = call_key(item)
         granted = request.response is not None and bool(items[request.response].get("approve"))
         if request.result is None:
-            if type_of(item) == CALL:
-                additions[request.position] = call_result(key, UNKNOWN_OUTCOME)
-                history.edits.append(("outcome_unknown", key))
+            if kind := calls.call_kind(item):
+                if not (kind.resumes and request.position > last_message):
+                    additions[request.position] = calls.unknown_result(item, key)
+                    history.edits.append(("outcome_unknown", key))
             elif request.response is None:
                 additions[request.position] = approval_response(key, False)
                 history.edits.append(("approval_denied", key))
             elif granted and request.response < carried_before:
-                additions[request.response] = call_result(key, UNKNOWN_OUTCOME)
+                additions[request.response] = calls.unknown_result(item, key)
                 dropped.add(request.response)
                 history.edits.append(("outcome_unknown", key))
             elif granted:
@@ -109,6 +107,9 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
         elif request.response is not None and request.result == RESULT:
             dropped.add(request.response)
             history.edits.append(("approval_response_dropped", key))
+    for position in _stranded_reasoning(items):
+        dropped.add(position)
+        history.edits.append(("reasoning_dropped", string_at(items[position], "id")))
 
     # Additions wait for the end of a run of tool items, so parallel calls keep their own results.
     due: list[Json] = []
@@ -124,6 +125,21 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
     return history
 
 
+def _stranded_reasoning(items: Sequence[Json]) -> list[int]:
+    """Where reasoning lacks the item that it led to, without which servers refuse it."""
+    stranded, leads_on = [], False
+    for position in range(len(items) - 1, -1, -1):
+        item = items[position]
+        kind = type_of(item)
+        if kind == "message":
+            leads_on = is_message(item, "assistant")
+        elif kind != "reasoning":
+            leads_on = kind != APPROVAL_RESPONSE and kind not in calls.BY_RESULT_TYPE and "role" not in item
+        elif not leads_on:
+            stranded.append(position)
+    return stranded[::-1]
+
+
 def _pair(items: Sequence[Json]) -> list[_Request]:
     """Match replies to requests. Ids repeat, so a reply goes to the oldest open request of the latest stretch."""
     requests: list[_Request] = []
@@ -134,9 +150,11 @@ def _pair(items: Sequence[Json]) -> list[_Request]:
         if kind not in _TOOL_TYPES and not approval:
             stretch += kind == dialect.CHECKPOINT or item.get("role") == "user"
             continue
-        key = approval or call_key(item) or (next(iter(waiting), "") if kind == RESULT else "")
+        is_request = kind == APPROVAL_REQUEST or calls.call_kind(item) is not None
+        is_result = calls.result_kind(item) is not None
+        key = approval or call_key(item) or (next(iter(waiting), "") if is_result else "")
         queue = waiting.get(key)
-        if kind in (CALL, APPROVAL_REQUEST):
+        if is_request:
             if queue is None or queue.stretch != stretch:
                 queue = waiting[key] = _Queue(stretch)
             queue.answered.clear()
@@ -146,7 +164,7 @@ def _pair(items: Sequence[Json]) -> list[_Request]:
             if queue.unanswered:
                 queue.answered.append(request := queue.unanswered.popleft())
                 request.response = position
-        elif queue:
+        elif queue and (is_result or approval):
             (queue.answered or queue.unanswered).popleft().result = kind
             if not (queue.answered or queue.unanswered):
                 del waiting[key]

@@ -1,9 +1,20 @@
 """Ids toward clients. Agents repeat and omit them, and the SDKs raise on either."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 
-from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, approval_run_by, call_key, string_at, type_of
+from proxy.protocol.calls import call_kind, result_kind
+from proxy.protocol.items import (
+    APPROVAL_REQUEST,
+    APPROVAL_RESPONSE,
+    CALL,
+    RESULT,
+    Entry,
+    approval_run_by,
+    call_key,
+    string_at,
+    type_of,
+)
 from proxy.protocol.jsonio import Json
 
 MAX_ID_LENGTH = 64
@@ -31,17 +42,17 @@ class Ids:
         self._count = 0
         self._items: set[str] = set()
         self._calls: set[str] = set()
-        self._open_calls: dict[str, deque[str]] = {}
+        self._open_calls: OrderedDict[str, deque[str]] = OrderedDict()
         self._last_call: dict[str, str] = {}
         for entry in earlier:
             if entry.shown:
                 self.reserve(entry.shown)
-                if entry.sent and type_of(entry.sent) in (CALL, APPROVAL_REQUEST):
+                if entry.sent and (call_kind(entry.sent) or type_of(entry.sent) == APPROVAL_REQUEST):
                     self._last_call[call_key(entry.sent)] = call_key(entry.shown)
 
     def reserve(self, shown: Json) -> None:
         self._items.add(string_at(shown, "id"))
-        if type_of(shown) == CALL:
+        if call_kind(shown):
             self._calls.add(call_key(shown))
 
     def item_id(self, item: Json) -> str:
@@ -51,16 +62,35 @@ class Ids:
         """The `id`, and the `call_id` if it has one, that clients see for an agent's item."""
         kind, key = type_of(item), call_key(item)
         ids = {"id": self.item_id(item)}
-        if kind == CALL:
-            ids["call_id"] = self._last_call[key] = self._unique(key, "call", self._calls)
-            self._open_calls.setdefault(key, deque()).append(ids["call_id"])
-        elif kind == APPROVAL_REQUEST:
-            self._last_call[key] = ids["id"]
-        elif kind == RESULT:
-            ids["call_id"] = self._call_of_result(key)
-        elif approval := approval_run_by(item):
+        if call_kind(item):
+            ids["call_id"] = self._unique(key, "call", self._calls)
+        elif result_kind(item):
+            call_id = self._call_of_result(key)
+            # One kind of result names its call by its `id`, which serves as long as neither is replaced.
+            if "call_id" in item or call_id != ids["id"]:
+                ids["call_id"] = call_id
+        elif approval := key if kind == APPROVAL_RESPONSE else approval_run_by(item):
             ids["approval_request_id"] = self._last_call.get(approval, approval)
+        self._expect_reply(item, item | ids)
         return ids
+
+    def _expect_reply(self, received: Json, shown: Json) -> None:
+        """Take note of a call or a request for approval, so that replies to it get the id that clients know."""
+        key = call_key(received)
+        if call_kind(shown):
+            self._open_calls.setdefault(key, deque()).append(shown["call_id"])
+        elif type_of(shown) != APPROVAL_REQUEST:
+            return
+        self._last_call[key] = call_key(shown)
+
+    def expect_instead(self, told: Json, received: Json, shown: Json) -> None:
+        """The finished item has another call id than it was announced with."""
+        waiting = self._open_calls.get(call_key(told))
+        if waiting and call_key(shown) in (waiting[0], waiting[-1]):
+            waiting.pop() if waiting[-1] == call_key(shown) else waiting.popleft()
+            if not waiting:
+                del self._open_calls[call_key(told)]
+        self._expect_reply(received, shown)
 
     def abandon_open_calls(self) -> None:
         """A call left open by one segment must not take the result of a later call with its id."""

@@ -1,5 +1,6 @@
 """Items: how to read them, the form that clients need, and the record kept of each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ RESULT = "function_call_output"
 APPROVAL_REQUEST = "mcp_approval_request"
 APPROVAL_RESPONSE = "mcp_approval_response"
 
-EntryKind = Literal["input", "output", "steer", "answer", "continue", "recovery", "checkpoint", "failure"]
+EntryKind = Literal["input", "output", "steer", "answer", "continue", "recovery", "checkpoint", "failure", "revision"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,9 +23,33 @@ class Entry:
     sent: Json | None
 
 
+def revision(entry: Entry) -> Entry:
+    """Corrects an output entry that may already be stored. It is no item of the transcript."""
+    assert entry.shown is not None
+    return Entry("revision", None, {"id": entry.shown["id"], "shown": entry.shown, "sent": entry.sent})
+
+
+def with_revisions(entries: Iterable[Entry]) -> list[Entry]:
+    """The entries with each revision put in the place of what it corrects."""
+    kept: list[Entry] = []
+    positions: dict[str, int] = {}
+    for entry in entries:
+        if entry.kind != "revision":
+            if entry.kind == "output" and entry.shown:
+                positions[entry.shown["id"]] = len(kept)
+            kept.append(entry)
+        elif entry.sent and entry.sent["id"] in positions:
+            kept[positions[entry.sent["id"]]] = Entry("output", entry.sent["shown"], entry.sent["sent"])
+    return kept
+
+
 def type_of(item: Json) -> str:
     kind = item.get("type")
     return kind if isinstance(kind, str) else "message" if "role" in item else ""
+
+
+def is_item(value: Any) -> bool:
+    return isinstance(value, dict) and bool(type_of(value))
 
 
 def string_at(value: Json, key: str) -> str:
@@ -45,8 +70,17 @@ def text_of(message: Json) -> str:
 
 def call_key(item: Json) -> str:
     """What ties a call or an approval to its result."""
-    key = {APPROVAL_REQUEST: "id", APPROVAL_RESPONSE: "approval_request_id"}.get(type_of(item), "call_id")
-    return string_at(item, key)
+    kind = type_of(item)
+    if kind == APPROVAL_REQUEST or (kind == "local_shell_call_output" and "call_id" not in item):
+        return string_at(item, "id")
+    return string_at(item, "approval_request_id" if kind == APPROVAL_RESPONSE else "call_id")
+
+
+def with_call_key(result: Json, key: str) -> Json:
+    """The result, as one of the call `key`."""
+    if call_key(result) == key:
+        return result
+    return result | {"call_id" if "call_id" in result or not call_key(result) else "id": key}
 
 
 def approval_run_by(item: Json) -> str:

@@ -7,6 +7,8 @@ from proxy.protocol.parts import Draft, Part, PartKind
 
 
 class Output:
+    """Owns a turn's items as clients have them, and the drafts of those that are still open."""
+
     __slots__ = ("drafts", "items")
 
     def __init__(self) -> None:
@@ -25,7 +27,7 @@ class Output:
     def snapshot(self) -> list[Json]:
         items = list(self.items)
         for index, draft in self.drafts.items():
-            item = draft.filled(draft.item)
+            item = draft.as_shown()
             items[index] = for_clients(item, {}) | {"status": "in_progress"} if type_of(item) == "message" else item
         return items
 
@@ -39,9 +41,12 @@ class Output:
         elif kind == events.ITEM_ADDED:
             self.open(event["item"], event["item"])
         elif kind in parts.PART_ADDED_TYPES:
-            self._part(event, parts.BY_PART_TYPE[event["part"]["type"]]).announced = True
+            part = self._part(event, parts.kind_of(event["part"]))
+            part.announced, part.opening = True, event["part"]
         elif kind == events.ANNOTATION:
             self._part(event, parts.TEXT).annotations.append(event["annotation"])
+        elif kind == "keepalive" and (news := event.get("longtask", {})).get("event") == events.ITEM_REVISED:
+            self.finish(news["output_index"], news["item"])
 
     def _part(self, event: Json, kind: PartKind) -> Part:
         draft = self.drafts.get(event["output_index"])

@@ -1,13 +1,12 @@
-"""Reads one segment: hands its items to the stitcher, and notes how it ended."""
+"""Reads one segment: hands its items to the assembler, and notes how it ended."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.protocol import dialect, events, jsonio, parts, sse
-from proxy.protocol.items import Entry, call_key, is_message, string_at, text_of, type_of
+from proxy.protocol import agent_response, calls, dialect, events, jsonio, parts, progress, sse
+from proxy.protocol.assembler import Assembler
+from proxy.protocol.items import APPROVAL_REQUEST, Entry, is_item, string_at, type_of
 from proxy.protocol.jsonio import Json
 from proxy.protocol.repeats import Repeat, repeat_of
 from proxy.protocol.steps import Steps
@@ -18,17 +17,18 @@ MAX_NESTING = 500
 
 _PINGS = ("ping", "keepalive")
 _OPENINGS = (events.CREATED, "response.queued", "response.in_progress")
-_SIDE_KEYS = frozenset(("error", "error_code", "custom_outputs", dialect.PLATFORM_OUTPUT))
-_ITEM_PROGRESS = re.compile(
-    r"response\.("
-    r"(function_call_arguments|custom_tool_call_input|mcp_call_arguments|code_interpreter_call_code)\.(delta|done)"
-    r"|(file_search|web_search|code_interpreter|image_generation)_call"
-    r"\.(in_progress|searching|interpreting|generating|partial_image|completed)"
-    r"|mcp_(call|list_tools)\.(in_progress|completed|failed)"
-    r")"
-)
+_SIDE_KEYS = frozenset(("error", "error_code", *agent_response.SIDE_KEYS))
 # Open Responses and OpenAI spell these differently, and the OpenAI SDKs know only their own.
 _RENAMED = {f"response.reasoning.{phase}": f"response.reasoning_text.{phase}" for phase in ("delta", "done")}
+# Items that some agents send as events of their own, each with a field that tells it from an event of that name.
+_BARE_ITEMS = {
+    **dict.fromkeys((*calls.BY_CALL_TYPE, *calls.BY_RESULT_TYPE), "call_id"),
+    **{each.item_type: "id" for each in progress.BY_EVENT_TYPE.values() if each.item_type.endswith("_call")},
+    **dict.fromkeys((APPROVAL_REQUEST, dialect.CHECKPOINT, "local_shell_call_output"), "id"),
+    "message": "content",
+    "reasoning": "summary",
+}
+_EVENT_KEYS = ("sequence_number", "output_index", "response_id", *agent_response.SIDE_KEYS)
 
 
 @dataclass(slots=True)
@@ -50,9 +50,11 @@ class SegmentReport:
 
 
 class SegmentParser:
+    """Owns the reading of one segment's bytes. The same events give the same result, however they are cut."""
+
     __slots__ = (
+        "_assembler",
         "_ended_cleanly",
-        "_finished",
         "_parser",
         "_repeat",
         "_saw_terminal",
@@ -77,7 +79,7 @@ class SegmentParser:
         self._parser = sse.Parser()
         self._steps = Steps(approved)
         self._saw_terminal = self._ended_cleanly = False
-        self._finished: Counter[tuple[str, str]] = Counter()
+        self._assembler = Assembler(stitcher, self._steps)
 
     @property
     def complete(self) -> bool:
@@ -101,11 +103,11 @@ class SegmentParser:
 
     def feed(self, chunk: bytes) -> None:
         try:
-            for payload in self._parser.feed(chunk):
-                if not self.over:
-                    self._payload(payload)
-        except sse.EventTooLargeError:
-            self._reject(f"one event is larger than the limit of {sse.MAX_EVENT_BYTES // 2**20} MiB")
+            self._read(self._parser.events(chunk))
+        except sse.EventTooLargeError as error:
+            self._read(error.events_before)
+            if not self.over:
+                self._reject(f"one event is larger than the limit of {sse.MAX_EVENT_BYTES // 2**20} MiB")
         self.repeat = self._repeat if self._repeat and self._parser.at_rest and not self.over else None
 
     def end_of_stream(self, cleanly: bool) -> None:
@@ -118,8 +120,10 @@ class SegmentParser:
 
     def close(self) -> SegmentReport:
         stitcher, report = self._stitcher, self.report
-        report.item_count += len(stitcher.output.drafts)
-        stitcher.close_open_items("completed" if self.complete and not report.incomplete_reason else "incomplete")
+        is_whole = self.complete and not report.incomplete_reason
+        self._assembler.close(is_whole)
+        report.item_count = self._assembler.item_count
+        stitcher.close_open_items("completed" if is_whole else "incomplete")
         report.unanswered = list(self._steps.unanswered.values())
         report.suggestions, stitcher.suggestions = stitcher.suggestions, None
         return report
@@ -127,7 +131,18 @@ class SegmentParser:
     def _reject(self, reason: str) -> None:
         self.report.malformed, self.over = reason, True
 
-    def _payload(self, payload: bytes) -> None:
+    def _read(self, named_payloads: list[tuple[bytes, bytes]]) -> None:
+        try:
+            for name, payload in named_payloads:
+                if not self.over:
+                    self._payload(name, payload)
+        except parts.TooManyError as error:
+            self._reject(str(error))
+
+    def _payload(self, name: bytes, payload: bytes) -> None:
+        if name == b"error":
+            self._named_error(payload)
+            return
         if payload == sse.DONE_PAYLOAD:
             self.over = True
             return
@@ -142,115 +157,120 @@ class SegmentParser:
             return
         self.event_count += 1
         repeat, self._repeat = self._repeat, None
+        if kind is None and name.startswith(b"response.") and type(event) is dict:
+            kind = event["type"] = name.decode(errors="replace")
+            payload = b""
         if type(kind) is not str:
             if type(event) is not dict or not self._note_side_keys(event):
-                self._stitcher.events.append(events.carried(event))
+                self._assembler.carry(event)
             return
+        if kind in _BARE_ITEMS and (_BARE_ITEMS[kind] in event or "call_id" in event):
+            kind, event = events.ITEM_DONE, _as_finished(event)
         if "id" in event:
             event["id"] = self._turn_id
         delta_kind = parts.BY_DELTA_TYPE.get(kind)
         if delta_kind is not None:
             self._saw_terminal = False
         if delta_kind is not None and _SIDE_KEYS.isdisjoint(event) and type(event.get("delta")) is str:
-            part = self._stitcher.delta(event, delta_kind)
+            part = self._assembler.delta(event, delta_kind)
             self._repeat = repeat if repeat and repeat.part is part else repeat_of(payload, event, part)
         elif not self._note_side_keys(event) or "item" in event:
             event["type"] = _RENAMED.get(kind, kind)
             self._event(event)
 
+    def _named_error(self, payload: bytes) -> None:
+        """Under `event: error`, any data is an error."""
+        self.event_count += 1
+        try:
+            said = jsonio.loads_within(payload, MAX_NESTING)
+        except ValueError:
+            said = payload.decode(errors="replace")
+        if not (isinstance(said, dict) and self._note_side_keys(said)):
+            self.report.error, self.over = dialect.describe(said), True
+
     def _note_side_keys(self, event: Json) -> bool:
         """Keep what rides on an event, and say whether it reports an error."""
-        response = event.get("response")
-        for carrier in (event, response if isinstance(response, dict) else {}):
-            for key in ("custom_outputs", dialect.PLATFORM_OUTPUT):
+        response = event["response"] if isinstance(event.get("response"), dict) else {}
+        for carrier in (event, response):
+            for key in agent_response.SIDE_KEYS:
                 if carrier.get(key) is not None:
                     self.report.side_outputs[key] = carrier[key]
+        # A tool that fails does not end the run. Clients would raise on the key, and the item has the cause.
+        if string_at(event, "type") in progress.BY_EVENT_TYPE:
+            event.pop("error", None)
         error = dialect.error_in(event)
         event.pop("error", None)
         if error:
             self.report.error, self.over = error, True
-            self._add_usage(response)
+            if response:
+                self._take_response(response, is_whole=False)
         return error is not None
 
     def _event(self, event: Json) -> None:
-        kind, stitcher = event["type"], self._stitcher
-        part = event.get("part")
-        part_kind = parts.BY_PART_TYPE.get(string_at(part, "type")) if isinstance(part, dict) else None
-        if kind in (events.ITEM_ADDED, events.ITEM_DONE) and _is_item(event.get("item")):
-            self._item(event)
+        kind, assembler = event["type"], self._assembler
+        has_part = isinstance(event.get("part"), dict)
+        if kind == events.ITEM_DONE and is_item(event.get("item")):
+            self._saw_terminal = False
+            assembler.item_done(event)
+            self._note_items()
+        elif kind == events.ITEM_ADDED and is_item(event.get("item")):
+            self._saw_terminal = False
+            assembler.item_added(event)
         elif kind in parts.BY_DELTA_TYPE and isinstance(event.get("delta"), str):
-            stitcher.delta(event, parts.BY_DELTA_TYPE[kind])
-        elif kind == events.ANNOTATION and isinstance(event.get("annotation"), dict) and not self._is_late(event):
-            stitcher.annotation(event)
-        elif kind in parts.PART_ADDED_TYPES and part_kind:
-            stitcher.part_added(event, part_kind)
-        elif kind in parts.PART_DONE_TYPES and part_kind:
-            stitcher.part_done(event, part_kind)
-        elif kind in parts.BY_DONE_TYPE:
-            stitcher.part_done(event, parts.BY_DONE_TYPE[kind])
+            assembler.delta(event, parts.BY_DELTA_TYPE[kind])
+        elif kind == events.ANNOTATION and isinstance(event.get("annotation"), dict):
+            assembler.annotation(event)
+        elif kind in parts.PART_ADDED_TYPES and has_part:
+            assembler.part_added(event)
+        elif (kind in parts.PART_DONE_TYPES and has_part) or kind in parts.BY_DONE_TYPE:
+            assembler.part_done(event, parts.BY_DONE_TYPE.get(kind))
+        elif kind in progress.BY_EVENT_TYPE:
+            assembler.progress(event, progress.BY_EVENT_TYPE[kind])
+        elif kind in progress.AUDIO_TYPES:
+            self._stitcher.events.append(event)
         elif kind in _OPENINGS:
             self._saw_terminal, self.report.incomplete_reason = False, None
+            if kind == events.CREATED:
+                assembler.begin_lifecycle()
         elif kind in events.TERMINAL_TYPES:
             self._terminal(event)
-        elif _ITEM_PROGRESS.fullmatch(kind):
-            stitcher.item_progress(event)
         else:
-            stitcher.events.append(events.carried(event))
-
-    def _is_late(self, annotation: Json) -> bool:
-        """Clients raise on an annotation for a message that is closed."""
-        is_open = self._stitcher.draft_of("message", annotation) is not None
-        return not is_open and ("message", string_at(annotation, "item_id")) in self._finished
-
-    def _item(self, event: Json) -> None:
-        item = event["item"]
-        kind = type_of(item)
-        hidden = kind in (dialect.CHECKPOINT, dialect.CHECKPOINT_REPLY) or is_message(item, "user")
-        self._saw_terminal = False
-        if event["type"] == events.ITEM_ADDED:
-            if not hidden:
-                self._stitcher.item_added(event)
-            return
-        self._finished.update(_marks(item))
-        if kind == dialect.CHECKPOINT:
-            self.report.checkpoint = item
-            self.report.checkpoint_output = event.get(dialect.PLATFORM_OUTPUT)
-        elif not hidden:
-            self.report.item_count += 1
-            self._steps.finished(self._stitcher.item_done(event))
-        elif kind == "message":
-            self._stitcher.entries.append(Entry("output", None, item))
+            assembler.carry(event)
 
     def _terminal(self, event: Json) -> None:
         response = event["response"] if isinstance(event.get("response"), dict) else {}
-        self._add_usage(response)
-        listed = response.get("output")
-        seen = self._finished.copy()
-        for item in filter(_is_item, listed if isinstance(listed, list) else ()):
-            if any(seen[mark] > 0 for mark in _marks(item)):
-                seen.subtract(_marks(item))
-            else:
-                self._item({"type": events.ITEM_DONE, "item": item})
-        if event["type"] == "response.incomplete" or response.get("status") == "incomplete":
+        is_cut_short = event["type"] == "response.incomplete" or response.get("status") == "incomplete"
+        self._take_response(response, is_whole=not is_cut_short)
+        if is_cut_short:
             details = response.get("incomplete_details")
             reason = string_at(details, "reason") if isinstance(details, dict) else ""
             self.report.incomplete_reason = reason or "max_output_tokens"
         self._saw_terminal = True
 
-    def _add_usage(self, response: Any) -> None:
-        if isinstance(response, dict):
-            self.report.usage = add_usage(self.report.usage, response.get("usage"))
+    def _take_response(self, response: Json, is_whole: bool) -> None:
+        report = self.report
+        usage = add_usage(report.usage, response.get("usage"))
+        if len(jsonio.dumps(usage)) <= agent_response.MAX_USAGE_BYTES:
+            report.usage = usage
+        report.agent_response = agent_response.passing_fields(response) or report.agent_response
+        listed = list(filter(is_item, response["output"])) if isinstance(response.get("output"), list) else []
+        self._assembler.end_lifecycle(listed if is_whole else _as_left(listed))
+        self._note_items()
+
+    def _note_items(self) -> None:
+        report, assembler = self.report, self._assembler
+        report.item_count = assembler.item_count
+        if event := assembler.checkpoint:
+            report.checkpoint, report.checkpoint_output = event["item"], event.get(dialect.PLATFORM_OUTPUT)
 
 
-def _is_item(value: Any) -> bool:
-    return isinstance(value, dict) and bool(type_of(value))
+def _as_finished(item: Json) -> Json:
+    """An item that came as an event of its own, in the event that it should have had."""
+    event = {key: item.pop(key) for key in _EVENT_KEYS if key in item}
+    return {"type": events.ITEM_DONE, **event, "item": item}
 
 
-def _marks(item: Json) -> list[tuple[str, str]]:
-    """What an item is known by when a terminal event lists it again, perhaps under another id."""
-    kind = type_of(item)
-    content = (f"{kind} content", call_key(item) or text_of(item) or text_of({"content": item.get("summary")}))
-    item_id = string_at(item, "id")
-    if not item_id:
-        return [content]
-    return [(kind, item_id), content] if content[1] else [(kind, item_id)]
+def _as_left(listed: list[Json]) -> list[Json]:
+    """Of what was in progress when a Response broke off, text is kept. Half a call must not look like a call."""
+    kept = (item for item in listed if item.get("status") != "in_progress" or type_of(item) == "message")
+    return [item | {"status": "incomplete"} if item.get("status") == "in_progress" else item for item in kept]

@@ -8,20 +8,21 @@ FRAME_END = b"\n\n"
 
 
 class EventTooLargeError(Exception):
-    pass
+    def __init__(self, events_before: list[tuple[bytes, bytes]]) -> None:
+        self.events_before = events_before
 
 
 class Parser:
-    """Turns bytes, however they are cut, into the `data` of each event, in linear time."""
+    """Turns bytes, however they are cut, into events, in linear time."""
 
-    __slots__ = ("_after_cr", "_data", "_is_ping", "_line", "_size")
+    __slots__ = ("_after_cr", "_data", "_line", "_name", "_size")
 
     def __init__(self) -> None:
         self._line = bytearray()
         self._data: list[bytes] = []
         self._size = 0
         self._after_cr = False
-        self._is_ping = False
+        self._name = b""
 
     @property
     def mid_event(self) -> bool:
@@ -29,47 +30,56 @@ class Parser:
 
     @property
     def at_rest(self) -> bool:
-        return not (self.mid_event or self._is_ping or self._after_cr)
+        return not (self.mid_event or self._name or self._after_cr)
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        return [payload for _, payload in self.events(chunk) if payload]
+
+    def events(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        """The name, if it has one, and the data of each event. Only an error may have no data."""
         if (
             chunk.find(b"\n") == len(chunk) - 2
             and chunk.startswith(b"data: {")
             and chunk.endswith(FRAME_END)
-            and not (self._line or self._data or self._is_ping or b"\r" in chunk)
+            and not (self._line or self._data or self._name or b"\r" in chunk)
             and len(chunk) < MAX_EVENT_BYTES
         ):  # a paced stream delivers one whole event a read
             self._after_cr = False
-            return [chunk[6:-2]]
+            return [(b"", chunk[6:-2])]
         if not chunk:
             return []
         lines = chunk.splitlines(keepends=True)
         if self._after_cr and lines[0] == b"\n":
             del lines[0]
         self._after_cr = chunk.endswith(b"\r")
-        payloads: list[bytes] = []
+        found: list[tuple[bytes, bytes]] = []
         for line in lines:
-            self._line += line
-            if self._size + len(self._line) > MAX_EVENT_BYTES:
-                raise EventTooLargeError
-            if line.endswith((b"\n", b"\r")):
-                self._end_line(payloads)
-        return payloads
+            if self._size + len(self._line) + len(line) > MAX_EVENT_BYTES:
+                # The events before it count, however the bytes were cut.
+                raise EventTooLargeError(found)
+            if not line.endswith((b"\n", b"\r")):
+                self._line += line
+            elif self._line:
+                self._line += line
+                self._end_line(bytes(self._line), found)
+                self._line.clear()
+            else:
+                self._end_line(line, found)
+        return found
 
-    def _end_line(self, payloads: list[bytes]) -> None:
-        line = bytes(self._line).rstrip(b"\r\n")
-        self._line.clear()
+    def _end_line(self, line: bytes, found: list[tuple[bytes, bytes]]) -> None:
+        line = line.rstrip(b"\r\n")
         name, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
         if name == b"data":
             self._data.append(value)
             self._size += len(line)
         elif name == b"event":
-            self._is_ping = value.strip() == b"ping"
+            self._name = value.strip()
         elif not line:
             payload = b"\n".join(self._data).strip()
-            if payload and not self._is_ping:
-                payloads.append(payload)
-            self._data, self._size, self._is_ping = [], 0, False
+            if self._name == b"error" or (payload and self._name != b"ping"):
+                found.append((self._name, payload))
+            self._data, self._size, self._name = [], 0, b""
 
 
 def frame(payload: bytes) -> bytes:

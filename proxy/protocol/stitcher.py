@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any
 
-from proxy.protocol import events, parts, suggestions
+from proxy.protocol import calls, events, parts, suggestions
 from proxy.protocol.ids import Ids
 from proxy.protocol.items import (
     APPROVAL_REQUEST,
@@ -14,17 +12,17 @@ from proxy.protocol.items import (
     annotation_for_clients,
     call_key,
     for_clients,
+    revision,
     string_at,
     text_of,
     type_of,
 )
 from proxy.protocol.jsonio import Json
+from proxy.protocol.merging import merged, substance
 from proxy.protocol.output import Output
 from proxy.protocol.parts import Draft, Part, PartKind
 
 _ID_KEYS = ("id", "call_id", "approval_request_id")
-# How many of the newest open items a finished one is compared with, when its id matches none.
-_LOOK_BACK = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,9 +33,9 @@ class Style:
 
 
 class Stitcher:
-    """Takes an agent's item events. What clients get collects in `events`, what is kept in `entries`."""
+    """Owns what clients are told of a turn's items. It collects in `events`, and what is kept in `entries`."""
 
-    __slots__ = ("_ids", "_keep", "_open", "_style", "entries", "events", "output", "suggestions")
+    __slots__ = ("_ids", "_keep", "_last_message", "_style", "entries", "events", "output", "suggestions")
 
     def __init__(self, ids: Ids, output: Output, style: Style, keep: Callable[[list[Entry]], None]) -> None:
         self.output = output
@@ -47,7 +45,7 @@ class Stitcher:
         self._ids = ids
         self._keep = keep
         self._style = style
-        self._open: dict[tuple[str, str], list[Draft]] = {}
+        self._last_message = -1
         for item in output.items:
             ids.reserve(item)
 
@@ -60,8 +58,18 @@ class Stitcher:
         self._keep(entries)
         return events, entries
 
-    def delta(self, event: Json, kind: PartKind) -> Part:
-        draft, part = self._locate(event, kind)
+    def begin(self, item: Json, agent_event: Json | None = None) -> Draft:
+        opened = parts.as_opened(for_clients(item, self._ids.assign(item)))
+        if agent_event and type_of(item) == CALL and item.get("arguments") is None:
+            opened["arguments"] = ""
+        draft = self.output.open(opened, item)
+        if agent_event or self._style.full:
+            added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}
+            self.events.append((agent_event or {}) | added)
+        return draft
+
+    def delta(self, draft: Draft, kind: PartKind, event: Json) -> Part:
+        part = self.part(draft, kind, event)
         text = event["delta"]
         if part.holdback is not None:
             text = event["delta"] = part.holdback.feed(text)
@@ -75,111 +83,53 @@ class Stitcher:
         self.events.append(event)
         return part
 
-    def annotation(self, event: Json) -> None:
-        draft, part = self._locate(event, parts.TEXT)
+    def annotation(self, draft: Draft, event: Json) -> None:
+        part = self.part(draft, parts.TEXT, event)
         annotation = annotation_for_clients(event["annotation"])
         position = {"annotation_index": len(part.annotations), "annotation": annotation}
         self.events.append(event | draft.address(part) | position)
         part.annotations.append(annotation)
 
-    def part_added(self, event: Json, kind: PartKind) -> None:
-        self._announce(*self._locate(event, kind), event)
+    def part_added(self, draft: Draft, kind: PartKind, event: Json) -> None:
+        part = self.part(draft, kind, event, announce=False)
+        part.opening = event["part"]
+        self._announce(draft, part, event)
 
-    def part_done(self, event: Json, kind: PartKind) -> None:
-        if self.draft_of(kind.item_type, event):
-            self._locate(event, kind)[1].agent_done_events[event["type"]] = event
-
-    def item_added(self, event: Json) -> None:
-        self._begin(event["item"], event)
-
-    def item_progress(self, event: Json) -> None:
-        """A Responses API event about an open item, such as a call's arguments."""
-        item_id = string_at(event, "item_id")
-        drafts = (each for each in reversed(self.output.drafts.values()) if each.received.get("id") == item_id)
-        if draft := next(drafts, None):
-            self.events.append(event | {"item_id": draft.item["id"], "output_index": draft.index})
-        else:
-            self.events.append(events.carried(event))
-
-    def item_done(self, event: Json) -> Entry:
-        item = event["item"]
-        return self._finish(self._matching(item) or self._begin(item, None), event, sent=item)
-
-    def close_open_items(self, status: str) -> None:
-        """End a segment. Streamed text goes into the history; half a call would not be valid there."""
-        for draft in list(self.output.drafts.values()):
-            item = draft.filled(draft.received, with_held=True) | {"status": status}
-            has_text = type_of(item) == "message" and bool(text_of(item))
-            if not has_text:
-                item["status"] = "incomplete"
-            sent = item | {"id": string_at(item, "id") or draft.item["id"], "status": "completed"}
-            self._finish(draft, {"type": events.ITEM_DONE, "item": item}, sent if has_text else None)
-        self._open.clear()
-        self._ids.abandon_open_calls()
-
-    def draft_of(self, item_type: str, event: Json) -> Draft | None:
-        item_id = event.get("item_id")
-        if item_id and type(item_id) is str:
-            drafts = self._open.get((item_type, item_id))
-            return drafts[-1] if drafts else None
-        return next((each for each in reversed(self.output.drafts.values()) if each.item["type"] == item_type), None)
-
-    def _locate(self, event: Json, kind: PartKind) -> tuple[Draft, Part]:
-        draft = self.draft_of(kind.item_type, event) or self._begin(
-            parts.blank_item(kind.item_type, string_at(event, "item_id")), None
-        )
+    def part(self, draft: Draft, kind: PartKind, event: Json, announce: bool = True) -> Part:
+        """The part that an event is about. It is opened if it is new."""
         index = event.get(kind.index_key)
         if type(index) is not int:
             index = 0
-        part = draft.parts.get((kind.list_key, index))
+        part = draft.parts.get((kind.type, index))
         if part is None:
             part = draft.part(kind, index)
             if self._style.next_actions and kind is parts.TEXT:
                 part.holdback = suggestions.Holdback()
-            if self._style.full:
+            if kind is parts.OTHER:
+                part.opening = event["part"]
+            if announce and self._style.full:
                 self._announce(draft, part, {})
-        return draft, part
+        return part
 
-    def _announce(self, draft: Draft, part: Part, agent_event: Json) -> None:
-        if not part.announced:
-            part.announced = True
-            added = {"type": f"{part.kind.part_events}.added", "part": part.kind.part("")}
-            self.events.append(agent_event | added | draft.address(part))
+    def identify(self, draft: Draft, finished: Json) -> Json:
+        """Clients keep the ids that an item was announced with, so replies to it must be led to those."""
+        told = call_key(draft.received)
+        if told == call_key(finished):
+            return finished
+        if type_of(finished) == APPROVAL_REQUEST and self._style.keep_approval_ids:
+            return finished | {"id": told or draft.item["id"]}
+        self._ids.expect_instead(draft.received, finished, draft.item)
+        return finished
 
-    def _begin(self, item: Json, agent_event: Json | None) -> Draft:
-        opened = parts.as_opened(for_clients(item, self._ids.assign(item)))
-        draft = self.output.open(opened, item)
-        self._open.setdefault((type_of(item), string_at(item, "id")), []).append(draft)
-        if agent_event or self._style.full:
-            added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}
-            self.events.append((agent_event or {}) | added)
-        return draft
-
-    def _matching(self, item: Json) -> Draft | None:
-        """The open item that a finished one closes: by id, else a message by its text."""
-        kind, item_id = type_of(item), string_at(item, "id")
-        if drafts := self._open.get((kind, item_id)):
-            return next((each for each in drafts if call_key(each.received) == call_key(item)), drafts[0])
-        newest = islice(reversed(self.output.drafts.values()), _LOOK_BACK)
-        candidates = [each for each in newest if each.item["type"] == kind][::-1]
-        if kind == CALL:
-            return next((each for each in candidates if call_key(each.received) == call_key(item)), None)
-        text = text_of(item).strip()
-        same_text = (each for each in candidates if kind == "message" and each.raw_text().strip() == text)
-        nameless = (each for each in candidates if not item_id or not each.received.get("id"))
-        return next(same_text, None) or (next(nameless, None) if len(candidates) == 1 else None)
-
-    def _finish(self, draft: Draft, event: Json, sent: Json | None) -> Entry:
+    def finish(self, draft: Draft, event: Json, sent: Json | None) -> Entry:
         item = event["item"]
         shown = for_clients(item, {key: draft.item[key] for key in _ID_KEYS if key in draft.item})
-        had_block = self._style.next_actions and type_of(item) == "message" and self._take_suggestions(shown)
+        had_block = False
+        if self._style.next_actions and type_of(item) == "message":
+            self._last_message = draft.index
+            had_block = self._take_suggestions(shown, draft.index)
         for part in draft.parts.values():
             self._close_part(draft, part, shown, had_block)
-        key = (draft.item["type"], string_at(draft.received, "id"))
-        if draft in self._open.get(key, ()):
-            self._open[key].remove(draft)
-            if not self._open[key]:
-                del self._open[key]
         streamed = self._as_streamed(shown, item)
         self.output.finish(draft.index, streamed)
         self.events.append(event | {"output_index": draft.index, "item": streamed})
@@ -187,17 +137,60 @@ class Stitcher:
         self.entries.append(entry)
         return entry
 
+    def revise(self, index: int, entry: Entry, told_again: Json) -> Entry:
+        """Take in a later word on a finished item. A second `done` would make clients run a call twice."""
+        assert entry.shown is not None and entry.sent is not None
+        if told_again == entry.sent:
+            return entry
+        statuses = (None, "in_progress", entry.shown.get("status", "completed"))
+        news = {key: value for key, value in told_again.items() if key not in _ID_KEYS}
+        if news.get("status") in statuses:
+            news.pop("status", None)
+        sent = merged(entry.sent, entry.sent | news)
+        shown = for_clients(sent, {key: entry.shown[key] for key in _ID_KEYS if key in entry.shown})
+        if self._style.next_actions and type_of(sent) == "message":
+            self._take_suggestions(shown, index)
+        shown = merged(entry.shown, shown)
+        if substance(shown) == substance(entry.shown):
+            return entry
+        streamed = self._as_streamed(shown, sent)
+        self.output.finish(index, streamed)
+        self.events.append(events.notice(events.ITEM_REVISED, output_index=index, item=streamed))
+        self.entries.append(revision(entry := Entry("output", shown, sent)))
+        return entry
+
+    def close_open_items(self, status: str) -> None:
+        """End a segment. Streamed text goes into the history; half a call would not be valid there."""
+        for draft in list(self.output.drafts.values()):
+            item = draft.as_told() | {"status": status}
+            has_text = type_of(item) == "message" and (text_of(item) or _has_refusal(item))
+            if not has_text:
+                item["status"] = "incomplete"
+            if calls.call_kind(item) is calls.FUNCTION:
+                item.setdefault("arguments", "")
+            sent = item | {"id": string_at(item, "id") or draft.item["id"], "status": "completed"}
+            self.finish(draft, {"type": events.ITEM_DONE, "item": item}, sent if has_text else None)
+        self._ids.abandon_open_calls()
+
+    def _announce(self, draft: Draft, part: Part, agent_event: Json) -> None:
+        if not part.announced:
+            part.announced = True
+            blank = part.opening if part.kind is parts.OTHER else part.opening | part.kind.part("")
+            added = {"type": f"{part.kind.part_events}.added", "part": blank}
+            self.events.append(agent_event | added | draft.address(part))
+
     def _as_streamed(self, shown: Json, received: Json) -> Json:
         if self._style.keep_approval_ids and type_of(received) == APPROVAL_REQUEST and call_key(received):
             return shown | {"id": received["id"]}
         return shown
 
-    def _take_suggestions(self, message: Json) -> bool:
+    def _take_suggestions(self, message: Json, index: int) -> bool:
         last = message["content"][-1]
         found = None
         if last.get("type") == "output_text":
             last["text"], found = suggestions.split(last["text"])
-        self.suggestions = found or []
+        if index == self._last_message:
+            self.suggestions = found or []
         return found is not None
 
     def _close_part(self, draft: Draft, part: Part, shown: Json, had_block: bool) -> None:
@@ -209,14 +202,19 @@ class Stitcher:
         final = _part_at(shown.get(kind.list_key), part) or part.as_json()
         if part.annotations and not final.get("annotations"):
             final["annotations"] = part.annotations
-        for event_type, content in (
-            (f"{kind.text_events}.done", {kind.text_key: string_at(final, kind.text_key)}),
-            (f"{kind.part_events}.done", {"part": final}),
-        ):
+        closings: dict[str, Json] = {f"{kind.part_events}.done": {"part": final}}
+        if kind is not parts.OTHER:
+            closings = {f"{kind.text_events}.done": {kind.text_key: string_at(final, kind.text_key)}} | closings
+        for event_type, content in closings.items():
             if self._style.full or event_type in part.agent_done_events:
                 self.events.append(part.agent_done_events.get(event_type, {"type": event_type}) | address | content)
 
 
-def _part_at(finished: Any, part: Part) -> Json | None:
+def _part_at(finished: object, part: Part) -> Json | None:
     found = finished[part.index] if isinstance(finished, list) and part.index < len(finished) else None
-    return found if isinstance(found, dict) and found.get("type") == part.kind.type else None
+    return found if isinstance(found, dict) and parts.kind_of(found) is part.kind else None
+
+
+def _has_refusal(message: Json) -> bool:
+    content = message.get("content")
+    return isinstance(content, list) and any(isinstance(part, dict) and part.get("refusal") for part in content)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from proxy.protocol import jsonio
+from proxy.protocol.calls import call_kind, result_kind
 from proxy.protocol.history import Edit
-from proxy.protocol.items import CALL, RESULT, call_key, is_message, string_at, text_of, type_of
+from proxy.protocol.items import call_key, is_message, string_at, text_of
 from proxy.protocol.jsonio import Json
 
 MARK = "\n[trimmed by longtask-proxy: {} more characters]"
@@ -17,13 +18,13 @@ def trimmed(items: Sequence[Json], excess: int, opening_length: int) -> tuple[li
     candidates = [
         (position, item, _size(item))
         for position, item in enumerate(items[: _newest_step(items, opening_length)])
-        if type_of(item) == RESULT or is_message(item, "assistant")
+        if _has_text_output(item) or is_message(item, "assistant")
     ]
     for floor in _FLOORS:
         kept, edits, missing = list(items), [], excess
         for position, item, size in candidates:
-            shorter = _shortened(item, floor, missing)
-            if (saved := size - _size(shorter)) > 0:
+            shorter = _shortened(item, floor, missing) if size > floor else item
+            if shorter is not item and (saved := size - _size(shorter)) > 0:
                 kept[position] = shorter
                 edits.append(("trimmed", call_key(item) or string_at(item, "id")))
                 missing -= saved
@@ -39,17 +40,17 @@ def _newest_step(items: Sequence[Json], opening_length: int) -> int:
         item = items[position]
         if position < opening_length and is_message(item, "user"):
             break
-        if type_of(item) == CALL:
-            while position > 0 and type_of(items[position - 1]) == CALL:
+        if call_kind(item):
+            while position > 0 and call_kind(items[position - 1]):
                 position -= 1
             return position
-        if start == len(items) and (type_of(item) == RESULT or is_message(item, "assistant")):
+        if start == len(items) and (result_kind(item) or is_message(item, "assistant")):
             start = position
     return start
 
 
 def _shortened(item: Json, floor: int, missing: int) -> Json:
-    is_result = type_of(item) == RESULT
+    is_result = _has_text_output(item)
     text = jsonio.as_text(item.get("output")) if is_result else text_of(item)
     keep = max(floor, len(text) - missing - 2 * len(MARK))
     if keep >= len(text):
@@ -58,6 +59,11 @@ def _shortened(item: Json, floor: int, missing: int) -> Json:
     if is_result:
         return item | {"output": text}
     return item | {"content": text if isinstance(item["content"], str) else [{"type": "output_text", "text": text}]}
+
+
+def _has_text_output(item: Json) -> bool:
+    kind = result_kind(item)
+    return kind is not None and kind.text_output
 
 
 def _size(item: Json) -> int:

@@ -1,15 +1,27 @@
 """A turn's entries: made from what a client sends, and made into what the agent is sent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
-from proxy.protocol import history, jsonio, trimming
+from proxy.protocol import history, inputs, jsonio, trimming
+from proxy.protocol.calls import call_kind, result_kind
 from proxy.protocol.history import Edit
 from proxy.protocol.ids import Ids
-from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, Entry, call_key, for_clients, is_message, type_of
+from proxy.protocol.items import (
+    APPROVAL_REQUEST,
+    Entry,
+    call_key,
+    for_clients,
+    is_message,
+    string_at,
+    type_of,
+    with_call_key,
+    with_revisions,
+)
 from proxy.protocol.jsonio import Json
+from proxy.turn.errors import RequestError
 from proxy.turn.failures import SENTENCES
 
 
@@ -24,23 +36,45 @@ class Payload:
     approved: list[str]
 
 
-def input_entries(items: Sequence[Json], earlier: Sequence[Entry], ids: Ids) -> tuple[list[Entry], list[Edit]]:
-    """A result that the client gives for a renamed call goes to the agent under the call's own id."""
+def input_entries(
+    items: Sequence[Json], earlier: Sequence[Entry], ids: Ids, referenced: Mapping[str, Entry] | None = None
+) -> tuple[list[Entry], list[Edit]]:
+    """`referenced` has the stored items that the input names by id. Raises for a name that is not among them."""
+    cleaned = history.without_own_items(items, SENTENCES)
+    given = [_given(item, referenced or {}) for item in cleaned.items]
+    earlier = with_revisions(earlier)
+    resent = inputs.resent([item for item, _ in given], earlier)
     agent_call_ids = {
         call_key(entry.shown): call_key(entry.sent)
         for entry in earlier
-        if entry.shown and entry.sent and type_of(entry.sent) == CALL
+        if entry.shown and entry.sent and call_kind(entry.sent)
     }
-    cleaned = history.without_own_items(items, SENTENCES)
     entries = []
-    for item in cleaned.items:
-        sent = item
-        if type_of(item) == CALL:
-            agent_call_ids.pop(call_key(item), None)
-        elif type_of(item) == RESULT and call_key(item) in agent_call_ids:
-            sent = item | {"call_id": agent_call_ids[call_key(item)]}
+    for position, (item, sent) in enumerate(given):
+        key = call_key(item)
+        if position in resent:
+            cleaned.edits.append(("resent_item_dropped", key or string_at(item, "id")))
+            continue
+        if sent and call_kind(item):
+            agent_call_ids[key] = call_key(sent)
+        elif sent and result_kind(item):
+            # The result of a call that was renamed for clients goes to the agent under the call's own id.
+            sent = with_call_key(sent, agent_call_ids.get(key, key))
         entries.append(Entry("input", for_clients(item, {"id": ids.item_id(item)}), sent))
     return entries, cleaned.edits
+
+
+def _given(item: Json, referenced: Mapping[str, Entry]) -> tuple[Json, Json | None]:
+    """An item of the input as clients know it, and as the agent does."""
+    if not inputs.is_reference(item):
+        return item, item
+    entry = referenced.get(string_at(item, "id"))
+    if entry is None or entry.shown is None:
+        message = (
+            f"The input refers to the item {string_at(item, 'id')[:100]!r}, which is in none of your stored turns."
+        )
+        raise RequestError("invalid_request", message, "input")
+    return entry.shown, entry.sent
 
 
 def opening_question(entries: Sequence[Entry]) -> Json | None:
@@ -57,7 +91,7 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
     found: list[str] = []
     for item in (entry.shown for entry in entries if entry.shown):
         key = call_key(item)
-        if not key or type_of(item) in (CALL, APPROVAL_REQUEST):
+        if not key or call_kind(item) or type_of(item) == APPROVAL_REQUEST:
             exchanges[key] = []
         exchanges.setdefault(key, []).append(item["id"])
         if item["id"] == item_id:
@@ -68,10 +102,13 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
 class AgentHistory:
     """What the agent is sent of the earlier turns and of this one."""
 
-    __slots__ = ("_carried_before", "_items", "_opening_length")
+    __slots__ = ("_carried_before", "_items", "_opening_length", "_positions")
 
     def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
+        earlier = with_revisions(earlier)
         self._items = [entry.sent for entry in earlier if entry.sent]
+        # Where each of this turn's output items is, by the id that clients know, in case it is revised.
+        self._positions: dict[str, int] = {}
         self._opening_length = len(self._items)
         # An answer in this turn's input, or added to the conversation since the last turn, is still to be carried.
         added = takewhile(lambda entry: entry.kind == "input", reversed(earlier))
@@ -80,7 +117,11 @@ class AgentHistory:
 
     def extend(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
-            if entry.sent:
+            if entry.sent and entry.kind == "revision":
+                self._items[self._positions[entry.sent["id"]]] = entry.sent["sent"]
+            elif entry.sent:
+                if entry.shown and entry.kind == "output":
+                    self._positions[entry.shown["id"]] = len(self._items)
                 self._items.append(entry.sent)
             if entry.kind in ("input", "continue"):
                 self._opening_length = len(self._items)

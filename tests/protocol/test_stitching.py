@@ -101,7 +101,7 @@ def test_lifecycles_that_each_start_at_index_0_become_one(form):
         "input_tokens": 4,
         "output_tokens": 0,
         "total_tokens": 10,
-        "input_tokens_details": {"cached_tokens": 0},
+        "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
         "output_tokens_details": {"reasoning_tokens": 2},
     }
 

@@ -44,10 +44,11 @@ def assert_well_formed(events, full=True, gaps=False):
 
 
 def _assert_finished(item, call_ids):
-    assert item["type"] not in ("task_continue_request", "task_continue_response") and item.get("role") != "user"
+    assert item["type"] not in ("task_continue_request", "task_continue_response")
     if item["type"] == "message":
+        assert item["role"] != "user"
         assert item["content"] and item["status"] in ("completed", "incomplete")
         assert all("annotations" in part for part in item["content"] if part["type"] == "output_text")
-    if item["type"] == "function_call":
+    if item["type"].endswith("_call") and item.get("call_id") is not None:
         assert 0 < len(item["call_id"]) <= 64 and item["call_id"] not in call_ids
         call_ids.add(item["call_id"])

@@ -17,6 +17,18 @@ def done(item, **extra):
     return {"type": "response.output_item.done", "item": item, "id": "resp_agent", **extra}
 
 
+def added(item, **extra):
+    return {"type": "response.output_item.added", "item": item, **extra}
+
+
+def created():
+    return {"type": "response.created", "response": {"id": "resp_agent", "output": []}}
+
+
+def completed(*output, **fields):
+    return {"type": "response.completed", "response": {"id": "resp_agent", "output": list(output), **fields}}
+
+
 def message_item(text, item_id="m1"):
     return {"type": "message", "id": item_id, "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 

@@ -1,0 +1,255 @@
+"""Puts each item of one segment together from all that the agent says of it, and hands it to the stitcher."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from proxy.protocol import calls, dialect, events, parts
+from proxy.protocol.items import Entry, call_key, is_message, string_at, type_of
+from proxy.protocol.jsonio import Json
+from proxy.protocol.listings import Listings, Told, mark_of
+from proxy.protocol.matching import OpenItems, are_different_calls
+from proxy.protocol.merging import merged
+from proxy.protocol.parts import Draft, Part, PartKind, Place
+from proxy.protocol.progress import Progress
+from proxy.protocol.steps import Steps
+from proxy.protocol.stitcher import Stitcher
+
+
+class Assembler:
+    """Owns what the agent has said of a segment's items, under the agent's own ids and indexes."""
+
+    __slots__ = (
+        "_begun",
+        "_deferred",
+        "_in_lifecycle",
+        "_indexes",
+        "_lifecycle",
+        "_listings",
+        "_newest",
+        "_open",
+        "_steps",
+        "_stitcher",
+        "_told",
+        "checkpoint",
+        "item_count",
+    )
+
+    def __init__(self, stitcher: Stitcher, steps: Steps) -> None:
+        # The event that finished the checkpoint.
+        self.checkpoint: Json | None = None
+        self.item_count = 0
+        self._stitcher, self._steps = stitcher, steps
+        self._open, self._listings = OpenItems(), Listings()
+        self._lifecycle, self._in_lifecycle = 0, False
+        # The items that were opened, and those that were finished, since the last terminal event.
+        self._begun: list[Draft] = []
+        self._told: list[Told] = []
+        # The last finished item of each type and id.
+        self._newest: dict[tuple[str, str], Told] = {}
+        # Calls that finished without arguments. The terminal event may yet bring them.
+        self._deferred: dict[Draft, Json] = {}
+        # The agent's ids and places, and the `output_index` that each has for clients.
+        self._indexes: dict[Hashable, int] = {}
+
+    def begin_lifecycle(self) -> None:
+        self._lifecycle += 1
+        self._in_lifecycle = True
+        self._newest.clear()
+
+    def delta(self, event: Json, kind: PartKind) -> Part:
+        return self._stitcher.delta(self._draft_for(kind.item_type, event), kind, event)
+
+    def annotation(self, event: Json) -> None:
+        was_finished = ("message", string_at(event, "item_id")) in self._newest or (self._place(event) in self._indexes)
+        # Clients raise on an annotation for a message that is closed.
+        if was_finished and not self._named("message", event):
+            self.carry(event)
+        else:
+            self._stitcher.annotation(self._draft_for("message", event), event)
+
+    def part_added(self, event: Json) -> None:
+        kind = self._part_kind(event)
+        if kind is parts.OTHER and not self._named("message", event):
+            self.carry(event)
+        else:
+            self._stitcher.part_added(self._draft_for(kind.item_type, event), kind, event)
+
+    def part_done(self, event: Json, text_kind: PartKind | None = None) -> None:
+        """The end of a part, or of its text if `text_kind` is given."""
+        kind = text_kind or self._part_kind(event)
+        if draft := self._named(kind.item_type, event):
+            part = self._stitcher.part(draft, kind, event)
+            said = {kind.text_key: string_at(event, kind.text_key)} if text_kind else event["part"]
+            part.closing = merged(part.closing, said if kind is parts.OTHER else said | {"type": kind.type})
+            part.agent_done_events[event["type"]] = event
+
+    def progress(self, event: Json, progress: Progress) -> None:
+        draft = self._named(progress.item_type, event)
+        if draft is None:
+            self.carry(event)
+            return
+        if name := progress.field:
+            if event["type"].endswith(".done"):
+                draft.whole[name] = string_at(event, name)
+            else:
+                draft.pieces.setdefault(name, []).append(string_at(event, "delta"))
+        self._stitcher.events.append(event | {"item_id": draft.item["id"], "output_index": draft.index})
+
+    def carry(self, event: Any) -> None:
+        """Pass on an event that clients would raise on, with the address that its item has for them."""
+        if isinstance(event, dict):
+            item_id, place = string_at(event, "item_id"), self._place(event)
+            found = (self._indexes.get(sign) for sign in ((item_id, place), place, item_id))
+            if (index := next((each for each in found if each is not None), None)) is not None:
+                address = {"output_index": index, "item_id": self._stitcher.output.items[index]["id"]}
+                event = event | {key: value for key, value in address.items() if key in event}
+        self._stitcher.events.append(events.carried(event))
+
+    def item_added(self, event: Json) -> None:
+        item, place = event["item"], self._place(event)
+        # A result that does not name its call yet could be shown under the wrong one.
+        if _is_hidden(item) or (calls.result_kind(item) and not call_key(item)):
+            return
+        if draft := self._open.announced_again(item, place):
+            draft.received = merged(draft.received, item)
+        else:
+            draft = self._begin(item, place, event)
+        draft.announced = True
+
+    def item_done(self, event: Json) -> None:
+        item, place = event["item"], self._place(event)
+        draft = self._open.closed_by(item, place)
+        if draft is None and (told := self._repeated(item, place)):
+            self._revise(told, item)
+        else:
+            self._finish(draft, event, place, may_defer=self._in_lifecycle)
+
+    def end_lifecycle(self, listed: list[Json]) -> None:
+        """`listed` is the terminal event's `output`. It has the last word on each item."""
+        drafts = self._stitcher.output.drafts
+        still_open = [Told(self._as_told(each), each.place, draft=each) for each in self._begun if each.index in drafts]
+        told, self._told, self._begun = self._told + still_open, [], []
+        pairs = self._listings.pair(listed, told)
+        for item, earlier in pairs:
+            if earlier and earlier.draft and earlier.draft in self._deferred:
+                self._fill_deferred(earlier.draft, item)
+        self._release_deferred()
+        for item, earlier in pairs:
+            if earlier is None:
+                self._finish_as_listed(self._open.closed_by(item, None), item)
+            elif earlier.draft is None:
+                self._revise(earlier, item)
+            elif earlier.draft.index in drafts:
+                self._finish_as_listed(earlier.draft, item)
+        self._told = []
+        self._lifecycle += 1
+        self._in_lifecycle = False
+
+    def close(self, is_whole: bool) -> None:
+        """In a segment that is whole, a call whose arguments were finished needs no `done` event."""
+        self._release_deferred()
+        for draft in list(self._stitcher.output.drafts.values()):
+            if is_whole and draft.whole and calls.call_kind(draft.received):
+                self._write(draft, {"type": events.ITEM_DONE, "item": draft.as_told() | {"status": "completed"}}, None)
+        self.item_count += len(self._stitcher.output.drafts)
+
+    def _place(self, event: Json) -> Place | None:
+        index = event.get("output_index")
+        return (self._lifecycle, index) if type(index) is int else None
+
+    def _named(self, item_type: str, event: Json) -> Draft | None:
+        return self._open.named_by(item_type, string_at(event, "item_id"), self._place(event))
+
+    def _draft_for(self, item_type: str, event: Json) -> Draft:
+        return self._named(item_type, event) or self._begin(
+            parts.blank_item(item_type, string_at(event, "item_id")), self._place(event)
+        )
+
+    def _part_kind(self, event: Json) -> PartKind:
+        """Agents give the parts of reasoning all sorts of types."""
+        if event["type"].startswith(parts.SUMMARY.part_events):
+            return parts.SUMMARY
+        kind = parts.kind_of(event["part"])
+        thought = self._named("reasoning", event) if kind in (parts.TEXT, parts.OTHER) else None
+        is_thought = thought and event.get("item_id") and thought.received.get("id") == event["item_id"]
+        return parts.REASONING if thought and is_thought and thought.place == self._place(event) else kind
+
+    def _begin(self, item: Json, place: Place | None, agent_event: Json | None = None) -> Draft:
+        draft = self._stitcher.begin(item, agent_event)
+        draft.place = place
+        self._open.add(draft)
+        self._begun.append(draft)
+        self._note_index(draft, place)
+        return draft
+
+    def _note_index(self, draft: Draft, place: Place | None) -> None:
+        if item_id := string_at(draft.received, "id"):
+            self._indexes[item_id] = draft.index
+        if place:
+            self._indexes[place] = self._indexes[item_id, place] = draft.index
+
+    def _as_told(self, draft: Draft) -> Json:
+        event = self._deferred.get(draft)
+        return event["item"] if event else draft.as_told(with_annotations=False)
+
+    def _repeated(self, item: Json, place: Place | None) -> Told | None:
+        """The finished item that a `done` event tells of again: at the same index, or after the terminal event."""
+        told = self._newest.get((type_of(item), string_at(item, "id"))) if item.get("id") else None
+        if told is None or not (told.only_listed or (place and place == told.place)):
+            return None
+        told.only_listed = False
+        return told if mark_of(told.item) == mark_of(item) and not are_different_calls(told.item, item) else None
+
+    def _finish_as_listed(self, draft: Draft | None, item: Json) -> None:
+        self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None, may_defer=False)
+        self._told[-1].only_listed = True
+
+    def _fill_deferred(self, draft: Draft, listed: Json) -> None:
+        event = self._deferred[draft]
+        ids = {key: event["item"][key] for key in ("id", "call_id") if event["item"].get(key)}
+        self._deferred[draft] = event | {"item": merged(event["item"], listed) | ids}
+
+    def _finish(self, draft: Draft | None, event: Json, place: Place | None, may_defer: bool) -> None:
+        if draft:
+            self._open.remove(draft)
+            item = merged(draft.as_told(with_annotations=False), event["item"])
+            event = event | {"item": self._stitcher.identify(draft, item)}
+            kind = calls.call_kind(item)
+            if may_defer and kind and kind.payload and item.get(kind.payload) in (None, "", {}):
+                self._deferred[draft] = event
+                return
+        self._release_deferred()
+        self._write(draft, event, place)
+
+    def _release_deferred(self) -> None:
+        """They go out before any later item, so that the history keeps the agent's order."""
+        if self._deferred:
+            deferred, self._deferred = self._deferred, {}
+            for draft, event in deferred.items():
+                self._write(draft, event, draft.place)
+
+    def _write(self, draft: Draft | None, event: Json, place: Place | None) -> None:
+        item = event["item"]
+        told = Told(item, draft.place if draft and draft.place else place)
+        self._told.append(told)
+        self._newest[type_of(item), string_at(item, "id")] = told
+        if type_of(item) == dialect.CHECKPOINT:
+            self.checkpoint = event
+        elif is_message(item, "user") and draft is None:
+            self._stitcher.entries.append(Entry("output", None, item))
+        elif draft or not _is_hidden(item):
+            if draft is None:
+                draft = self._stitcher.begin(item)
+                self._note_index(draft, place)
+            told.index, told.entry = draft.index, self._stitcher.finish(draft, event, item)
+            self.item_count += 1
+            self._steps.finished(told.entry)
+
+    def _revise(self, told: Told, item: Json) -> None:
+        if told.entry:
+            told.entry = self._stitcher.revise(told.index, told.entry, item)
+            self._steps.revised(told.entry)
+
+
+def _is_hidden(item: Json) -> bool:
+    return type_of(item) in (dialect.CHECKPOINT, dialect.CHECKPOINT_REPLY) or is_message(item, "user")

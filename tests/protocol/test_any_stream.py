@@ -1,0 +1,87 @@
+"""For any stream over all of the SDK's types, however it is cut and spoiled, clients get what the agent meant."""
+
+import json
+import random
+
+import pytest
+
+from proxy.protocol.output import Output
+from tests.protocol import sdk, streams
+from tests.protocol.streams import KINDS, SPOILED_ADDRESSES, SPOILED_VALUES, Agent
+from tests.support import wire
+from tests.support.table import Table
+
+# The SDK warns when it copies an item of a type that it does not know.
+pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+
+# These end a turn in failure, and have tests of their own.
+ENDINGS = {"error", "response.failed", "response.incomplete"}
+
+
+def without_ids(items):
+    return [{key: value for key, value in item.items() if key != "id"} for item in items]
+
+
+def in_any_order(items):
+    return sorted(json.dumps(item, sort_keys=True) for item in without_ids(items))
+
+
+def played(rng, segments, form):
+    table = Table(events=form)
+    for number, events in enumerate(segments):
+        ending = [wire.checkpoint(f"continue_{number}")] if number < len(segments) else []
+        raw = b"".join(map(wire.frame, events + ending))
+        cuts = [0, *sorted(rng.sample(range(len(raw)), 12)), len(raw)]
+        table.play(*(raw[start:end] for start, end in zip(cuts, cuts[1:], strict=False)))  # noqa: RUF007
+    return table.play({"type": "response.completed"})
+
+
+def check(seed, addresses, values, kinds=None):
+    rng = random.Random(f"{seed} {addresses} {values}")
+    agent, meant, segments = Agent(rng, addresses, values), [], [[]]
+    kinds = kinds or [*rng.sample(KINDS, 4), *rng.choices(["message", "function_call", "reasoning"], k=5)]
+    rng.shuffle(kinds)
+    while kinds:
+        count = rng.randint(1, 5)
+        steps, kinds = [agent.mean(kind) for kind in kinds[:count]], kinds[count:]
+        # Parallel calls come first, and their results after them.
+        items = [step[0] for step in steps] + [reply for step in reversed(steps) for reply in step[1:]]
+        meant += items
+        segments[-1] += agent.lifecycle(items)
+        if kinds and rng.random() < 0.5:
+            segments.append([])
+
+    form = rng.choice(["full", "full", "bare"])
+    table = played(rng, segments, form)
+    output = table.final()["output"]
+    assert without_ids(output) == without_ids(meant)
+    if form == "full":
+        assert [item.id for item in sdk.read(table.events).output] == [item["id"] for item in output]
+    folded = Output()
+    for event in table.events:
+        folded.apply(event)
+    assert folded.snapshot() == output
+    return table, meant, segments
+
+
+@pytest.mark.parametrize("values", SPOILED_VALUES)
+@pytest.mark.parametrize("addresses", SPOILED_ADDRESSES)
+@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 40), marks=pytest.mark.soak)], ids=["few", "many"])
+def test_clients_and_the_next_segment_get_what_the_agent_meant(seeds, addresses, values):
+    for seed in seeds:
+        table, meant, _ = check(seed, addresses, values)
+        history = [item for item in table.requests[-1][1:] if not item["type"].startswith("task_continue")]
+        spoken = [item for item in meant if item["type"] != "reasoning"]
+        assert in_any_order(item for item in history if item["type"] != "reasoning") == in_any_order(spoken)
+
+
+def test_every_type_of_the_sdk_is_told_and_none_of_its_events_is_held_back():
+    told, items, passed = set(), set(), set()
+    for seed in range(3):
+        table, meant, segments = check(seed, "none", "none", [*KINDS, *["message", "reasoning"] * 3])
+        told |= {event["type"] for events in segments for event in events}
+        items |= {item["type"] for item in meant}
+        passed |= {event["type"] for event in table.events}
+    assert items >= set(sdk.ITEMS) and told >= set(sdk.EVENTS) - ENDINGS
+    assert passed >= set(sdk.EVENTS) - ENDINGS - {"response.queued", "response.in_progress"}
+    assert f"{streams.EXTENSION}.progress" in told - passed

@@ -1,0 +1,57 @@
+"""Items that a client refers to, or sends again."""
+
+import pytest
+
+from proxy.protocol import inputs
+from proxy.protocol.ids import Ids
+from proxy.turn.errors import RequestError
+from proxy.turn.transcript import input_entries
+from tests.support import wire
+from tests.support.table import Table
+from tests.support.wire import message_item, user
+
+CALL, RESULT, OTHER_RESULT = wire.call()["item"], wire.result()["item"], wire.result(output="43")["item"]
+SAID, SAID_WITHOUT_ID = message_item("Looking"), {"role": "assistant", "content": "Looking"}
+
+
+def sent(items, earlier, referenced=None):
+    return [entry.sent for entry in input_entries(items, earlier, Ids("in_2"), referenced)[0]]
+
+
+@pytest.mark.parametrize(
+    ("before", "given", "new"),
+    [
+        ([SAID, CALL], [user("Why?"), SAID, CALL, RESULT], [RESULT]),
+        ([SAID, CALL], [user("Why?"), SAID_WITHOUT_ID, CALL | {"id": "x", "arguments": "{ }"}, RESULT], [RESULT]),
+        ([SAID, CALL], [CALL, RESULT, user("Why?")], [RESULT, user("Why?")]),
+        ([CALL, RESULT, SAID], [user("Why?"), CALL, RESULT, SAID_WITHOUT_ID, user("Why?")], [user("Why?")]),
+        ([SAID], [user("Why?"), SAID, user("And?")], [user("And?")]),
+        ([SAID], [user("Why?")], [user("Why?")]),
+        ([SAID], [SAID_WITHOUT_ID, user("And?")], [SAID_WITHOUT_ID, user("And?")]),
+        ([CALL, RESULT], [CALL, OTHER_RESULT], [CALL, OTHER_RESULT]),
+    ],
+)
+def test_only_what_is_new_joins_the_history(before, given, new):
+    earlier = Table().play(*map(wire.done, before)).entries
+    entries, edits = input_entries(given, earlier, Ids("in_2"))
+    assert [entry.sent for entry in entries] == new
+    assert [kind for kind, _ in edits] == ["resent_item_dropped"] * (len(given) - len(new))
+
+
+def test_a_reference_gives_the_agent_its_own_item_and_the_result_follows_a_renamed_call():
+    long_call = wire.call("c" * 70)
+    entry = Table().play(long_call).entries[1]
+    given = [{"id": entry.shown["id"]}, wire.result(entry.shown["call_id"])["item"]]
+    assert inputs.referenced_ids(given) == [entry.shown["id"]]
+    assert sent(given, [], {entry.shown["id"]: entry}) == [long_call["item"], wire.result("c" * 70)["item"]]
+
+
+def test_a_reference_to_one_of_the_proxys_own_items_is_dropped():
+    given = [{"type": "item_reference", "id": "ltp_1_message"}]
+    assert inputs.referenced_ids(given) == sent(given, []) == []
+
+
+@pytest.mark.parametrize("reference", [{"id": "nobody"}, {}, {"id": 7}])
+def test_a_reference_to_nothing_is_refused(reference):
+    with pytest.raises(RequestError, match="none of your stored turns"):
+        sent([{"type": "item_reference"} | reference], [])
