@@ -10,12 +10,9 @@ from aiohttp import web
 
 from proxy.config.settings import ConfigError, Settings
 from proxy.protocol.jsonio import Json
-from proxy.runtime.context import Context
-from proxy.service.service import Service
-from proxy.store import open_store
+from proxy.service.service import open_service
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.upstream.client import Client
-from proxy.upstream.credentials import own_credential
 from proxy.upstream.users import Directory
 from proxy.web.application import metrics_application, proxy_application
 from proxy.web.bodies import MAX_HEADER
@@ -70,16 +67,12 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
 async def running(settings: Settings, environ: Mapping[str, str], prompts: Sequence[Json] = ()) -> AsyncIterator[Proxy]:
     """Leaving undoes each step in reverse: turns end first, then readers, and the store closes last."""
     server = settings.server
-    own_credentials = {route.name: own_credential(route, environ) for route in settings.routes}
     async with contextlib.AsyncExitStack() as stack:
         client = Client()
         stack.push_async_callback(client.close)
         directory = Directory(client)
         identity = Identity(settings, directory, environ)
-        store = await open_store(settings.store)
-        stack.push_async_callback(store.database.close)
-        service = Service(Context(settings, store, client, own_credentials))
-        stack.push_async_callback(service.close)
+        service = await stack.enter_async_context(open_service(settings, environ, client))
         state = WebState(settings, service, identity, prompts)
         url = metrics_url = await stack.enter_async_context(
             listening(proxy_application(state), server.host, server.port)

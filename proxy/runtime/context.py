@@ -1,20 +1,19 @@
 """What every part of one running instance shares."""
 
-import asyncio
 import secrets
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 from proxy.config.settings import Settings
 from proxy.runtime.cluster.health import StoreHealth
 from proxy.runtime.metrics import Metrics
+from proxy.runtime.observers import Observer, write_log
+from proxy.runtime.tasks import Tasks
 from proxy.store import TurnStore
+from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
 from proxy.upstream.client import Client
 from proxy.upstream.credentials import OwnCredential
-
-T = TypeVar("T")
 
 
 def new_id(prefix: str) -> str:
@@ -30,23 +29,20 @@ class Context:
     instance_id: str = field(default_factory=lambda: new_id("inst"))
     health: StoreHealth = field(default_factory=StoreHealth)
     metrics: Metrics = field(default_factory=Metrics)
+    tasks: Tasks = field(default_factory=Tasks)
+    observers: list[Observer] = field(default_factory=list)
     leaving: bool = False
-    tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run work that belongs to the instance and not to a request. Shutdown cancels it."""
-        task = asyncio.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        return task
-
-    async def shielded(self, work: Coroutine[Any, Any, T]) -> T:
-        """Finish the work even if the client that asked for it leaves."""
-        task = self.spawn(work)
-        # Nobody may be left to hear of a refusal.
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+    def __post_init__(self) -> None:
+        self.observers += [write_log, self.metrics.observe]
 
     def require_staying(self) -> None:
         if self.leaving:
             raise RequestError("shutting_down", "This instance is shutting down. Send the request again.")
+
+    def require_ready(self) -> None:
+        self.require_staying()
+        if self.health.problem:
+            raise StoreUnavailableError(self.health.problem)
+        if self.tasks.problem:
+            raise RequestError("instance_unhealthy", f"This instance is not well: {self.tasks.problem}.")

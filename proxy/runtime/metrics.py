@@ -1,17 +1,22 @@
 """Prometheus metrics. Labels are route names and fixed words, never a user's input."""
 
+import time
 from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from proxy.protocol.jsonio import Json
-from proxy.turn import failures
+from proxy.runtime.observers import Message
+from proxy.turn import commands, failures, inputs
+from proxy.turn.run import Run
 
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
+    """Owns the registry. `observe` is the observer that feeds it."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         registry = self.registry = CollectorRegistry()
@@ -44,10 +49,27 @@ class Metrics:
             self.segments.labels(route)
             self.retries.labels(route)
             self.turns.labels(route, "completed", "")
-            for code, row in failures.TABLE.items():
-                self.turns.labels(route, row.state, code)
+            for code, kind in failures.TABLE.items():
+                self.turns.labels(route, kind.state, code)
 
-    def count_notices(self, route: str, events: Iterable[Json]) -> None:
+    def observe(self, run: Run, message: Message) -> None:
+        turn, route = run.turn, run.turn.request.route
+        match message:
+            case commands.Send():
+                self.segments.labels(route).inc()
+                if run.last_ended_at and turn.planned and turn.planned.attempts == 1:
+                    self.gap_seconds.labels(route).observe(run.now - run.last_ended_at)
+            case inputs.Progressed(is_first=True) if turn.segments == 1:
+                self.first_event_seconds.labels(route).observe(time.time() - turn.created_at)
+            case commands.Append(change):
+                self._count_notices(route, change.events)
+            case inputs.Committed(change) if run.writing and not run.writing.record_only:
+                self._count_notices(route, change.events)
+                if change.discard or change.turn.ended:
+                    code = change.turn.failure.code if change.turn.failure else ""
+                    self.turns.labels(route, "refused" if change.discard else change.turn.state, code).inc()
+
+    def _count_notices(self, route: str, events: Iterable[Json]) -> None:
         for event in events:
             name = event.get("longtask", {}).get("event") if event["type"] == "keepalive" else None
             if name == "retrying":

@@ -4,7 +4,7 @@ import contextlib
 
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context
-from proxy.runtime.drivers import Drivers
+from proxy.runtime.driver.registry import DriverRegistry
 from proxy.service.callers import Caller
 from proxy.store import conversations, turns
 from proxy.store.conversations import Conversation
@@ -16,7 +16,9 @@ from proxy.turn.record import Turn
 
 
 class Access:
-    def __init__(self, context: Context, drivers: Drivers, presence: Presence) -> None:
+    """The one door to a turn or a conversation. Going through it also counts as following the turn."""
+
+    def __init__(self, context: Context, drivers: DriverRegistry, presence: Presence) -> None:
         self._context, self._drivers, self._presence = context, drivers, presence
 
     async def turn(self, caller: Caller, turn_id: str, *, write: bool, attend: bool = True) -> Stored:
@@ -53,7 +55,7 @@ class Access:
 
         if (known_to_wait or wanted(turn)) and not context.leaving and await caller.owns(turn.owner):
             with contextlib.suppress(StoreUnavailableError, RequestError):
-                await context.shielded(self._drivers.take_if(turn.id, wanted, credential))
+                await context.tasks.shielded(self._drivers.take_if(turn.id, wanted, credential))
 
     async def _find(self, turn_id: str) -> Stored | None:
         driver = self._drivers.get(turn_id)

@@ -4,9 +4,9 @@ import asyncio
 
 from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context
-from proxy.runtime.drivers import Drivers
+from proxy.runtime.driver.memory import replay
+from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.turn_log import LostError
-from proxy.runtime.work import replay
 from proxy.service.access import Access
 from proxy.service.callers import Caller
 from proxy.store.database import StoreUnavailableError
@@ -22,7 +22,7 @@ _COMMIT_WITHIN = 2
 
 
 class Responses:
-    def __init__(self, context: Context, drivers: Drivers, access: Access) -> None:
+    def __init__(self, context: Context, drivers: DriverRegistry, access: Access) -> None:
         self._store, self._drivers, self._access = context.store, drivers, access
 
     async def get(self, caller: Caller, turn_id: str) -> Json:
@@ -59,7 +59,7 @@ class Responses:
         if driver := self._drivers.get(turn.id):
             if driver.log.feed.response:
                 return driver.log.feed.response
-            items = driver.work.output.snapshot()
+            items = driver.memory.output.snapshot()
             try:
                 # A poll may no more see an uncommitted item than a stream may.
                 if not driver.log.all_shown:

@@ -1,52 +1,83 @@
-"""One instance's runtime, put together: what the web layer calls, and how it starts and leaves."""
+"""One instance, put together: what every client protocol calls, and how the instance starts and leaves."""
 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 
+from proxy.config.settings import Settings
+from proxy.runtime.cluster.leases import LeaseKeeper
 from proxy.runtime.cluster.presence import Presence
+from proxy.runtime.cluster.retention import start_retention
+from proxy.runtime.cluster.takeover import Takeover
 from proxy.runtime.context import Context
-from proxy.runtime.drivers import Drivers
-from proxy.runtime.keeper import Keeper
+from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.readers import Readers
 from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.runtime.timings import CLOSING_TIME
 from proxy.service.access import Access
+from proxy.service.callers import Caller
 from proxy.service.control import Control
 from proxy.service.conversations import Conversations
+from proxy.service.follower import Follower
 from proxy.service.responses import Responses
 from proxy.service.start import Starter
+from proxy.store import open_store
 from proxy.store.database import StoreUnavailableError
-from proxy.turn.failures import Failure
+from proxy.turn import inputs
+from proxy.turn.record import Turn
+from proxy.upstream.client import Client
+from proxy.upstream.credentials import own_credential
 
-_CLOSING_TIME = 3
+
+@contextlib.asynccontextmanager
+async def open_service(settings: Settings, environ: Mapping[str, str], client: Client) -> AsyncIterator["Service"]:
+    """It takes no turn from the store until `start` is called."""
+    own_credentials = {route.name: own_credential(route, environ) for route in settings.routes}
+    async with contextlib.AsyncExitStack() as stack:
+        store = await open_store(settings.store)
+        stack.push_async_callback(store.database.close)
+        service = Service(Context(settings, store, client, own_credentials))
+        stack.push_async_callback(service.close)
+        yield service
 
 
 class Service:
+    """The gateway without a listener."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.drivers = drivers = Drivers(context)
+        self.drivers = drivers = DriverRegistry(context)
         self._poller = poller = RemotePoller(context)
-        drivers.observers.append(poller.wake)
+        drivers.listeners.append(poller.wake)
+        self._readers = Readers(context, drivers, poller)
         self.presence = Presence(context, drivers)
         self.access = Access(context, drivers, self.presence)
-        self.readers = Readers(context, drivers, poller)
         self.starter = Starter(context, drivers, self.access, self.presence)
-        self.control = Control(context, drivers, self.access, self.readers, poller)
+        self.control = Control(context, drivers, self.access, self._readers, poller)
         self.responses = Responses(context, drivers, self.access)
         self.conversations = Conversations(context, self.access)
-        self._keeper = Keeper(context, drivers, poller.wake)
 
     async def start(self) -> None:
-        for chore in (self.drivers.flusher.run, self._poller.run, self.presence.run):
-            self.context.spawn(chore())
-        await self._keeper.start()
+        context = self.context
+        context.tasks.repeat(self.drivers.flusher.run)
+        context.tasks.repeat(self._poller.run)
+        self.presence.start()
+        await LeaseKeeper(context, self.drivers, self._poller.wake).start()
+        await Takeover(context, self.drivers).start()
+        start_retention(context)
+
+    @contextlib.contextmanager
+    def following(self, caller: Caller, turn: Turn) -> Iterator[Follower]:
+        """For a caller who may read the turn. It counts as followed until the block ends."""
+        with self.presence.following(turn):
+            yield Follower(self.drivers, self._readers, self.access, caller, turn)
 
     async def drain(self, still_busy: Callable[[], bool]) -> None:
         """Take no new turns, and wait for the running ones to end or move, and for their readers."""
         self.context.leaving = True
         for driver in self.drivers:
-            driver.wake_up()
+            driver.post(inputs.Draining())
         # A turn at these stages may not move for days, so its readers are not waited for.
         parked = ("answers", "credential", *(() if self.context.store.database.shared else ("free",)))
 
@@ -60,24 +91,22 @@ class Service:
     async def interrupt(self) -> None:
         """End whatever still runs, with its work kept."""
         self.context.leaving = True
-        interrupted = Failure("proxy_interrupted", "the instance was shut down before the turn's end")
 
         def halted() -> bool:
             for driver in self.drivers:
-                driver.halt(interrupted)
+                driver.post(inputs.ShuttingDown())
             return not self.drivers.count
 
-        await _until(halted, _CLOSING_TIME)
+        await _until(halted, CLOSING_TIME)
         for driver in self.drivers:
             # An end that may never be committed is not told. Each caller gets the turn's id, to ask a successor.
-            driver.opening.finish()
+            driver.first_status.finish()
 
     async def close(self) -> None:
         context = self.context
-        while context.tasks:
-            for task in context.tasks:
-                task.cancel()
-            await asyncio.wait(context.tasks)
+        for driver in self.drivers:
+            driver.close()
+        await context.tasks.close()
         with contextlib.suppress(StoreUnavailableError, TimeoutError):
             await asyncio.wait_for(context.store.leases.give_up(context.instance_id), 1)
 

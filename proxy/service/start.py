@@ -4,31 +4,26 @@ import time
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import structlog
-
 from proxy.config.settings import Route
 from proxy.protocol.ids import derived_id
 from proxy.protocol.jsonio import Json
 from proxy.protocol.output import Output
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context, new_id
-from proxy.runtime.driver import Driver
-from proxy.runtime.drivers import Drivers
-from proxy.runtime.ledger import write_of
+from proxy.runtime.driver.driver import Driver
+from proxy.runtime.driver.first_status import FirstStatus
+from proxy.runtime.driver.memory import TurnMemory, earlier_entries, ids_for
+from proxy.runtime.driver.record_writer import write_of
+from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.turn_log import TurnLog
-from proxy.runtime.opening import Opening
-from proxy.runtime.work import Work, earlier_entries, ids_for
 from proxy.service.access import Access
 from proxy.service.callers import Caller, digest
 from proxy.store import conversations
-from proxy.store.database import StoreUnavailableError
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn import follow_up, moves, transcript
+from proxy.turn import follow_up, history_edits, inputs, next_step, transcript
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Request, Turn
-
-logger = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -49,12 +44,14 @@ class Start:
 class Started:
     turn: Turn
     # None for a caller that joined a turn which an earlier request began.
-    opening: Opening | None = None
+    first_status: FirstStatus | None = None
     events_expired: bool = False
 
 
 class Starter:
-    def __init__(self, context: Context, drivers: Drivers, access: Access, presence: Presence) -> None:
+    """Admits a turn, stores it and gives it a driver, or joins a repeated request to the turn that it began."""
+
+    def __init__(self, context: Context, drivers: DriverRegistry, access: Access, presence: Presence) -> None:
         self._context, self._drivers, self._access, self._presence = context, drivers, access, presence
 
     async def start(self, caller: Caller, start: Start) -> Started:
@@ -62,7 +59,7 @@ class Starter:
             # Several people may be one owner, so a retry is known by its credential too.
             shown = ascii([start.request.digest, sorted(caller.credential.headers.items()), caller.credential.query])
             start = replace(start, request=replace(start.request, digest=digest(shown)))
-        return await self._context.shielded(self._start_or_join(caller, start))
+        return await self._context.tasks.shielded(self._start_or_join(caller, start))
 
     async def build_on(
         self,
@@ -143,9 +140,7 @@ class Starter:
 
     def _admit(self) -> None:
         context = self._context
-        context.require_staying()
-        if context.health.problem:
-            raise StoreUnavailableError(context.health.problem)
+        context.require_ready()
         if self._drivers.count >= context.settings.server.max_turns:
             limit = context.settings.server.max_turns
             raise RequestError("too_many_turns", f"This instance is at its limit of {limit} turns (max_turns).")
@@ -161,7 +156,7 @@ class Starter:
         if start.go_on:
             own.append(follow_up.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
-        change = moves.begin(
+        change = next_step.begin(
             Turn(
                 id=turn_id,
                 owner=owner,
@@ -172,6 +167,7 @@ class Starter:
                 parent_id=start.parent_id,
                 idempotency_key=start.idempotency_key and digest(start.idempotency_key),
                 holder=context.instance_id,
+                edits=history_edits.merged({}, edits),
             )
         )
         change.entries = own
@@ -181,12 +177,10 @@ class Starter:
         turn = write.turn
         log = TurnLog(turn, 0, 0, self._drivers.flusher.note)
         log.add_committed(frames, len(own))
-        work = Work(turn, ids, Output(), transcript.AgentHistory(earlier, own))
-        work.note_edits(edits)
-        driver = Driver(context, start.route, turn, log, work, caller.credential)
-        logger.info("turn_started", turn=turn.id, route=start.route.name, background=turn.request.background)
-        self._drivers.launch(driver, driver.run())
-        return Started(turn, driver.opening)
+        memory = TurnMemory(turn, ids, Output(), transcript.AgentHistory(earlier, own))
+        driver = Driver(context, self._drivers, start.route, turn, log, memory, caller.credential)
+        self._drivers.launch(driver, inputs.Begun())
+        return Started(turn, driver.first_status)
 
     async def _owner_and_revision(self, caller: Caller, start: Start) -> tuple[str, int | None]:
         if start.conversation_id:

@@ -11,7 +11,7 @@ from typing import Any
 from proxy.store import records
 from proxy.store.database import Database, Row, Session, storable
 from proxy.store.paging import PageQuery, how_many_fit, rows_at
-from proxy.turn.states import TRANSITIONS, UNFINISHED
+from proxy.turn.states import STATES, UNFINISHED
 
 _SLICE_ROWS = 250
 _SLICE_BYTES = 2**20
@@ -39,7 +39,7 @@ class Filters:
         """The states to ask for, where None is any."""
         if self.status is None:
             return [self.state]
-        with_status = [each for each in TRANSITIONS if self.status == ("in_progress" if each in UNFINISHED else each)]
+        with_status = [each for each in STATES if self.status == ("in_progress" if each in UNFINISHED else each)]
         return [each for each in with_status if self.state in (None, each)]
 
 

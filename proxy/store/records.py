@@ -10,7 +10,7 @@ from proxy.store.database import Database, Row, Session
 from proxy.turn import holding
 from proxy.turn.failures import Failure
 from proxy.turn.record import Request, Turn, turn_from_json, turn_to_json
-from proxy.turn.states import TRANSITIONS
+from proxy.turn.states import STATES
 
 FINISHED = "stage IN ('ended', 'expired')"
 # A turn with `store: false` is in no list once it has ended.
@@ -36,7 +36,7 @@ class Stored:
 def turn_of(row: Row) -> Turn:
     try:
         turn = turn_from_json(jsonio.loads(row[0]), jsonio.loads(row[1]))
-        if turn.id != row[2] or turn.state not in TRANSITIONS or not isinstance(turn.created_at, int | float):
+        if turn.id != row[2] or turn.state not in STATES or not isinstance(turn.created_at, int | float):
             raise ValueError("it is not this turn's record")
     except Exception as error:
         raise DamagedRecordError from error

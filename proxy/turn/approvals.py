@@ -28,37 +28,42 @@ def is_client_call(request: Request, item: Json) -> bool:
     return type_of(item) == CALL and any(spec.get("name") == item["name"] for spec in specs)
 
 
-def asks_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingRequest, ...]:
-    asks = []
+def client_must_act(request: Request, unanswered: Sequence[Entry]) -> bool:
+    calls = (each.shown for each in unanswered if each.shown and is_client_call(request, each.shown))
+    return any(call["name"] not in request.options.question_tools for call in calls)
+
+
+def requests_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingRequest, ...]:
+    requests = []
     for entry in unanswered:
         assert entry.shown is not None and entry.sent is not None
         item, agent_id = entry.shown, call_key(entry.sent)
         if type_of(item) == APPROVAL_REQUEST:
             if request.options.approvals == "client" and agent_id:
                 item = item | {"id": agent_id}
-            asks.append(PendingRequest(call_key(item), "approval", item, agent_id))
+            requests.append(PendingRequest(call_key(item), "approval", item, agent_id))
         elif item["name"] in request.options.question_tools:
-            asks.append(PendingRequest(call_key(item), "question", item, agent_id))
-    return tuple(asks)
+            requests.append(PendingRequest(call_key(item), "question", item, agent_id))
+    return tuple(requests)
 
 
-def answer(turn: Turn, ask_id: str, given: Json, now: float) -> Change:
+def answer(turn: Turn, request_id: str, given: Json, now: float) -> Change:
     """Record one answer. The last one sets the turn running, for its caller's instance to take."""
     is_open = turn.waiting_for == "answers" and not turn.stop
-    ask = next((each for each in (*turn.pending, *turn.answered) if each.id == ask_id), None)
-    if ask is not None and ask.answer is not None:
-        if ask.answer != given:
+    asked = next((each for each in (*turn.pending, *turn.answered) if each.id == request_id), None)
+    if asked is not None and asked.answer is not None:
+        if asked.answer != given:
             raise RequestError("already_answered", "This request already has a different answer.")
         return Change(turn)
     if not is_open:
         raise RequestError("turn_not_waiting", "The turn is not waiting for an answer.")
-    if ask is None:
+    if asked is None:
         raise RequestError("pending_request_not_found", "The turn has no pending request with that id.", "id")
-    needed = "approve" if ask.kind == "approval" else "text"
+    needed = "approve" if asked.kind == "approval" else "text"
     if needed not in given:
-        raise RequestError("invalid_request", f"This {ask.kind} is answered with `{needed}`.", needed)
-    change = Change(turn, [notice("answered", id=ask_id, answer=given)])
-    change.set(pending=tuple(replace(each, answer=given) if each is ask else each for each in turn.pending))
+        raise RequestError("invalid_request", f"This {asked.kind} is answered with `{needed}`.", needed)
+    change = Change(turn, [notice("answered", id=request_id, answer=given)])
+    change.set(pending=tuple(replace(each, answer=given) if each is asked else each for each in turn.pending))
     if all(each.answer is not None for each in change.turn.pending):
         change.turn = change.turn.entering("running", now)
     return change
@@ -66,20 +71,20 @@ def answer(turn: Turn, ask_id: str, given: Json, now: float) -> Change:
 
 def answer_entries(turn: Turn) -> list[Entry]:
     entries = []
-    for number, ask in enumerate(turn.pending, len(turn.answered)):
-        if ask.answer is None:
+    for number, asked in enumerate(turn.pending, len(turn.answered)):
+        if asked.answer is None:
             continue
         ids = {"id": derived_id("ans", turn.id, number)}
-        if ask.kind == "approval":
-            approve = ask.answer["approve"]
-            shown, sent = approval_response(ask.id, approve), approval_response(ask.agent_id, approve)
+        if asked.kind == "approval":
+            approve = asked.answer["approve"]
+            shown, sent = approval_response(asked.id, approve), approval_response(asked.agent_id, approve)
         else:
-            shown, sent = call_result(ask.id, ask.answer["text"]), call_result(ask.agent_id, ask.answer["text"])
+            shown, sent = call_result(asked.id, asked.answer["text"]), call_result(asked.agent_id, asked.answer["text"])
         entries.append(Entry("answer", for_clients(shown, ids), sent))
     return entries
 
 
 def settle(change: Change) -> None:
     """Move the answers out of `pending`. They are remembered, so that a repeated one is still recognised."""
-    given = tuple(replace(ask, item={}) for ask in change.turn.pending if ask.answer is not None)
+    given = tuple(replace(asked, item={}) for asked in change.turn.pending if asked.answer is not None)
     change.set(pending=(), answered=change.turn.answered + given)

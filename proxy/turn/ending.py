@@ -18,44 +18,44 @@ from proxy.protocol.items import (
 )
 from proxy.protocol.jsonio import Json
 from proxy.turn import approvals, follow_up, steering
-from proxy.turn.change import Change, Facts
+from proxy.turn.change import Change
 from proxy.turn.failures import Failure
 from proxy.turn.record import Turn
 from proxy.turn.response import response_of
+from proxy.turn.run import Run
 
 
-def end(change: Change, facts: Facts, failure: Failure | None) -> Change:
+def end(change: Change, run: Run, failure: Failure | None) -> None:
     steering.hand_back(change)
     if failure:
-        drop_additions(change, facts)
-    change.turn = change.turn.entering(failure.kind.state if failure else "completed", facts.now)
-    change.set(failure=failure, leg=None, holder=None)
-    change.set(never_returned=_never_returned(change.turn, [*facts.items, *change.new_items]))
+        drop_additions(change, run)
+    change.turn = change.turn.entering(failure.kind.state if failure else "completed", run.now)
+    change.set(failure=failure, planned=None, holder=None)
+    change.set(never_returned=_never_returned(change.turn, [*run.items, *change.new_items]))
     if failure:
         change.set(pending=(), next_actions=[])
-        _add_failure(change, facts, failure)
+        _add_failure(change, run, failure)
     elif change.turn.next_actions:
-        _add_suggestions(change, facts)
+        _add_suggestions(change, run)
     turn = change.turn
     terminal = "incomplete" if turn.state == "cancelled" else turn.state
-    response = response_of(turn, [*facts.items, *change.new_items])
+    response = response_of(turn, [*run.items, *change.new_items])
     change.events.append({"type": f"response.{terminal}", "response": response})
-    return change
 
 
-def drop_additions(change: Change, facts: Facts) -> None:
+def drop_additions(change: Change, run: Run) -> None:
     """The segment will never be confirmed. If it was marked, the agent may still have acted on its answers."""
     turn = change.turn
-    follow_up.add_answers(change, facts.items, carried=turn.marked)
+    follow_up.add_answers(change, run.items, carried=turn.marked)
     if not turn.marked:
-        change.set(pending=tuple(ask for ask in turn.pending if ask.kind == "question"))
+        change.set(pending=tuple(asked for asked in turn.pending if asked.kind == "question"))
     approvals.settle(change)
     steering.hand_back(change, ("reading",))
 
 
 def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
-    granted = {ask.id for ask in turn.answered if ask.answer == {"approve": True}}
-    settled = {call_key(item) for item in items if type_of(item) == RESULT} | {ask.id for ask in turn.pending}
+    granted = {asked.id for asked in turn.answered if asked.answer == {"approve": True}}
+    settled = {call_key(item) for item in items if type_of(item) == RESULT} | {asked.id for asked in turn.pending}
     settled.update(filter(None, map(approval_run_by, items)))
     return [
         call_key(item)
@@ -66,21 +66,21 @@ def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
     ]
 
 
-def _add_failure(change: Change, facts: Facts, failure: Failure) -> None:
+def _add_failure(change: Change, run: Run, failure: Failure) -> None:
     turn, block = change.turn, failure.block()
     shown = {"type": "longtask_failure", "id": own_id(turn.id, "failure"), "failure": block}
     change.entries.append(Entry("failure", shown | {"never_returned": turn.never_returned}, None))
     if turn.request.options.failure_text:
         message = {"type": "message", "content": [output_text(f"\n\n{block['message']}")]}
-        follow_up.add_item(change, facts.items, for_clients(message, {"id": own_id(turn.id, "message")}))
+        follow_up.add_item(change, run.items, for_clients(message, {"id": own_id(turn.id, "message")}))
     if turn.incomplete_reason is None:
         change.events.append(events.error_frame(failure.code, block["message"], {"failure": block}))
 
 
-def _add_suggestions(change: Change, facts: Facts) -> None:
+def _add_suggestions(change: Change, run: Run) -> None:
     turn = change.turn
     call_id = own_id(turn.id, "next")
     listed = jsonio.as_text({"next_actions": turn.next_actions})
     call = {"type": CALL, "call_id": call_id, "name": suggestions.TOOL_NAME, "arguments": listed}
     for name, item in (("call", call), ("result", call_result(call_id, listed))):
-        follow_up.add_item(change, facts.items, for_clients(item, {"id": own_id(turn.id, name)}))
+        follow_up.add_item(change, run.items, for_clients(item, {"id": own_id(turn.id, name)}))

@@ -28,7 +28,9 @@ STATUS_OF = {
     "stream_expired": 410,
     "request_too_large": 413,
     "steer_too_large": 413,
+    "owner_limit_reached": 429,
     "internal_error": 500,
+    "instance_unhealthy": 503,
     "renderer_busy": 503,
     "shutting_down": 503,
     "store_unavailable": 503,
@@ -39,9 +41,10 @@ STATUS_OF = {
 
 
 class RequestError(Exception):
-    def __init__(self, code: str, message: str, param: str | None = None) -> None:
+    def __init__(self, code: str, message: str, param: str | None = None, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.status = STATUS_OF[code]
         self.code = code
         self.message = message
         self.param = param
+        self.retry_after = retry_after

@@ -40,19 +40,19 @@ def add_answers(change: Change, items: Sequence[Json], carried: bool = True) -> 
 
 
 def additions_of(turn: Turn, items: Sequence[Json]) -> Change:
-    assert turn.leg is not None
+    assert turn.planned is not None
     change = Change(turn)
-    if turn.leg.reason == "answers" or turn.state == "waiting":
+    if turn.planned.reason == "answers" or turn.state == "waiting":
         change.events.append(events.notice("resumed", segment=turn.segments))
     add_answers(change, items)
-    if checkpoint := turn.leg.checkpoint:
+    if checkpoint := turn.planned.checkpoint:
         change.entries += [
             Entry("checkpoint", None, each) for each in (checkpoint, dialect.checkpoint_reply(checkpoint))
         ]
     if steer := steering.in_state(turn, "reading"):
         change.entries.append(message_entry("steer", steer.id, steer.text))
         change.events.append(events.notice("steer_read", **steer.view() | {"state": "read"}))
-    elif turn.leg.needs_message:
+    elif turn.planned.needs_message:
         item_id = derived_id("msg", turn.id, f"s{turn.segments}")
         change.entries.append(message_entry("recovery", item_id, go_on_text(None)))
     return change

@@ -6,6 +6,8 @@ from proxy.turn.record import Turn
 
 # Whoever takes a turn by force skips this far, past any delta that readers saw and the store did not.
 SEQUENCE_GAP = 1_000_000
+# Another instance may take a turn by force this long after asking it to stop.
+FORCE_AFTER = 1.0
 
 
 def taken(turn: Turn, instance: str) -> Turn:

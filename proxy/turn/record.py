@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
+from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
 from proxy.turn.failures import Failure
-from proxy.turn.states import TRANSITIONS, UNFINISHED, State, WaitingFor
+from proxy.turn.states import UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery"]
@@ -41,7 +42,14 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Steer:
+class Extensible:
+    """Keeps the keys that a newer release wrote, so that this one erases nothing during a rolling upgrade."""
+
+    unknown: Json | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Steer(Extensible):
     id: str
     text: str
     at: SteerAt
@@ -55,7 +63,7 @@ class Steer:
 
 
 @dataclass(frozen=True)
-class PendingRequest:
+class PendingRequest(Extensible):
     """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
 
     id: str
@@ -69,7 +77,7 @@ class PendingRequest:
 
 
 @dataclass(frozen=True)
-class PlannedSegment:
+class PlannedSegment(Extensible):
     """The segment that is due or under way."""
 
     reason: Reason
@@ -84,7 +92,7 @@ class PlannedSegment:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Turn(Extensible):
     id: str
     owner: str
     request: Request
@@ -104,13 +112,13 @@ class Turn:
     holder: str | None = None
     epoch: int = 1
     nudged: bool = False
-    # The holder's last move, by which it knows a commit whose acknowledgement was lost.
+    # Names the holder's last write, so that it recognises one whose acknowledgement was lost.
     move: str = ""
     next_sequence: int = 0
     entry_count: int = 0
     refused_credential: str | None = None
 
-    leg: PlannedSegment | None = None
+    planned: PlannedSegment | None = None
     segments: int = 0
     checkpoints: int = 0
     steps: int = 0
@@ -121,6 +129,7 @@ class Turn:
     answered: tuple[PendingRequest, ...] = ()
 
     usage: Json = field(default_factory=dict)
+    agent_response: Json = field(default_factory=dict)
     side_outputs: Json = field(default_factory=dict)
     edits: Json = field(default_factory=dict)
     next_actions: list[str] = field(default_factory=list)
@@ -134,7 +143,7 @@ class Turn:
 
     @property
     def marked(self) -> bool:
-        return self.leg is not None and self.leg.marked
+        return self.planned is not None and self.planned.marked
 
     @property
     def transcript_id(self) -> str | None:
@@ -145,8 +154,8 @@ class Turn:
         return self.ran_for + (max(0.0, now - self.since) if self.state == "running" else 0.0)
 
     def entering(self, state: State, now: float, waiting_for: WaitingFor | None = None) -> "Turn":
-        if state not in TRANSITIONS[self.state]:
-            raise ValueError(f"a turn cannot go from {self.state} to {state}")
+        if self.ended:
+            raise ValueError(f"a turn that is {self.state} cannot become {state}")
         if (state, waiting_for) == (self.state, self.waiting_for):
             return self
         return replace(
@@ -154,24 +163,37 @@ class Turn:
         )
 
 
+_LISTS = {"steering": Steer, "pending": PendingRequest, "answered": PendingRequest}
+
+
 def turn_to_json(turn: Turn) -> Json:
     """Everything but the request, which is stored once."""
-    return {name: value for name, value in vars(turn).items() if name != "request"}
+    record = _stored(turn) | {name: [_stored(each) for each in getattr(turn, name)] for name in _LISTS}
+    del record["request"], record["planned"]
+    return record | {"leg": turn.planned and _stored(turn.planned)}
 
 
 def turn_from_json(record: Json, request: Json) -> Turn:
-    options: Json = {"options": _made(Options, request["options"])}
-    nested: Json = {
-        "request": _made(Request, request | options),
-        "leg": record["leg"] and _made(PlannedSegment, record["leg"]),
-        "failure": record["failure"] and _made(Failure, record["failure"]),
-        "steering": tuple(_made(Steer, each) for each in record["steering"]),
-        "pending": tuple(_made(PendingRequest, each) for each in record["pending"]),
-        "answered": tuple(_made(PendingRequest, each) for each in record["answered"]),
-    }
-    return _made(Turn, record | nested)
+    lists: Json = {name: tuple(_made(kind, each) for each in record[name]) for name, kind in _LISTS.items()}
+    fields = record | lists
+    planned = fields.pop("leg")
+    fields["planned"] = planned and _made(PlannedSegment, planned)
+    fields["failure"] = record["failure"] and _made(Failure, record["failure"])
+    fields["request"] = _made(Request, request | {"options": _made(Options, request["options"])})
+    return _made(Turn, fields)
+
+
+def same_record(one: Turn, other: Turn) -> bool:
+    """Compared as stored, because an agent's NaN does not equal itself."""
+    return jsonio.dumps(turn_to_json(one)) == jsonio.dumps(turn_to_json(other))
+
+
+def _stored(part: Extensible) -> Json:
+    return {name: value for name, value in vars(part).items() if name != "unknown"} | (part.unknown or {})
 
 
 def _made(kind: type[T], stored: Json) -> T:
-    """During a rolling upgrade, a newer replica writes fields that this one does not know."""
-    return kind(**{name: value for name, value in stored.items() if name in kind.__annotations__})
+    known = {name: value for name, value in stored.items() if name in kind.__annotations__}
+    if len(known) < len(stored) and issubclass(kind, Extensible):
+        known["unknown"] = {name: value for name, value in stored.items() if name not in known}
+    return kind(**known)

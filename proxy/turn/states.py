@@ -1,16 +1,9 @@
-"""The states of a turn and the moves between them."""
+"""The states of a turn, as clients see them."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 State = Literal["running", "waiting", "completed", "incomplete", "failed", "cancelled"]
 WaitingFor = Literal["answers", "agent", "credential"]
 
-TRANSITIONS: dict[State, tuple[State, ...]] = {
-    "running": ("running", "waiting", "completed", "incomplete", "failed", "cancelled"),
-    "waiting": ("running", "waiting", "incomplete", "failed", "cancelled"),
-    "completed": (),
-    "incomplete": (),
-    "failed": (),
-    "cancelled": (),
-}
-UNFINISHED = tuple(state for state, onward in TRANSITIONS.items() if onward)
+UNFINISHED = ("running", "waiting")
+STATES: tuple[State, ...] = get_args(State)

@@ -90,6 +90,9 @@ class Reply:
         return body
 
     def close(self) -> None:
+        # Left to itself, aiohttp sets one exception on every closed body. Each read that raises it adds to its
+        # traceback, and so keeps that reader's whole turn in memory for good.
+        self._response.content.set_exception(aiohttp.ClientConnectionError("closed by the proxy"))
         self._response.close()
 
 

@@ -6,10 +6,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.config.settings import Route
 from proxy.protocol import dialect, jsonio
 from proxy.turn import failures
-from proxy.turn.change import Outcome
 from proxy.upstream.client import Reply
 from proxy.upstream.headers import end_to_end, redacted
 
@@ -18,34 +16,29 @@ _NOT_PASSED_ON = ("content-length", "content-encoding", "set-cookie", "date", "s
 
 @dataclass(frozen=True)
 class Refusal:
-    """The agent's own reply, for a caller that can still be given it."""
+    """The agent's own reply, for a caller that can still be given it, and what it says."""
 
     status: int
     headers: list[tuple[str, str]]
     body: bytes
+    detail: str
+    retry_after: float | None
 
 
 def is_stream(reply: Reply) -> bool:
     return reply.status == 200 and reply.content_type == "text/event-stream"
 
 
-async def judge(reply: Reply, route: Route, sent_headers: Mapping[str, str], first: bool) -> tuple[Outcome, Refusal]:
-    status = reply.status
+async def refusal_of(reply: Reply, sent_headers: Mapping[str, str]) -> Refusal:
     body = redacted((await reply.short_body()).decode("latin-1"), sent_headers).encode("latin-1")
-    failure = failures.of_status(status, _detail(reply, body), first_segment=first, retry_statuses=route.retry_statuses)
-    outcome = Outcome(
-        "refused" if failures.is_refusal(status, route.retry_statuses) else "broken",
-        failure=failure,
-        status=status,
-        retryable=status in route.retry_statuses,
-        retry_after=_retry_after(reply.headers.get("Retry-After", "")),
-    )
     headers = [
         (name, redacted(value, sent_headers))
         for name, value in end_to_end(reply.headers.items())
         if name.lower() not in _NOT_PASSED_ON
     ]
-    return outcome, Refusal(status, headers, body)
+    return Refusal(
+        reply.status, headers, body, _detail(reply, body), _retry_after(reply.headers.get("Retry-After", ""))
+    )
 
 
 def _detail(reply: Reply, body: bytes) -> str:

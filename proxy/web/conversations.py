@@ -31,6 +31,7 @@ def _json(conversation: Conversation) -> Json:
             "waiting_for": turn and turn.waiting_for,
             "stalled_since": turn and turn.stalled_since,
             "last_response_id": turn and turn.id,
+            "last_response_state": turn and turn.state,
             "updated_at": int(max(conversation.updated_at, turn.since if turn else 0)),
         },
     }

@@ -11,6 +11,7 @@ from proxy.protocol import events, jsonio, sse
 from proxy.protocol.jsonio import Json
 from proxy.runtime.log.readers import stream_expired
 from proxy.service.callers import Caller
+from proxy.service.follower import Follower
 from proxy.service.start import Started
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
@@ -22,7 +23,9 @@ from proxy.web.state import STATE
 _CUT_OFF = (RequestError, StoreUnavailableError, asyncio.CancelledError)
 
 
-class Delivery:
+class TurnReply:
+    """Owns the HTTP reply to one request about a turn."""
+
     __slots__ = ("_caller", "_request", "_state", "_turn")
 
     def __init__(self, request: web.Request, caller: Caller, turn: Turn) -> None:
@@ -37,45 +40,44 @@ class Delivery:
         if stream and started.events_expired:
             raise stream_expired()
         deadline = time.monotonic() + self._state.settings.server.heartbeat
-        with self._following():
-            opening = started.opening
-            if opening and not turn.request.background:
-                await opening.wait(deadline - time.monotonic())
-                if opening.refusal:
-                    refusal = opening.refusal
+        with self._following() as follower:
+            status = started.first_status
+            if status and not turn.request.background:
+                await follower.wait_for(status, deadline - time.monotonic())
+                if refusal := status.refusal:
                     return web.Response(status=refusal.status, headers=refusal.headers, body=refusal.body)
-                if opening.response:
-                    return self._ended(opening.response)
-            return await (self._stream(-1) if stream else self._whole(deadline))
+                if status.response:
+                    return self._ended(status.response)
+            return await (self._stream(follower, -1) if stream else self._whole(follower, deadline))
         return web.Response()
 
     async def resumed(self, cursor: int) -> web.StreamResponse:
-        with self._following():
-            return await self._stream(cursor)
+        with self._following() as follower:
+            return await self._stream(follower, cursor)
         return web.Response()
 
     @contextlib.contextmanager
-    def _following(self) -> Iterator[None]:
+    def _following(self) -> Iterator[Follower]:
         task = asyncio.current_task()
         assert task is not None
         self._state.followers.add(task)
         try:
-            with self._state.service.presence.following(self._turn), contextlib.suppress(ReaderGoneError):
-                yield
+            with (
+                contextlib.suppress(ReaderGoneError),
+                self._state.service.following(self._caller, self._turn) as follower,
+            ):
+                yield follower
         finally:
             self._state.followers.discard(task)
-
-    async def _lend_credential(self) -> None:
-        await self._state.service.access.lend_credential(self._caller, self._turn, known_to_wait=True)
 
     async def _open(self, content_type: str) -> LiveBody:
         response = web.StreamResponse(headers=UNBUFFERED | {"Content-Type": content_type, ID_HEADER: self._turn.id})
         return await LiveBody.open(self._request, response, self._state.settings.server.heartbeat)
 
-    async def _stream(self, cursor: int) -> web.StreamResponse:
+    async def _stream(self, follower: Follower, cursor: int) -> web.StreamResponse:
         body = await self._open("text/event-stream; charset=utf-8")
         try:
-            await self._state.service.readers.follow(self._turn.id, cursor, body, self._lend_credential)
+            await follower.stream(cursor, body)
             body.push(sse.DONE)
         except _CUT_OFF as cause:
             error = self._interruption(cause)
@@ -86,11 +88,10 @@ class Delivery:
             body.finish()
         return body.response
 
-    async def _whole(self, deadline: float) -> web.StreamResponse:
-        readers = self._state.service.readers
+    async def _whole(self, follower: Follower, deadline: float) -> web.StreamResponse:
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                return self._ended(await readers.final_response(self._turn.id, self._lend_credential))
+                return self._ended(await follower.final_response())
         except TimeoutError:
             pass
         except _CUT_OFF as cause:
@@ -98,7 +99,7 @@ class Delivery:
         body = await self._open("application/json")
         try:
             body.push(sse.HEARTBEAT)
-            response = await readers.final_response(self._turn.id, self._lend_credential)
+            response = await follower.final_response()
             body.push(jsonio.dumps(response))
             # mlflow's predict() returns any 200 body as a result, and raises only on one that breaks off.
             if _failure_of(response) and self._request.path.endswith("/invocations"):

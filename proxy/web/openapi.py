@@ -11,7 +11,7 @@ from proxy import __version__
 from proxy.protocol.jsonio import Json
 from proxy.turn import failures
 from proxy.turn.errors import STATUS_OF
-from proxy.turn.states import TRANSITIONS, WaitingFor
+from proxy.turn.states import State, WaitingFor
 from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE, Operation
 from proxy.web.replies import json_reply
 
@@ -61,7 +61,7 @@ _RESULTS = {
     )
     | {"description": "An Open Responses object, with `longtask` added."},
     "Status": _object(
-        state=_one_of(*TRANSITIONS),
+        state=_one_of(*get_args(State)),
         waiting_for=_WAITING_FOR,
         segments=_COUNT,
         checkpoints=_COUNT,
@@ -102,6 +102,7 @@ _RESULTS = {
             waiting_for=_WAITING_FOR,
             stalled_since=_MAYBE_TIME,
             last_response_id=_MAYBE_TEXT,
+            last_response_state=_MAYBE_TEXT,
             updated_at=_COUNT,
         ),
     ),

@@ -3,7 +3,6 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from proxy.store.database import StoreUnavailableError
 from proxy.web.replies import json_reply
 from proxy.web.state import service_of
 
@@ -13,10 +12,7 @@ async def healthz(request: web.Request) -> web.Response:
 
 
 async def readyz(request: web.Request) -> web.Response:
-    context = service_of(request).context
-    context.require_staying()
-    if context.health.problem:
-        raise StoreUnavailableError(context.health.problem)
+    service_of(request).context.require_ready()
     return json_reply({"status": "ready"})
 
 

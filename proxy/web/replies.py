@@ -1,5 +1,6 @@
 """JSON replies, and the one shape of the proxy's errors."""
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -51,7 +52,8 @@ def error_body(status: int, code: str, message: str, param: str | None = None) -
 
 
 def error_reply(error: RequestError) -> web.Response:
-    headers = {"Retry-After": "1"} if error.status == 503 else {"x-should-retry": "false"}
+    wait = {"Retry-After": str(math.ceil(error.retry_after or 1))}
+    headers = wait if error.status in (429, 503) else {"x-should-retry": "false"}
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     return json_reply(error_body(error.status, error.code, error.message, error.param), error.status, headers)

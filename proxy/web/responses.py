@@ -5,7 +5,7 @@ from aiohttp import web
 from proxy.runtime.log.readers import stream_expired
 from proxy.store.paging import PageQuery
 from proxy.web import bodies
-from proxy.web.delivery import Delivery
+from proxy.web.delivery import TurnReply
 from proxy.web.replies import items_reply, json_reply, list_reply
 from proxy.web.state import caller_of, service_of
 
@@ -22,7 +22,7 @@ async def retrieve(request: web.Request) -> web.StreamResponse:
     stored = await service.access.turn(caller, turn_id, write=False)
     if stored.events_expired:
         raise stream_expired()
-    return await Delivery(request, caller, stored.turn).resumed(query.starting_after)
+    return await TurnReply(request, caller, stored.turn).resumed(query.starting_after)
 
 
 async def list_all(request: web.Request) -> web.Response:

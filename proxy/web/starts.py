@@ -16,7 +16,7 @@ from proxy.turn.errors import RequestError
 from proxy.turn.record import Options, Request
 from proxy.turn.response import endpoint_in
 from proxy.web import bodies, relay
-from proxy.web.delivery import Delivery
+from proxy.web.delivery import TurnReply
 from proxy.web.state import STATE, caller_of, service_of
 
 _OWN_KEYS = ("input", "stream", "background", "store", "previous_response_id", "conversation", "longtask")
@@ -36,7 +36,7 @@ async def create_at(request: web.Request, path: str) -> web.StreamResponse:
     started = await service_of(request).starter.start(caller, start)
     # This frame lives as long as the stream.
     del data, body, start
-    return await Delivery(request, caller, started.turn).started(started, stream)
+    return await TurnReply(request, caller, started.turn).started(started, stream)
 
 
 async def continue_turn(request: web.Request) -> web.StreamResponse:
@@ -54,7 +54,7 @@ async def _build_on(request: web.Request, action: Literal["continue", "resend"])
     content = digest(f"{action} {turn_id} {given}")
     starter, tries = service_of(request).starter, _earlier_tries(given, request.headers)
     started = await starter.build_on(caller, turn_id, action, bool(given.background), key, content, tries)
-    return await Delivery(request, caller, started.turn).started(started, bool(given.stream))
+    return await TurnReply(request, caller, started.turn).started(started, bool(given.stream))
 
 
 def _earlier_tries(given: bodies.Delivery, headers: Mapping[str, str]) -> int | None:

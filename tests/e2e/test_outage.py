@@ -8,7 +8,8 @@ import pytest
 
 from benchmarks.faults_audit import audit
 from benchmarks.faults_user import Plan, User
-from proxy.runtime import keeper
+from proxy.runtime import timings
+from proxy.turn import machine
 from tests.e2e.steps import begin, ending, final_of, until_logged, until_readiness
 from tests.support import wire
 from tests.support.api import eventually
@@ -76,7 +77,7 @@ async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, ag
     await follow_up.send(delta("Whole"))
     assert (await stored_end(second, stopped.id))["output"] == answer["output"]
     # From here on each instance may judge the other's lease.
-    await asyncio.sleep(keeper.LEASE + 1)
+    await asyncio.sleep(timings.LEASE + 1)
     await follow_up.finish(message("Whole"))
     await left_call.finish(message("Half unseen"))
     assert ending(await local.final()) == ("completed", "Half and more")
@@ -88,7 +89,7 @@ async def test_an_outage_past_the_limit_interrupts_turns_and_keeps_their_work(
     start_proxy, agent, cluster, postgres_store, monkeypatch
 ):
     # In this process, so that the minute can be shortened.
-    monkeypatch.setattr(keeper, "STORE_PATIENCE", 1)
+    monkeypatch.setattr(machine, "STORE_PATIENCE", 1)
     api = await start_proxy(agent, store=postgres_store)
     stream, call = await begin(api, agent)
     with cluster.stopped():
@@ -121,7 +122,7 @@ async def test_a_full_disk_under_sqlite_is_ridden_out(fleet_of, agent):
     stream, call = await begin(api, agent)
     process = psutil.Process(api.server.pid)
     unlimited = process.rlimit(psutil.RLIMIT_FSIZE)
-    process.rlimit(psutil.RLIMIT_FSIZE, (2**20, unlimited[1]))
+    process.rlimit(psutil.RLIMIT_FSIZE, (2**17, unlimited[1]))
     await call.finish(message("Half"), *wire.step("c2", "x" * 2**20), checkpoint())
     await until_readiness(api, 503)
     assert "disk" in api.logged("store_down")[0]["cause"]

@@ -12,7 +12,7 @@ from tests.support.wire import added, completed, delta, message_item
 def report_of(*events):
     table = Table()
     table.feed(*events, wire.DONE)
-    return table.close("broken").report, table.output.items
+    return table.ended("closed").report, table.output.items
 
 
 @pytest.mark.parametrize(

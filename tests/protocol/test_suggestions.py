@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.protocol import suggestions
-from proxy.turn.failures import Failure
 from tests.support import wire
 from tests.support.table import Table
 
@@ -50,7 +49,7 @@ def test_suggestions_come_from_the_finished_message():
 def test_held_text_is_released_when_the_turn_breaks():
     table = Table(next_actions=True, failure_text=False)
     table.feed(wire.delta("Hi <next_actions>One"))
-    table.advance(table.close("broken", failure=Failure("agent_connection_lost", "cut")))
+    table.cut()
     assert wire.streamed_text(table.events) == wire.texts(table.final()["output"])[0] == "Hi <next_actions>One"
 
 

@@ -201,8 +201,10 @@ async def test_the_failure_text_never_goes_back_to_the_agent(agent, begin):
 
 async def test_a_driver_that_dies_still_leaves_its_readers_an_end(begin, monkeypatch):
     _, stream, call = await begin()
-    monkeypatch.setattr("proxy.runtime.exchange.Exchange.settle", lambda self: 1 / 0)
-    await call.finish(*said("Kept"))
+    monkeypatch.setattr("proxy.turn.outcomes.outcome_of", lambda run, end: 1 / 0)
+    await call.send(*said("Kept"))
+    await stream.until("response.output_item.done")
+    await call.finish()
     response = await stream.final(gaps=True)
     assert (
         response["longtask"]["failure"]["code"] == "proxy_interrupted" and wire.texts(response["output"])[0] == "Kept"

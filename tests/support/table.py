@@ -1,90 +1,184 @@
-"""One turn played on the pure core alone: no socket, store or clock."""
+"""One turn played on the real machine: its commands are carried out in memory, with no socket, store or clock."""
 
 import json
 from dataclasses import replace
 
+from proxy.agents import agent_of
+from proxy.config.settings import Route
 from proxy.protocol import jsonio
 from proxy.protocol.ids import Ids
 from proxy.protocol.output import Output
-from proxy.protocol.segment import SegmentParser
-from proxy.protocol.stitcher import Stitcher, Style
-from proxy.turn import moves, transcript
-from proxy.turn.change import Facts, Limits, Outcome
-from proxy.turn.follow_up import additions_of
-from proxy.turn.record import Options, Request, Turn, turn_from_json, turn_to_json
+from proxy.runtime.driver.memory import TurnMemory
+from proxy.turn import commands as do
+from proxy.turn import holding, inputs, machine, next_step, transcript
+from proxy.turn.record import Options, Request, Turn, same_record, turn_from_json, turn_to_json
+from proxy.turn.run import Run
 from tests.support import wire
 from tests.support.well_formed import assert_well_formed
 
 
 class Table:
-    def __init__(self, body=None, recover=0, **options):
-        request = Request("route", "/responses", body or {}, Options(**options))
-        self.limits = Limits(max_segments=1000, max_duration=3600, max_wait=3600, recover=recover)
-        self.events, self.requests = [], []
-        self.output, self.segment, self.accepted = Output(), None, False
+    """With `patient`, a commit waits for `land`, so that a test can let anything happen in between."""
+
+    def __init__(self, body=None, route=None, request=None, patient=False, **options):
+        self.route = Route(upstream="http://127.0.0.1", max_segments=1000, **route or {})
+        self.patient, self.now = patient, 1.0
+        self.events, self.requests, self.commands = [], [], []
+        self.segment = self.commit = self.told = None
         self.entries, _ = transcript.input_entries([wire.user("Why?")], [], Ids("in_1_in"))
-        self.history = transcript.AgentHistory([], self.entries)
-        style = Style(
-            request.options.events == "full", request.options.next_actions, request.options.approvals == "client"
+        request = Request(
+            "route", "/responses", body or {}, Options(**options), **{"background": True} | (request or {})
         )
-        self.stitcher = Stitcher(Ids("resp_1"), self.output, style, self.history.extend)
-        self.take(moves.begin(Turn("resp_1", "owner", request, 0, 0, holder="here")))
+        begun = next_step.begin(Turn("resp_1", "owner", request, 1, 1, holder="here"))
+        self.write(begun)
+        self._hold(Output(), inputs.Begun())
 
     @property
-    def facts(self):
-        return Facts(1, self.limits, self.output.items, accepted=self.accepted)
+    def output(self):
+        return self.memory.output
 
-    def take(self, change):
-        # Through the stored form, as every real change goes.
-        record, request = jsonio.dumps(turn_to_json(change.turn)), jsonio.dumps(change.turn.request)
+    @property
+    def stitcher(self):
+        return self.memory.stitcher
+
+    def post(self, event):
+        inbox = [event]
+        while inbox:
+            self.run, commands = machine.handle(self.run, inbox.pop(0), self.now)
+            self.commands += commands
+            inbox += filter(None, map(self._execute, commands))
+
+    def _execute(self, command):
+        """Gives the input that answers the command at once, if there is one."""
+        match command:
+            case do.Prepare(additions):
+                agent = agent_of(self.route)
+                self.payload = agent.request(self.run.turn, self.memory.history, additions).payload
+                self.segment = agent.parser(self.run.turn, self.stitcher, self.payload.approved)
+            case do.Send():
+                self.requests.append(json.loads(self.payload.data)["input"])
+            case do.CloseAgent():
+                return self.ended("closed")
+            case do.Append(change):
+                self._log(change.events, change.entries)
+                self.memory.take_in(change)
+            case do.Commit():
+                self.commit, self.commit_begun = (self.run.turn, command), False
+                return None if self.patient else self._landed()
+            case do.Recall():
+                self.commit = self.commit if self.commit_begun else None
+                return inputs.Recalled(in_time=not self.commit_begun)
+            case do.TellEnd(events):
+                self.told = events[-1]["response"]
+            case do.WakeAt():
+                self.wake = command
+            case do.Release():
+                self.segment = self.commit = None
+        return None
+
+    # The store
+
+    def write(self, change):
+        """Through the stored form, as every real change goes."""
+        self._log(change.events, change.entries)
+        turn = replace(change.turn, entry_count=len(self.entries))
+        self.amend(turn)
+
+    def amend(self, turn):
+        record, request = jsonio.dumps(turn_to_json(turn)), jsonio.dumps(turn.request)
         self.turn = turn_from_json(jsonio.loads(record), jsonio.loads(request))
-        self._record(change.events, change.entries)
-        self.output.items += change.new_items
-        self.history.extend(change.entries)
+
+    def land(self):
+        self.post(self._landed())
+
+    def _landed(self):
+        (known, commit), self.commit = self.commit, None
+        if not same_record(known, self.turn):
+            return inputs.RecordChanged(self.turn)
+        if commit.record_only:
+            self.amend(commit.change.turn)
+        else:
+            self.write(commit.change)
+            self.memory.take_in(commit.change)
+        return inputs.Committed(commit.change, self.turn)
+
+    def take_over(self, has_credential=True):
+        """A new holder, which knows only what the store has."""
+        self.segment = self.commit = self.told = None
+        self.amend(holding.taken(self.turn, "here"))
+        output = Output()
+        for event in self.events:
+            output.apply(event)
+        accepted = self.turn.marked and len(self.entries) > self.turn.entry_count
+        self._hold(output, None, has_credential)
+        self.stitcher.close_open_items("incomplete")
+        self._log(*self.stitcher.take())
+        self.post(inputs.Adopted(tuple(output.items), accepted))
+
+    def _hold(self, output, first, has_credential=True):
+        history = transcript.AgentHistory([], self.entries)
+        self.memory = TurnMemory(self.turn, Ids("resp_1", self.entries), output, history)
+        can_send = has_credential or not self.turn.request.needs_caller
+        self.run = Run(self.turn, self.route, 3600, self.now, has_credential=can_send)
+        if first:
+            self.post(first)
+
+    def _log(self, events, entries):
+        self.entries = [*self.entries, *entries]
+        for event in events:
+            self.events.append(json.loads(jsonio.dumps(event)) | {"sequence_number": len(self.events)})
+
+    # The agent
 
     def send(self):
         """Send the marked segment, and give its history."""
-        assert self.turn.marked
-        self._cargo = additions_of(self.turn, self.output.items)
-        payload = self.history.payload({}, "input", self._cargo.entries, 2**22, "trim")
-        self.segment = SegmentParser(self.turn.id, self.stitcher, payload.approved)
-        self.requests.append(json.loads(payload.data)["input"])
-        return self.requests[-1]
-
-    def accept(self):
-        self.accepted = True
-        self.take(replace(self._cargo, turn=self.turn))
+        self.post(inputs.Prepared(self.payload.edits, len(self.payload.data)))
+        return self.requests[-1] if self.run.phase == "sending" else None
 
     def feed(self, *events):
-        if self.segment is None:
+        """False if the machine closed the segment first, having learnt of a Stop."""
+        if self.run.phase == "preparing":
             self.send()
-        if not self.accepted:
-            self.accept()
+        self.post(inputs.Accepted())
+        if self.run.phase != "streaming":
+            return False
         for event in events:
             self.segment.feed(wire.frame(event))
-            self._record(*self.stitcher.take())
+            self._log(*self.stitcher.take())
+        return True
 
-    def close(self, kind, **outcome):
-        report = self.segment.close()
-        self._record(*self.stitcher.take())
-        self.segment = None
-        return Outcome(kind, report, **outcome)
+    def progress(self, **silences):
+        segment = self.segment
+        seen = {"silence_expected": segment.silence_expected, "between_steps": segment.between_steps}
+        return inputs.Progress(has_checkpoint=segment.report.checkpoint is not None, **seen, **silences)
 
-    def advance(self, outcome=None):
-        self.take(moves.advance(self.turn, outcome, self.facts))
-        self.accepted = False
+    def ended(self, how, detail="", **more):
+        segment, self.segment = self.segment, None
+        if how == "stream_ended":
+            segment.end_of_stream(cleanly=not detail)
+        complete, report = segment.complete, segment.close()
+        self._log(*self.stitcher.take())
+        return inputs.SegmentEnded(how, detail, report, complete, tuple(self.output.items), **more)
 
     def play(self, *events):
         """One whole segment."""
-        self.feed(*events, wire.DONE)
-        assert self.segment.complete
-        self.advance(self.close("complete"))
+        if self.feed(*events, wire.DONE):
+            self.post(self.ended("stream_ended"))
+        return self
+
+    def cut(self):
+        self.post(self.ended("stream_ended", "the connection broke"))
+        return self
+
+    def refuse(self, status, **more):
+        if self.run.phase == "preparing":
+            self.send()
+        self.post(self.ended("status", "no", status=status, **more))
+        return self
+
+    def stop(self):
+        self.post(inputs.StopRequested("stopped"))
         return self
 
     def final(self):
         return assert_well_formed(self.events, full=self.turn.request.options.events == "full")
-
-    def _record(self, events, entries):
-        self.entries = [*self.entries, *entries]
-        for event in events:
-            self.events.append(json.loads(jsonio.dumps(event)) | {"sequence_number": len(self.events)})

@@ -1,104 +1,183 @@
-"""Steer, join, withdraw, answer, Stop, checkpoint, failure and end, in any order."""
+"""The real machine, under every input in any order, with commits that land whenever they like."""
 
 import contextlib
 from itertools import count
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from proxy.simulator import check_history
-from proxy.turn import approvals, holding, moves, steering
+from proxy.turn import approvals, holding, inputs, machine, steering, transcript
+from proxy.turn import commands as do
 from proxy.turn.errors import RequestError
-from proxy.turn.failures import Failure
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.well_formed import TERMINAL
 
-
-def in_flight(machine):
-    return machine.table.segment is not None
+ENDINGS = ["checkpoint"] * 3 + ["approval", "two", "approval and checkpoint", "answer", "answer"]
 
 
-def unanswered(machine):
-    return in_flight(machine) and not machine.table.accepted
+def phase_is(*phases):
+    return precondition(lambda self: self.table.run.phase in phases)
 
 
-class TurnMachine(RuleBasedStateMachine):
-    """The owner's rules change only the record, as they do from another instance. The holder learns of it later."""
+# What ends a turn waits until it has come some way, or few would.
+late = precondition(lambda self: self.steps > self.calm and self.table.run.phase != "done")
+held = phase_is(*machine.HOLDING)
 
-    @initialize(recover=st.integers(0, 2), form=st.sampled_from(["full", "bare"]))
-    def start(self, recover, form):
-        self.table = Table(recover=recover, approvals="hold", question_tools=["ask"], events=form)
-        self.numbers = count()
+
+class World(RuleBasedStateMachine):
+    """The owner changes only the stored record, as from another instance. The holder learns of it later."""
+
+    @initialize(
+        recover=st.integers(0, 2),
+        form=st.sampled_from(["full", "bare"]),
+        request=st.fixed_dictionaries({"background": st.booleans(), "needs_caller": st.booleans()}),
+        patient=st.booleans(),
+        calm=st.integers(0, 30),
+    )
+    def start(self, recover, form, request, patient, calm):
+        options = {"approvals": "hold", "question_tools": ["ask"], "events": form}
+        self.table = Table(route={"recover": recover}, request=request, patient=patient, **options)
+        self.numbers, self.steps, self.calm = count(), 0, calm
         self.steers = {}
-        self.pauses = self.resumes = 0
+        self.resumes = 0
         self.requests_at_stop = None
-        self.table.send()
+        # The positions of the requests that the agent refused, and so may get again.
+        self.refused = set()
 
-    def go_on(self, outcome=None):
-        table = self.table
-        table.advance(outcome)
-        if table.turn.marked:
-            check_history(table.send())
-        elif table.turn.waiting_for == "answers":
-            self.pauses += 1
+    # The store
+
+    @precondition(lambda self: self.table.commit)
+    @rule(begun_only=st.sampled_from([False, False, False, True]))
+    def commit_goes_on(self, begun_only):
+        if begun_only:
+            self.table.commit_begun = True
+        else:
+            self.table.land()
+
+    @held
+    @rule()
+    def nudge(self):
+        self.table.post(inputs.Nudged())
+
+    @late
+    @rule(down_for=st.sampled_from([0.5, 2, 61]))
+    def outage(self, down_for):
+        if self.table.patient:
+            self.table.post(inputs.StoreLost(down_for, "it is down"))
+
+    # The owner
 
     @rule(at=st.sampled_from([None, "step"]))
     def steer_or_join(self, at):
-        word = f"<{next(self.numbers)}>"
+        table, word = self.table, f"<{next(self.numbers)}>"
         with contextlib.suppress(RequestError):
-            self.table.turn = steering.offer(self.table.turn, f"steer{word}", word, at, word, word)
-            self.steers.setdefault(steering.with_key(self.table.turn, word).id, []).append(word)
+            table.amend(steering.offer(table.turn, f"steer{word}", word, at, word, word))
+            self.steers.setdefault(steering.with_key(table.turn, word).id, []).append(word)
 
     @precondition(lambda self: self.steers)
     @rule(back=st.integers(1, 2))
     def withdraw(self, back):
         with contextlib.suppress(RequestError):
-            self.table.turn = steering.withdraw(self.table.turn, list(self.steers)[-min(back, len(self.steers))])
+            self.table.amend(steering.withdraw(self.table.turn, list(self.steers)[-min(back, len(self.steers))]))
 
     @precondition(lambda self: self.table.turn.pending)
     @rule(which=st.integers(0, 1), yes=st.booleans())
     def answer(self, which, yes):
         table = self.table
-        ask = table.turn.pending[which % len(table.turn.pending)]
+        asked = table.turn.pending[which % len(table.turn.pending)]
         with contextlib.suppress(RequestError):
-            given = {"approve": yes} if ask.kind == "approval" else {"text": str(yes)}
-            change = approvals.answer(table.turn, ask.id, given, 1)
+            given = {"approve": yes} if asked.kind == "approval" else {"text": str(yes)}
+            change = approvals.answer(table.turn, asked.id, given, table.now)
             resumes = change.turn.state != table.turn.state
-            table.take(change)
+            table.write(change)
             if resumes:
                 self.resumes += 1
-                table.turn = holding.taken(table.turn, "here")
-                self.go_on()
+                table.take_over()
 
-    @precondition(lambda self: len(self.table.events) > 12 and not self.table.turn.ended)
-    @rule()
-    def stop(self):
-        self.table.turn = holding.asked_to_stop(self.table.turn, "stopped")
-        self.requests_at_stop = self.requests_at_stop or len(self.table.requests)
+    @late
+    @rule(here=st.booleans())
+    def stop(self, here):
+        if here:
+            self.requests_at_stop = len(self.table.requests)
+            self.table.stop()
+        else:
+            self.table.amend(holding.asked_to_stop(self.table.turn, "stopped"))
 
-    @precondition(lambda self: not self.table.turn.ended)
+    @held
+    @rule(event=st.sampled_from([inputs.ReaderCame, inputs.ReaderLeft, inputs.CredentialOffered]))
+    def owner_shows_up_or_leaves(self, event):
+        self.table.post(event())
+
+    @precondition(lambda self: self.table.run.caller_waiting)
     @rule()
-    def holder_looks_at_the_record(self):
+    def caller_stops_waiting(self):
+        self.table.post(inputs.CallerStoppedWaiting())
+
+    @precondition(lambda self: self.table.run.asking_about_readers)
+    @rule(unseen_for=st.sampled_from([0, 1000]))
+    def readers_are_reported(self, unseen_for):
+        self.table.post(inputs.ReadersReported(unseen_for))
+
+    # The instance and its clock
+
+    @held
+    @rule(seconds=st.sampled_from([0, 1, 3, 31, 300]))
+    def time_passes(self, seconds):
         table = self.table
-        if in_flight(self):
-            table.take(moves.sync(table.turn, table.facts))
-            steer = steering.in_state(table.turn, "pending")
-            if table.turn.stop:
-                self.go_on(table.close("broken", failure=Failure("cancelled", "stopped")))
-            elif steer and steer.at == "step" and table.accepted and table.segment.between_steps:
-                self.go_on(table.close("cut"))
-        elif table.turn.stop or table.turn.holder:
-            self.go_on()
+        table.now += seconds
+        table.post(inputs.TimerFired(table.segment and table.progress(since_event=seconds, since_bytes=seconds)))
 
-    @precondition(in_flight)
+    @late
+    @rule(event=st.sampled_from([inputs.Draining, inputs.Draining, inputs.ShuttingDown]))
+    def instance_leaves(self, event):
+        self.table.post(event())
+
+    @late
+    @rule(has_credential=st.booleans())
+    def taken_by_force(self, has_credential):
+        table = self.table
+        table.post(inputs.Lost())
+        if isinstance(recorded := table.commands[-2], do.RecordStop):
+            table.amend(holding.asked_to_stop(table.turn, recorded.cause))
+        # A Stop that neither the store nor a reader had heard of is sent again by its caller.
+        self.requests_at_stop = self.requests_at_stop if table.turn.stop else None
+        table.take_over(has_credential)
+
+    @precondition(lambda self: self.is_free and self.table.turn.waiting_for != "answers")
+    @rule()
+    def taken_after_a_hand_over(self):
+        self.requests_at_stop = None
+        self.table.take_over()
+
+    @property
+    def is_free(self):
+        return self.table.run.phase == "done" and not self.table.turn.ended and not self.table.turn.holder
+
+    # The agent
+
+    @phase_is("preparing")
+    @rule()
+    def request_is_ready(self):
+        self.table.send()
+
+    @phase_is("sending", "streaming")
     @rule(events=st.sampled_from([[], [wire.delta("Half")], wire.said("Hi"), wire.step(), [wire.call("open")]]))
     def agent_works(self, events):
-        self.table.feed(*events)
+        if self.table.feed(*events):
+            self.table.post(inputs.Progressed(self.table.progress()))
 
-    @precondition(in_flight)
-    @rule(ending=st.sampled_from(["checkpoint"] * 3 + ["approval", "two", "approval and checkpoint", "answer"]))
+    @phase_is("preparing", "sending", "streaming")
+    @rule(ending=st.sampled_from(ENDINGS))
     def segment_ends(self, ending):
         number = next(self.numbers)
         checkpoint, approval = wire.checkpoint(f"continue_{number}"), wire.approval(f"ap{number}")
@@ -109,32 +188,35 @@ class TurnMachine(RuleBasedStateMachine):
             "approval and checkpoint": [approval, checkpoint],
             "answer": wire.said("Done", "end"),
         }[ending]
-        self.table.feed(*events, wire.DONE)
-        self.go_on(self.table.close("complete"))
+        if self.table.run.phase != "preparing" or self.table.send():
+            self.table.play(*events)
 
-    @precondition(lambda self: in_flight(self) and len(self.table.events) > 8)
-    @rule(code=st.sampled_from(["agent_timeout", "agent_timeout", "agent_error"]))
-    def segment_breaks(self, code):
-        self.go_on(self.table.close("broken", failure=Failure(code, "broke")))
+    @precondition(lambda self: self.steps > self.calm and self.table.run.phase in ("sending", "streaming"))
+    @rule(how=st.sampled_from(["stream_ended", "stream_ended", "overflowed", "unreadable"]))
+    def segment_breaks(self, how):
+        self.table.post(self.table.ended(how, "it broke"))
 
-    @precondition(lambda self: unanswered(self) and self.table.turn.segments > 1)
-    @rule()
-    def agent_answers_400(self):
-        self.go_on(self.table.close("refused", failure=Failure("agent_request_rejected", "no"), status=400))
+    @precondition(lambda self: self.table.run.phase == "sending" and not self.table.run.caller_waiting)
+    @rule(status=st.sampled_from([400, 403, 429, 429, 503]), can_renew=st.booleans())
+    def agent_refuses(self, status, can_renew):
+        self.refused.add(len(self.table.requests) - 1)
+        self.table.refuse(status, can_renew=can_renew and status == 403)
 
-    @precondition(unanswered)
-    @rule()
-    def agent_answers_429(self):
-        table = self.table
-        outcome = table.close("refused", failure=Failure("agent_rate_limited", "later"), status=429)
-        table.take(moves.postpone(table.turn, outcome, 1, "", table.facts))
-        refused = table.requests[-1]
-        self.go_on()
-        assert table.turn.ended or table.requests[-1] == refused
+    # What must hold
 
     @invariant()
     def no_request_follows_stop(self):
+        self.steps += 1
         assert self.requests_at_stop in (None, len(self.table.requests))
+
+    @invariant()
+    def only_a_refused_request_is_sent_again(self):
+        run = [str(each) for number, each in enumerate(self.table.requests) if number not in self.refused]
+        assert len(run) == len(set(run))
+
+    @invariant()
+    def a_request_is_out_only_under_a_stored_mark(self):
+        assert self.table.turn.marked or self.table.run.phase not in ("sending", "streaming")
 
     @invariant()
     def at_most_one_steer_is_pending(self):
@@ -146,21 +228,27 @@ class TurnMachine(RuleBasedStateMachine):
         assert not any(word in str(self.table.requests) for each in withdrawn for word in self.steers[each])
 
     @invariant()
-    def each_pause_is_resumed_once(self):
-        assert self.pauses - self.resumes in ((1,) if self.table.turn.waiting_for == "answers" else (0, 1))
-        assert len(wire.notices(self.table.events, "resumed")) <= self.resumes
+    def a_holder_always_waits_for_something(self):
+        table = self.table
+        assert table.run.phase == "done" or table.commit or table.wake.time < float("inf")
 
     @invariant()
     def the_terminal_event_is_the_last(self):
         assert sum(event["type"] in TERMINAL for event in self.table.events) == self.table.turn.ended
 
+    @invariant()
+    def an_end_that_was_told_is_the_end_that_is_stored(self):
+        told, turn = self.table.told, self.table.turn
+        if told and turn.ended:
+            assert told["longtask"]["failure"] == turn.failure.block()
+
     def teardown(self):
         table = getattr(self, "table", None)
         if table is None:
             return
-        if not table.turn.ended:
-            self.stop()
-            self.holder_looks_at_the_record()
+        self._stop_for_good()
+        for request in table.requests:
+            check_history(request)
         endings = {steer["id"]: steer for steer in table.final()["longtask"]["steering"]}
         assert endings.keys() == self.steers.keys()
         kept = [entry.sent for entry in table.entries if entry.sent]
@@ -170,15 +258,35 @@ class TurnMachine(RuleBasedStateMachine):
             assert [each for each in told if each != "steer_pending"] == [f"steer_{steer['state']}"]
             assert steer["state"] in ("read", "withdrawn", "returned") and steer["text"] == "\n".join(words)
             assert kept.count(wire.user(steer["text"])) == (steer["state"] == "read")
+        assert len(wire.notices(table.events, "resumed")) <= self.resumes + len(wire.notices(table.events, "waiting"))
         self._assert_a_next_turn_can_build_on_it()
+
+    def _stop_for_good(self):
+        table = self.table
+        table.amend(holding.asked_to_stop(table.turn, "stopped"))
+        for _ in range(5):
+            if table.run.phase == "done" and not table.turn.ended:
+                table.take_over()
+            table.post(inputs.Nudged())
+            if table.commit:
+                table.land()
 
     def _assert_a_next_turn_can_build_on_it(self):
         following = Table()
-        following.history = type(following.history)(self.table.entries, following.entries)
+        following.memory.history = transcript.AgentHistory(self.table.entries, following.entries)
+        following.payload = following.memory.history.payload({}, "input", (), 2**22, "trim")
         check_history(following.send())
         shown = [entry.shown["id"] for entry in self.table.entries if entry.shown]
         assert len(shown) == len(set(shown))
 
 
-TestTurnMachine = TurnMachine.TestCase
-TestTurnMachine.settings = settings(max_examples=300, stateful_step_count=30)
+def test_the_machine_keeps_its_promises_under_every_input(monkeypatch):
+    met, handle = set(), machine.handle
+
+    def noting(run, event, now):
+        met.add(type(event)) if run.phase in machine.TABLE[type(event)][0] else None
+        return handle(run, event, now)
+
+    monkeypatch.setattr(machine, "handle", noting)
+    run_state_machine_as_test(World, settings=settings(max_examples=200, stateful_step_count=50))
+    assert met == set(machine.TABLE) == set(inputs.Input.__subclasses__())

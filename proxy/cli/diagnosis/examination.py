@@ -40,7 +40,7 @@ class Examination:
                 client = Client()
                 stack.push_async_callback(client.close)
                 await self._probe(report, Probes(client, self.settings, route, bool(self.prompt)), route)
-                conclusion = "" if report.failed else await self._try_turn(report, client, route)
+                conclusion = "" if report.failed else await self._try_turn(report, route)
         if report.failed:
             conclusion = "This does not work yet. Mend what is marked FAIL, and run doctor again."
         click.secho(f"\n{conclusion}", bold=True)
@@ -79,12 +79,12 @@ class Examination:
             return {}, ""
         return {"authorization": f"Bearer {secret_from(os.environ, variable, 'doctor')}"}, f"the token in {variable}"
 
-    async def _try_turn(self, report: Report, client: Client, route: Route) -> str:
+    async def _try_turn(self, report: Report, route: Route) -> str:
         if not self.prompt:
             report.add(Finding("--", "Streaming, long_task", "not tried: they need a turn"))
             return 'No fault so far, and the agent was not run. Add --prompt "..." to run it, with its real tools.'
         click.echo("  ... the agent is running; Ctrl-C stops it", err=True)
-        trial = await run_turn(client, route, report.credential, self.endpoint, self.prompt, self.steer)
+        trial = await run_turn(route, report.credential, self.endpoint, self.prompt, self.steer)
         report.add(*verdicts.of_turn(trial))
         if trial.segments:
             click.echo("\nWhat the vendor does not document, and the proxy assumes:")

@@ -1,25 +1,25 @@
-"""Runs one turn through a private proxy that stores nothing."""
+"""Runs one turn through the service, on a store in memory."""
 
 import asyncio
 import contextlib
 import os
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import click
 
-from proxy.app import running
 from proxy.cli.common import stop_signals
 from proxy.cli.diagnosis.tap import Seen, Tap
 from proxy.config.settings import Route, Settings
 from proxy.protocol import jsonio, sse
+from proxy.protocol.items import user_message
 from proxy.protocol.jsonio import Json
-from proxy.upstream.client import Client, Reply
-from proxy.web.identity import KEY_HEADER
-from proxy.web.replies import ID_HEADER
-
-_KEY_VARIABLE = "DOCTOR_KEY"
+from proxy.service.callers import Caller
+from proxy.service.service import open_service
+from proxy.service.start import Start
+from proxy.turn.record import Options, Request
+from proxy.upstream.headers import Credential
+from proxy.upstream.users import Directory
 
 
 @dataclass(frozen=True)
@@ -34,54 +34,43 @@ class Trial:
         return block
 
 
-def _private_settings(route: Route) -> Settings:
-    """Nothing is repeated or approved, and no other user of this machine gets to use the route's credential."""
-    careful = {"match": "*", "recover": 0, "approvals": "client", "steer_at": "checkpoint"}
-    return Settings.model_validate(
-        {
-            "server": {"port": 0, "playground": False},
-            "store": {"url": "sqlite://"},
-            "auth": {"identity": "keys", "keys": [{"name": "doctor", "key_env": _KEY_VARIABLE}]},
-            "routes": [route.model_dump() | careful],
-        }
-    )
+class _NewsPrinter:
+    """A reader that shows only what the proxy does."""
+
+    def push(self, frames: bytes) -> bool:
+        for payload in sse.payloads_of(frames):
+            if (news := jsonio.loads(payload).get("longtask", {}).get("event")) in ("continued", "retrying", "stalled"):
+                click.echo(f"  ... {news}", err=True)
+        return True
+
+    async def drain(self) -> None:
+        """It is never full."""
 
 
 async def run_turn(
-    client: Client, route: Route, credential: Mapping[str, str], endpoint: str | None, prompt: str, steer: str | None
+    route: Route, credential: Mapping[str, str], endpoint: str | None, prompt: str, steer: str | None
 ) -> Trial:
-    key, signals = secrets.token_urlsafe(), stop_signals()
-    body = {"input": prompt, "stream": True, "background": True, "databricks_options": {"long_task": True}}
-    async with (
-        contextlib.AsyncExitStack() as stack,
-        running(_private_settings(route), {**os.environ, _KEY_VARIABLE: key}) as proxy,
-    ):
-        tap = proxy.state.service.context.client = Tap()
+    """Nothing is repeated or approved."""
+    careful = route.model_copy(update={"recover": 0})
+    settings = Settings.model_validate({"store": {"url": "sqlite://"}, "routes": [careful]})
+    body = {"databricks_options": {"long_task": True}} | ({"model": endpoint} if endpoint else {})
+    request = Request(route.name, "/responses", body, Options(question_tools=route.question_tools), background=True)
+    signals, tap = stop_signals(), Tap()
+    async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(tap.close)
+        service = await stack.enter_async_context(open_service(settings, os.environ, tap))
+        await service.start()
+        caller = Caller(settings, Directory(tap), {}, Credential(credential), name="doctor")
+        turn = (await service.starter.start(caller, Start(careful, request, [user_message(prompt)]))).turn
 
-        async def post(path: str, value: Json) -> Reply:
-            url, headers = f"{proxy.url}/v1/responses{path}", {**credential, KEY_HEADER: key}
-            return stack.enter_context(contextlib.closing(await client.send("POST", url, headers, jsonio.dumps(value))))
-
-        async def stop_when_asked(turn_id: str) -> None:
+        async def stop_when_asked() -> None:
             await signals.get()
-            await post(f"/{turn_id}/cancel", {})
+            await service.control.stop(caller, turn.id)
 
-        stream = await post("", body | ({"model": endpoint} if endpoint else {}))
-        turn_id = stream.headers[ID_HEADER]
-        stack.callback(asyncio.create_task(stop_when_asked(turn_id)).cancel)
+        stack.callback(asyncio.create_task(stop_when_asked()).cancel)
         if steer:
-            await post(f"/{turn_id}/steer", {"input": steer})
+            await service.control.steer(caller, turn.id, steer, None, None)
         tap.may_send.set()
-        return Trial(route, await _final_response(stream), tap.segments)
-
-
-async def _final_response(stream: Reply) -> Json:
-    parser = sse.Parser()
-    response: Json = {}
-    while chunk := await stream.read():
-        for event in (jsonio.loads(each) for each in parser.feed(chunk) if each != sse.DONE_PAYLOAD):
-            response = event.get("response", response)
-            if (news := event.get("longtask", {}).get("event")) in ("continued", "retrying", "stalled"):
-                click.echo(f"  ... {news}", err=True)
-    return response
+        with service.following(caller, turn) as follower:
+            await follower.stream(-1, _NewsPrinter())
+            return Trial(route, await follower.final_response(), tap.segments)

@@ -1,6 +1,8 @@
 """Whether this instance can reach its store, and since when."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 
 import structlog
 
@@ -13,6 +15,8 @@ logger = structlog.get_logger()
 
 
 class StoreHealth:
+    """The store counts as down while any of the activities that probe it fails."""
+
     def __init__(self) -> None:
         self._failing: dict[str, str] = {}
         self._changed_at = self._last_success = time.monotonic()
@@ -29,6 +33,15 @@ class StoreHealth:
     def up_for(self) -> float:
         now = time.monotonic()
         return 0.0 if self._failing or now - self._last_success > _LONGEST_GAP else now - self._changed_at
+
+    @contextlib.contextmanager
+    def probing(self, activity: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreUnavailableError as error:
+            self.failed(activity, error)
+            raise
+        self.succeeded(activity)
 
     def failed(self, activity: str, error: StoreUnavailableError) -> None:
         if not self._failing:

@@ -1,23 +1,18 @@
 """Follows a turn's log by cursor: from memory where it runs, from the store otherwise."""
 
-import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
 from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context
-from proxy.runtime.drivers import Drivers
+from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.feed import BEYOND_EVERY_EVENT, NOWHERE, Feed, Sink
 from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.runtime.timings import READER_PATIENCE
 from proxy.store import turns
-from proxy.store.database import StoreUnavailableError
 from proxy.store.events import LogPage
+from proxy.store.retry import until_available
 from proxy.turn.errors import RequestError
 from proxy.turn.response import response_of
-
-# A little longer than a holder waits for the store.
-_STORE_PATIENCE = 75
-_RETRY_PAUSE = 0.5
 
 OnCredentialWanted = Callable[[], Awaitable[None]]
 
@@ -27,7 +22,9 @@ def stream_expired() -> RequestError:
 
 
 class Readers:
-    def __init__(self, context: Context, drivers: Drivers, poller: RemotePoller) -> None:
+    """Gives each reader every frame once, wherever the turn runs and however often it moves."""
+
+    def __init__(self, context: Context, drivers: DriverRegistry, poller: RemotePoller) -> None:
         self._context, self._drivers, self._poller = context, drivers, poller
 
     async def follow(
@@ -80,11 +77,4 @@ class Readers:
         return feed if feed and (feed.response or not feed.closed) else None
 
     async def _read(self, turn_id: str, cursor: int) -> LogPage:
-        give_up = time.monotonic() + _STORE_PATIENCE
-        while True:
-            try:
-                return await self._context.store.events.read(turn_id, cursor)
-            except StoreUnavailableError:
-                if time.monotonic() > give_up:
-                    raise
-                await asyncio.sleep(_RETRY_PAUSE)
+        return await until_available(lambda: self._context.store.events.read(turn_id, cursor), READER_PATIENCE)

@@ -21,6 +21,8 @@ class _Watch:
 
 
 class RemotePoller:
+    """Owns the readers that wait for the store to have more."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._watches: dict[str, list[_Watch]] = {}

@@ -1,14 +1,11 @@
-"""Builds a segment's request, and sends it with the right credential."""
+"""Sends a turn's requests with the right credential."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
+from proxy.agents import agent_of
 from proxy.config.settings import Route
-from proxy.protocol import dialect
-from proxy.protocol.items import Entry
 from proxy.runtime.context import Context
-from proxy.turn.record import Request, Turn
-from proxy.turn.response import endpoint_in
-from proxy.turn.transcript import AgentHistory, Payload
+from proxy.turn.record import Request
 from proxy.upstream import addresses
 from proxy.upstream.client import Reply
 from proxy.upstream.credentials import segment_headers
@@ -18,13 +15,15 @@ _FIXED_HEADERS = {"content-type": "application/json", "accept": "text/event-stre
 _MAX_CREDENTIALS = 256
 
 
-class Courier:
-    __slots__ = ("_client", "_credential", "_own", "_refused", "_request", "_route", "_seen")
+class AgentSender:
+    """Owns the caller's credential, which lives nowhere else."""
+
+    __slots__ = ("_client", "_credential", "_own", "_refused", "_request", "_seen", "agent")
 
     def __init__(self, context: Context, route: Route, request: Request, credential: Credential | None) -> None:
         self._client = context.client
         self._own = context.own_credentials.get(route.name)
-        self._route, self._request, self._credential = route, request, credential
+        self.agent, self._request, self._credential = agent_of(route), request, credential
         self._seen = [credential.fingerprint] if credential else []
         self._refused: Mapping[str, str] | None = None
 
@@ -51,23 +50,11 @@ class Courier:
             return True
         return self._credential is not None and not self._credential.secrets.items() <= refused.items()
 
-    def payload(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> Payload:
-        route = self._route
-        body = dialect.request_body(self._request.body, route.long_task)
-        named = endpoint_in(self._request.path)
-        # The route was matched on the path, so `model` must not take its credential to another endpoint.
-        endpoint = route.endpoint or (named if self._own else None)
-        if endpoint and ("model" in body or not named):
-            body["model"] = endpoint
-        key = "input" if turn.segments == 1 else route.history_key
-        return history.payload(body, key, additions, route.max_request_bytes, route.on_overflow)
-
     async def headers(self) -> dict[str, str]:
         refused, self._refused = self._refused, None
         private = await segment_headers(self._credential or Credential(), self._own, refused)
         return self._request.headers | private | _FIXED_HEADERS
 
-    async def send(self, headers: Mapping[str, str], data: bytes) -> Reply:
-        url = addresses.agent_url(self._route, self._request.path)
+    async def send(self, method: str, url: str, headers: Mapping[str, str], data: bytes | None) -> Reply:
         query = self._credential.query if self._credential else ""
-        return await self._client.send("POST", addresses.with_query(url, query), headers, data)
+        return await self._client.send(method, addresses.with_query(url, query), headers, data)

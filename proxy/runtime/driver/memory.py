@@ -1,10 +1,9 @@
 """What a holder keeps in memory of a turn, and how it gets that back from the store."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxy.protocol import jsonio, sse
-from proxy.protocol.history import Edit
 from proxy.protocol.ids import Ids
 from proxy.protocol.items import Entry
 from proxy.protocol.output import Output
@@ -15,8 +14,10 @@ from proxy.turn.record import Turn
 from proxy.turn.transcript import AgentHistory
 
 
-class Work:
-    __slots__ = ("_known_edits", "edits", "history", "output", "stitcher")
+class TurnMemory:
+    """Owns the turn's output so far, the history for the agent, and the stitcher that adds to both."""
+
+    __slots__ = ("history", "output", "stitcher")
 
     def __init__(self, turn: Turn, ids: Ids, output: Output, history: AgentHistory) -> None:
         options = turn.request.options
@@ -24,18 +25,6 @@ class Work:
         self.output = output
         self.history = history
         self.stitcher = Stitcher(ids, output, style, history.extend)
-        # Edits to the history that the record does not have yet.
-        self.edits: list[Edit] = []
-        self._known_edits = {(kind, each) for kind, known in turn.edits.items() for each in known["ids"]}
-
-    def note_edits(self, edits: Iterable[Edit]) -> None:
-        """Each segment repeats the edits of the last, and they are recorded once."""
-        new = [edit for edit in edits if edit not in self._known_edits]
-        self._known_edits.update(new)
-        self.edits += new
-
-    def edits_recorded(self, count: int) -> None:
-        del self.edits[:count]
 
     def take_in(self, change: Change) -> None:
         self.output.items += change.new_items

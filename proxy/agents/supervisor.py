@@ -1,0 +1,31 @@
+"""A Databricks Supervisor, or any Responses endpoint: each segment is one POST of the whole history."""
+
+from collections.abc import Sequence
+
+from proxy.agents.interface import Agent, SegmentRequest
+from proxy.protocol import dialect
+from proxy.protocol.items import Entry
+from proxy.protocol.jsonio import Json
+from proxy.turn.record import Turn
+from proxy.turn.response import endpoint_in
+from proxy.turn.transcript import AgentHistory
+from proxy.upstream import addresses
+
+
+class Supervisor(Agent):
+    def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
+        route = self.route
+        key = "input" if turn.segments == 1 else route.history_key
+        payload = history.payload(self.body(turn), key, additions, route.max_request_bytes, route.on_overflow)
+        return SegmentRequest(addresses.agent_url(route, turn.request.path), payload)
+
+    def body(self, turn: Turn) -> Json:
+        """All but the history."""
+        route = self.route
+        body = dialect.request_body(turn.request.body, route.long_task)
+        named = endpoint_in(turn.request.path)
+        # The route was matched on the path, so `model` must not take its credential to another endpoint.
+        endpoint = route.endpoint or (named if route.credentials != "forward" else None)
+        if endpoint and ("model" in body or not named):
+            body["model"] = endpoint
+        return body

@@ -1,0 +1,21 @@
+"""The chores that delete what has outlived its time."""
+
+import time
+
+from proxy.runtime.context import Context
+from proxy.runtime.timings import UNSTORED_GRACE
+
+
+def start_retention(context: Context) -> None:
+    keep, retention = context.settings.store, context.store.retention
+
+    async def sweep() -> None:
+        now = time.time()
+        await retention.sweep(now - keep.keep_events, now - keep.keep_turns)
+
+    async def drop_unstored() -> None:
+        if context.health.up_for >= UNSTORED_GRACE:
+            await retention.drop_unstored(time.time() - UNSTORED_GRACE, UNSTORED_GRACE)
+
+    context.tasks.repeat(sweep, min(60, keep.keep_events / 2, keep.keep_turns / 2))
+    context.tasks.repeat(drop_unstored, 1)

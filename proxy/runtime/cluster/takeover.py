@@ -1,0 +1,104 @@
+"""Finds the turns that need a holder, and takes them."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections.abc import Callable
+
+import structlog
+
+from proxy.runtime.context import Context
+from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.timings import LEASE, POLL_EVERY, RENEW_EVERY
+from proxy.store.database import StoreUnavailableError
+from proxy.turn import inputs
+from proxy.turn.errors import RequestError
+
+_TAKERS = 4
+
+logger = structlog.get_logger()
+
+
+class Takeover:
+    """Takes the turns of dead instances, those handed over, and those of its own that lost their driver."""
+
+    def __init__(self, context: Context, drivers: DriverRegistry) -> None:
+        self._context, self._drivers = context, drivers
+        self._leases = context.store.leases
+        self._driverless: dict[str, int] = {}
+
+    async def start(self) -> None:
+        context = self._context
+        if not context.store.database.shared:
+            # The file's lock proves that whoever held these turns is dead.
+            await self._leases.enrol_holders()
+            while await self._take(await self._leases.orphaned(context.instance_id, float("-inf"))):
+                pass
+        context.tasks.repeat(self._reconcile, RENEW_EVERY)
+        context.tasks.repeat(self._take_orphans, POLL_EVERY)
+        context.tasks.repeat(self._take_handed_over, POLL_EVERY)
+        context.tasks.repeat(self._take_forgotten, min(60, context.settings.store.keep_turns / 2))
+
+    async def _reconcile(self) -> None:
+        """Compare the turns that the store gives this instance with the drivers that it has."""
+        drivers = list(self._drivers)
+        held = await self._leases.held_by(self._context.instance_id)
+        for driver in drivers:
+            if held.get(driver.log.turn_id) != driver.log.epoch:
+                driver.post(inputs.Nudged())
+        driverless = {
+            turn_id: epoch
+            for turn_id, epoch in held.items()
+            if not self._drivers.get(turn_id) and (turn_id, epoch) not in self._drivers.arriving
+        }
+        # Seen twice, so it is no turn that was just beginning or ending.
+        stranded, self._driverless = dict(driverless.items() & self._driverless.items()), driverless
+        await self._take(stranded)
+
+    async def _take_orphans(self) -> None:
+        context = self._context
+
+        def may_judge() -> bool:
+            # After an outage every lease looks old, so the others get a whole lease to renew theirs.
+            return context.health.up_for >= LEASE and not context.leaving
+
+        # Asked again at each turn: the list may come from a query that hung through the outage.
+        while may_judge() and await self._take(await self._leases.orphaned(context.instance_id, LEASE), may_judge):
+            pass
+
+    async def _take_handed_over(self) -> None:
+        context = self._context
+
+        def has_room() -> bool:
+            return self._drivers.count < context.settings.server.max_turns and not context.leaving
+
+        while has_room() and await self._take(await self._leases.handed_over(), has_room):
+            pass
+
+    async def _take_forgotten(self) -> None:
+        await self._leases.enrol_holders()
+        await self._take(await self._leases.waited_too_long(time.time() - self._context.settings.store.keep_turns))
+
+    async def _take(self, epochs: dict[str, int], allowed: Callable[[], bool] = lambda: True) -> int:
+        """Take each turn that is still at its epoch, and count those taken."""
+        # Instances that found the same list then share it, and do not queue for the same row.
+        queue = random.sample(list(epochs), len(epochs))
+        taken = 0
+
+        async def taker() -> None:
+            nonlocal taken
+            while queue and allowed():
+                turn_id = queue.pop()
+                try:
+                    with contextlib.suppress(RequestError):
+                        await self._drivers.take_if(turn_id, lambda turn: turn.epoch == epochs[turn.id], None)
+                        taken += self._drivers.get(turn_id) is not None
+                except StoreUnavailableError:
+                    return
+                except Exception:
+                    # One turn that cannot be read must not keep the others from their end.
+                    logger.exception("turn_not_taken", turn=turn_id)
+
+        await asyncio.gather(*(taker() for _ in range(min(_TAKERS, len(queue)))))
+        return taken

@@ -1,0 +1,174 @@
+"""An inbox and an executor. What to do is for `turn.machine` to say."""
+
+import asyncio
+import time
+from typing import Protocol
+
+import structlog
+
+from proxy.config.settings import Route
+from proxy.runtime.context import Context
+from proxy.runtime.driver.agent_sender import AgentSender
+from proxy.runtime.driver.first_status import FirstStatus
+from proxy.runtime.driver.memory import TurnMemory
+from proxy.runtime.driver.record_writer import RecordWriter
+from proxy.runtime.driver.segment_stream import SegmentStream
+from proxy.runtime.log.turn_log import TurnLog
+from proxy.store.database import StoreUnavailableError
+from proxy.turn import commands as do
+from proxy.turn import inputs, machine
+from proxy.turn.clocks import NEVER
+from proxy.turn.record import Turn
+from proxy.turn.run import Run
+from proxy.upstream.headers import Credential
+
+logger = structlog.get_logger()
+
+
+class Registry(Protocol):
+    def remove(self, driver: "Driver") -> None: ...
+
+    async def record_stop(self, turn_id: str, cause: str) -> None: ...
+
+
+class Driver:
+    """Owns one held turn's `run`. Everything else posts inputs, and may read `run` as a snapshot."""
+
+    def __init__(
+        self,
+        context: Context,
+        registry: Registry,
+        route: Route,
+        turn: Turn,
+        log: TurnLog,
+        memory: TurnMemory,
+        credential: Credential | None,
+    ) -> None:
+        self.log, self.memory = log, memory
+        self.first_status = FirstStatus()
+        self._context, self._registry = context, registry
+        self._sender = AgentSender(context, route, turn.request, credential)
+        self._writer = RecordWriter(context, log, memory)
+        self._stream: SegmentStream | None = None
+        self._inbox: list[inputs.Input] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = NEVER
+        # The machine's time is the wall clock's at the start, and is then never set back or ahead.
+        self._clock_offset = time.time() - time.monotonic()
+        self.run = Run(
+            turn,
+            route,
+            context.settings.store.keep_turns,
+            self._now(),
+            has_credential=self._sender.can_send,
+            leaving=context.leaving,
+        )
+
+    @property
+    def turn(self) -> Turn:
+        return self.run.turn
+
+    def post(self, event: inputs.Input) -> None:
+        """Never waits and never raises. An input that a command causes is handled after the other commands."""
+        self._inbox.append(event)
+        if len(self._inbox) > 1:
+            return
+        try:
+            while self._inbox and not self.log.lost:
+                self._handle(self._inbox[0])
+                del self._inbox[0]
+        except Exception:
+            # The turn is then found without a driver, and taken up again from the store.
+            logger.exception("driver_crashed", turn=self.turn.id)
+            self.close()
+        self._inbox.clear()
+
+    def offer(self, credential: Credential) -> None:
+        if self._sender.offer(credential):
+            self.post(inputs.CredentialOffered())
+
+    def close(self) -> None:
+        """Let go of everything. Readers who have not had the turn's end go on from the store."""
+        self.log.lose()
+        self._writer.close()
+        if self._stream:
+            self._stream.drop()
+        if self._timer:
+            self._timer.cancel()
+        self._stream = self._timer = None
+        self.first_status.finish(response=self.log.feed.response)
+        self._registry.remove(self)
+
+    def _handle(self, event: inputs.Input) -> None:
+        for observer in self._context.observers:
+            observer(self.run, event)
+        self.run, commands = machine.handle(self.run, event, self._now())
+        for command in commands:
+            for observer in self._context.observers:
+                observer(self.run, command)
+            self._execute(command)
+
+    def _execute(self, command: do.Command) -> None:
+        stream = self._stream
+        match command:
+            case do.WakeAt(due, on_event):
+                self._wake_at(due)
+                if stream:
+                    stream.report_next_event = on_event
+            case do.Append(change):
+                self.log.append(change.events, change.entries)
+                self.memory.take_in(change)
+            case do.Prepare(additions):
+                self._stream = SegmentStream(self._context.tasks, self._sender, self.log, self.memory, self.post)
+                self._stream.prepare(self.turn, additions)
+            case do.Send() if stream:
+                stream.send()
+            case do.CloseAgent() if stream:
+                stream.close()
+            case do.Commit():
+                self._writer.commit(self.turn, command, self.post)
+            case do.Recall():
+                self.post(inputs.Recalled(self._writer.recall()))
+            case do.TellEnd(events):
+                self.log.end_uncommitted(events)
+                self.first_status.finish(response=self.log.feed.response)
+            case do.SendReadersToStore():
+                self.log.feed.close()
+            case do.RecordStop(cause):
+                self._context.tasks.spawn(self._registry.record_stop(self.turn.id, cause))
+            case do.AskAboutReaders():
+                self._context.tasks.spawn(self._ask_about_readers())
+            case do.AnswerCaller():
+                self.first_status.finish()
+            case do.Discard() if stream:
+                self.first_status.finish(refusal=stream.refusal)
+            case do.Release():
+                self.close()
+            case _:
+                raise ValueError(f"{type(command).__name__} cannot be carried out while {self.run.phase}")
+
+    def _now(self) -> float:
+        return time.monotonic() + self._clock_offset
+
+    def _wake_at(self, due: float) -> None:
+        """A timer that is too early stays: the machine then just asks again."""
+        if due < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_due = due
+            self._timer = asyncio.get_running_loop().call_later(max(0.001, due - self._now()), self._timer_fired)
+
+    def _timer_fired(self) -> None:
+        self._timer_due = NEVER
+        self.post(inputs.TimerFired(self._stream.progress() if self._stream else None))
+
+    async def _ask_about_readers(self) -> None:
+        store, unseen_for = self._context.store, NEVER
+        if store.database.shared:
+            try:
+                ago = await store.leases.last_seen_ago(self.turn.id)
+            except StoreUnavailableError:
+                ago = 0
+            # While the store was down, no other instance could report its readers.
+            unseen_for = min(NEVER if ago is None else ago, self._context.health.up_for)
+        self.post(inputs.ReadersReported(unseen_for))

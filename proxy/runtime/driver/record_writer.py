@@ -1,0 +1,105 @@
+"""A holder's writes to its turn's record."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable
+from dataclasses import replace
+
+import structlog
+
+from proxy.runtime.context import Context
+from proxy.runtime.driver.memory import TurnMemory
+from proxy.runtime.log.turn_log import LostError, TurnLog, chunk_of, numbered
+from proxy.store.retry import until_available
+from proxy.store.turns import Write
+from proxy.turn import inputs
+from proxy.turn.change import Change
+from proxy.turn.commands import Commit
+from proxy.turn.errors import RequestError
+from proxy.turn.record import Turn, same_record
+
+# The store's thread takes it or `recall` cancels it, never both.
+Permit = concurrent.futures.Future[None]
+
+logger = structlog.get_logger()
+
+
+def write_of(change: Change, next_sequence: int, entry_count: int) -> tuple[Write, list[bytes]]:
+    """A change as the store takes it, with its events numbered from `next_sequence`."""
+    frames = numbered(change.events, next_sequence)
+    turn = replace(
+        change.turn, next_sequence=next_sequence + len(frames), entry_count=entry_count + len(change.entries)
+    )
+    return Write(turn, chunk_of(frames, next_sequence), change.entries, delete=change.discard), frames
+
+
+class RecordWriter:
+    """Owns the one commit under way. It lands only on the record that it was decided on, which is also the fence."""
+
+    __slots__ = ("_context", "_count", "_log", "_memory", "_writing")
+
+    def __init__(self, context: Context, log: TurnLog, memory: TurnMemory) -> None:
+        self._context, self._log, self._memory = context, log, memory
+        self._count = 0
+        self._writing: tuple[asyncio.Task[None], Permit] | None = None
+
+    def commit(self, known: Turn, commit: Commit, post: Callable[[inputs.Input], None]) -> None:
+        permit = Permit()
+
+        async def land_and_report() -> None:
+            try:
+                result = await self._land(known, commit, permit)
+            except (LostError, RequestError):
+                result = inputs.Lost()
+            except Exception:
+                logger.exception("commit_crashed", turn=known.id)
+                result = inputs.Lost()
+            self._writing = None
+            post(result)
+
+        self._writing = self._context.tasks.spawn(land_and_report()), permit
+
+    def recall(self) -> bool:
+        """Whether the commit is now sure never to land."""
+        assert self._writing is not None
+        if in_time := self._writing[1].cancel():
+            self.close()
+        return in_time
+
+    def close(self) -> None:
+        if self._writing:
+            self._writing[0].cancel()
+            self._writing = None
+
+    async def _land(self, known: Turn, commit: Commit, permit: Permit) -> inputs.Input:
+        log, change = self._log, commit.change
+        # The record must not call a steer read, or a turn ended, before the store has what led there.
+        await log.flushed()
+        self._count += 1
+        move = f"{log.epoch}.{self._count}"
+        write, frames = self._stage(replace(change, turn=replace(change.turn, move=move)), commit.record_only)
+
+        def under_lock(stored: Turn) -> Write | None:
+            may_land = same_record(stored, known) and (permit.running() or permit.set_running_or_notify_cancel())
+            return write if may_land else None
+
+        async def attempt() -> Turn:
+            with self._context.metrics.store_seconds.labels("change").time():
+                return await self._context.store.turns.change(known.id, under_lock)
+
+        stored = await until_available(attempt)
+        if stored.move != move:
+            return inputs.RecordChanged(stored)
+        if not (commit.record_only or change.discard):
+            self._memory.take_in(change)
+            log.add_committed(frames, len(change.entries))
+            if change.turn.ended:
+                log.feed.close(change.events[-1]["response"])
+        return inputs.Committed(change, stored)
+
+    def _stage(self, change: Change, record_only: bool) -> tuple[Write, list[bytes]]:
+        if record_only:
+            return Write(change.turn), []
+        write, frames = write_of(change, self._log.next_sequence, self._log.entry_count)
+        output = [*self._memory.output.items, *change.new_items] if change.turn.holder is None else None
+        return replace(write, output=output), frames

@@ -1,0 +1,50 @@
+"""Observers see each input and command of each turn, and change nothing. This one writes the log lines."""
+
+from collections.abc import Callable
+
+import structlog
+
+from proxy.turn import commands, inputs
+from proxy.turn.change import Change
+from proxy.turn.run import Run
+
+Message = inputs.Input | commands.Command
+# An input comes with the run as it was before it, and a command with the run as it is after.
+Observer = Callable[[Run, Message], None]
+
+logger = structlog.get_logger()
+
+
+def write_log(run: Run, message: Message) -> None:
+    turn = run.turn
+    match message:
+        case inputs.Begun():
+            _logger_of(run).info("turn_started", background=turn.request.background)
+        case inputs.Adopted(forced=forced):
+            _logger_of(run).info("turn_taken", epoch=turn.epoch, forced=forced)
+        case inputs.Committed(change) if run.writing and not run.writing.record_only:
+            _log_change(run, change)
+        case commands.Release(lost=True):
+            _logger_of(run).warning("turn_lost")
+
+
+def _log_change(run: Run, change: Change) -> None:
+    turn, status = change.turn, run.outcome and run.outcome.status
+    log = _logger_of(run).bind(segments=turn.segments)
+    if change.discard:
+        log.info("turn_refused", status=status)
+    elif turn.ended:
+        # The detail stays out of the log: an agent's error may quote the prompt.
+        log.info("turn_ended", state=turn.state, code=turn.failure.code if turn.failure else "", status=status)
+    elif turn.holder is None:
+        log.info("turn_released", waiting_for=turn.waiting_for)
+    elif change.retry_in is not None:
+        code = run.outcome and run.outcome.failure and run.outcome.failure.code
+        log.info("retrying", code=code, delay=round(change.retry_in, 3))
+    else:
+        log.info("segment_marked", reason=turn.planned and turn.planned.reason)
+
+
+def _logger_of(run: Run) -> structlog.typing.FilteringBoundLogger:
+    bound: structlog.typing.FilteringBoundLogger = logger.bind(turn=run.turn.id, route=run.turn.request.route)
+    return bound

@@ -1,0 +1,17 @@
+from dataclasses import replace
+
+from proxy.protocol import jsonio
+from proxy.turn import steering
+from proxy.turn.record import turn_from_json, turn_to_json
+from tests.support.table import Table
+
+
+def test_a_record_keeps_the_keys_that_a_newer_release_wrote():
+    turn = steering.offer(Table().turn, "steer_1", "More", None, "key", "digest")
+    record, request = jsonio.loads(jsonio.dumps([turn_to_json(turn), turn.request]))
+    for part in (record, record["leg"], record["steering"][0]):
+        part["from_the_future"] = {"kept": True}
+    changed = replace(steering.withdraw(turn_from_json(record, request), "steer_1"), steps=7)
+    again = turn_to_json(changed)
+    assert (again["steps"], again["steering"][0]["state"]) == (7, "withdrawn")
+    assert [part["from_the_future"] for part in (again, again["leg"], again["steering"][0])] == [{"kept": True}] * 3
