@@ -23,6 +23,10 @@ class Agent(ABC):
     def __init__(self, route: Route) -> None:
         self.route = route
 
+    def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
+        """A new turn as it is stored. It follows `last`, with `new_items` since. Raises if the agent cannot take it."""
+        return turn
+
     @abstractmethod
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
         """The POST that starts the turn's marked segment. Raises TooLargeError."""

@@ -14,7 +14,7 @@ from proxy.config.settings import Auth, ConfigError, Server, Settings, Store
 
 _FLAGS = {"host": ("server", "host"), "port": ("server", "port"), "store": ("store", "url")}
 _UPSTREAM = ("routes", "0", "upstream")
-_LISTS = ("cors_origins", "allowed_hosts", "relay_paths", "trusted_proxies", "admins", "allow")
+_LISTS = ("cors_origins", "allowed_hosts", "relay_paths", "trusted_proxies", "admins", "operators", "allow")
 
 _UNDER_A_SECTION = re.compile("LONGTASK_(SERVER|STORE|AUTH|ROUTES?)_")
 # Kubernetes sets these in every pod, for each Service: one named longtask gives LONGTASK_PORT=tcp://...

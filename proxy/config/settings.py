@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from proxy.config import spellings
-from proxy.turn.record import SteerAt
+from proxy.config.kinds import UNUSABLE, AgentKind
+from proxy.turn.record import Approvals, SteerAt
 
 _DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
 
@@ -45,9 +46,10 @@ class Section(BaseModel):
             ("[server]", Server),
             ("[store]", Store),
             ("[auth]", Auth),
+            ("[limits]", Limits),
             ("[[routes]]", Route),
         ):
-            if key in section.model_fields and section is not cls and cls is not Overrides:
+            if key in section.model_fields and section is not cls and cls not in (Overrides, RequestOverrides):
                 return f"it belongs under {table}"
         close = difflib.get_close_matches(key.strip().lower(), known, 1)
         return f"did you mean {close[0]}?" if close else f"the keys here are {', '.join(known)}"
@@ -122,6 +124,7 @@ class Auth(Section):
     trusted_proxies: list[Annotated[str, AfterValidator(spellings.network)]] = []
     keys: list[Key] = []
     admins: list[Name] = []
+    operators: list[Name] = []
     allow: list[Name] = []
 
     @model_validator(mode="after")
@@ -129,7 +132,7 @@ class Auth(Section):
         self._needs("header", self.identity == "header", 'identity = "header"', required=False)
         self._needs("trusted_proxies", self.identity == "header", 'identity = "header"')
         self._needs("keys", self.identity == "keys", 'identity = "keys"')
-        for key in ("admins", "allow"):
+        for key in ("admins", "operators", "allow"):
             self._needs(key, self.identity != "token", "an identity that gives callers names", required=False)
         return self
 
@@ -138,26 +141,46 @@ class Auth(Section):
         return self.header or "X-Forwarded-User"
 
 
+class Limits(Section):
+    """For each owner. 0 is no limit."""
+
+    turns_per_owner: int = Field(default=0, ge=0, le=10**9)
+    starts_per_minute: int = Field(default=0, ge=0, le=10**9)
+
+
 class Overrides(Section):
     """The settings of a route that a request may override in its `longtask` object."""
 
     steer_at: SteerAt = "checkpoint"
-    approvals: Literal["client", "hold"] = "client"
+    approvals: Approvals = "client"
     question_tools: list[Name] = []
     next_actions: bool = False
     failure_text: bool = True
     events: Literal["auto", "full", "bare"] = "auto"
     tools_in_output: bool = True
+    tools_in_stream: bool = True
+    notices: bool = True
+
+
+class RequestOverrides(Overrides):
+    """A request's `longtask` object. It may lower the route's two limits, and never raise them."""
+
+    max_segments: int | None = Field(default=None, ge=1, strict=True)
+    max_duration: Seconds | None = Field(default=None, strict=True)
 
 
 class Route(Overrides):
     name: Name = "supervisor"
     upstream: Annotated[str, AfterValidator(spellings.upstream_url)]
+    agent: AgentKind = "supervisor"
     match: Name | None = None
     endpoint: Name | None = None
     mode: Literal["turns", "relay"] = "turns"
     long_task: bool | Literal["client"] = True
     history_key: Literal["input", "messages"] = "input"
+    on_time_limit: Literal["continue", "leave"] = "continue"
+    time_limit_pattern: Annotated[Name, AfterValidator(spellings.pattern)] | None = None
+    chat: bool = False
     credentials: Literal["forward", "token", "databricks"] = "forward"
     token_env: VariableName | None = None
     profile: Name | None = None
@@ -170,6 +193,7 @@ class Route(Overrides):
     idle_timeout: float = Field(default=900, ge=0, allow_inf_nan=False)
     stall_after: Seconds = 240
     abandon_after: Seconds = 30
+    credential_wait: float = Field(default=86400, ge=0, allow_inf_nan=False)
     recover: int = Field(default=0, ge=0)
 
     @field_validator("long_task", mode="before")
@@ -189,6 +213,15 @@ class Route(Overrides):
             for key in sorted(self.model_fields_set - {"name", "upstream", "match", "mode"}):
                 if getattr(self, key) != Route.model_fields[key].default:
                     raise ValueError(f'{key} does not apply with mode = "relay", which passes requests untouched')
+        if unusable := sorted(self.model_fields_set.intersection(UNUSABLE[self.agent])):
+            raise ValueError(f'agent = "{self.agent}" has no use for {", ".join(unusable)}; remove that')
+        if self.agent == "genie" and not self.is_workspace:
+            raise ValueError('agent = "genie" needs the address of a workspace, with no path; put its id in endpoint')
+        self._needs(
+            "time_limit_pattern", self.on_time_limit == "continue", 'on_time_limit = "continue"', required=False
+        )
+        if self.long_task is False and (self.time_limit_pattern or "on_time_limit" in self.model_fields_set):
+            raise ValueError("on_time_limit and time_limit_pattern apply only with long_task on")
         return self
 
     @property
@@ -211,6 +244,7 @@ class Settings(Section):
     server: Server = Server()
     store: Store = Store()
     auth: Auth = Auth()
+    limits: Limits = Limits()
     routes: list[Route] = []
 
     @model_validator(mode="after")
@@ -218,8 +252,8 @@ class Settings(Section):
         if not self.routes:
             raise ValueError("there is no route; give --upstream URL, or a [[routes]] table with an upstream")
         auth, names = self.auth, [route.name for route in self.routes]
-        if (auth.admins or auth.allow) and auth.identity == "auto" and not self.workspaces:
-            raise ValueError("auth.admins and auth.allow need callers with names; set auth.identity")
+        if (auth.admins or auth.operators or auth.allow) and auth.identity == "auto" and not self.workspaces:
+            raise ValueError("auth.admins, auth.operators and auth.allow need callers with names; set auth.identity")
         callers_known = auth.identity in ("keys", "header") or bool(auth.allow)
         for index, route in enumerate(self.routes):
             if names.count(route.name) > 1:

@@ -77,3 +77,11 @@ def variable_name(text: str) -> str:
     if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", text) or re.match("dapi[0-9a-f]{32}", text):
         raise ValueError("write the name of an environment variable, such as AGENT_TOKEN, with no $ and not its value")
     return text
+
+
+def pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"write a regular expression; this one has a mistake: {error}") from None
+    return text

@@ -12,7 +12,11 @@ from proxy.protocol.jsonio import Json, as_text
 def is_reference(item: Json) -> bool:
     """The API lets a reference leave out its type."""
     kind = item.get("type")
-    return kind == "item_reference" or (kind is None and "id" in item and item.keys() <= {"id", "type"})
+    return kind == "item_reference" or (kind is None and item.keys() <= {"id", "type"} and _is_an_id(item.get("id")))
+
+
+def _is_an_id(value: object) -> bool:
+    return isinstance(value, str) and value.isprintable()
 
 
 def referenced_ids(items: Sequence[Json]) -> list[str]:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from proxy.config.settings import Settings
+from proxy.config.settings import Route, Settings
 from proxy.runtime.cluster.health import StoreHealth
 from proxy.runtime.metrics import Metrics
 from proxy.runtime.observers import Observer, write_log
@@ -12,6 +12,7 @@ from proxy.runtime.tasks import Tasks
 from proxy.store import TurnStore
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
+from proxy.turn.record import Turn
 from proxy.upstream.client import Client
 from proxy.upstream.credentials import OwnCredential
 
@@ -35,6 +36,10 @@ class Context:
 
     def __post_init__(self) -> None:
         self.observers += [write_log, self.metrics.observe]
+
+    def route_of(self, turn: Turn) -> Route | None:
+        """The route on which a stored turn goes on."""
+        return self.settings.route_named(turn.request.route)
 
     def require_staying(self) -> None:
         if self.leaving:

@@ -22,6 +22,7 @@ class Access:
         self._context, self._drivers, self._presence = context, drivers, presence
 
     async def turn(self, caller: Caller, turn_id: str, *, write: bool, attend: bool = True) -> Stored:
+        """Without its output."""
         stored = await self._find(turn_id)
         if stored is None or (stored.turn.ended and not stored.turn.request.store):
             raise turns.not_found(turn_id)
@@ -61,7 +62,7 @@ class Access:
         driver = self._drivers.get(turn_id)
         if driver is None or not self._context.health.problem:
             try:
-                return await self._context.store.turns.get(turn_id)
+                return await self._context.store.turns.get(turn_id, output=False)
             except StoreUnavailableError:
                 if driver is None:
                     raise

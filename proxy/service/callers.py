@@ -37,9 +37,14 @@ class Caller:
         users = await self._users([each for each in self.settings.workspaces if workspace in (None, each)])
         return [*(_owner("databricks", origin, user.id) for origin, user in users.items()), self._plain_owner]
 
+    async def shown_name(self, workspace: str | None = None) -> str:
+        """The user's or the key's name. A bare token has none."""
+        users = await self._users([each for each in self.settings.workspaces if workspace in (None, each)])
+        return next((user.name for user in users.values()), self.name or "")
+
     async def visible_owners(self) -> list[str] | None:
         """Whose things a list shows; None is everybody's."""
-        return None if await self.is_among(self.settings.auth.admins) else await self.owners()
+        return None if await self.is_among(self._admins) else await self.owners()
 
     async def owns(self, owner: str) -> bool:
         """Only the workspace that the owner belongs to is shown the token."""
@@ -50,11 +55,17 @@ class Caller:
         """Raise unless the caller may go on, and say whether it is the owner."""
         if await self.owns(owner):
             return True
-        if not await self.is_among(self.settings.auth.admins):
+        if not await self.is_among(self._admins):
             raise not_found
         if write:
             raise RequestError("read_only", "An admin may read other people's turns, and do nothing else with them.")
         return False
+
+    async def require_may_stop(self, owner: str, not_found: RequestError) -> bool:
+        """As `require`, but an operator may go on too."""
+        if not await self.owns(owner) and await self.is_among(self.settings.auth.operators):
+            return False
+        return await self.require(owner, not_found, write=True)
 
     async def is_among(self, names: list[str]) -> bool:
         if not names or self.name is not None:
@@ -62,6 +73,10 @@ class Caller:
         users = (await self._users(self.settings.workspaces)).values()
         listed = {name.casefold() for name in names}
         return any(user.name.casefold() in listed or user.id in listed for user in users)
+
+    @property
+    def _admins(self) -> list[str]:
+        return [*self.settings.auth.admins, *self.settings.auth.operators]
 
     @property
     def _plain_owner(self) -> str:

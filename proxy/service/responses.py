@@ -11,6 +11,7 @@ from proxy.service.access import Access
 from proxy.service.callers import Caller
 from proxy.store.database import StoreUnavailableError
 from proxy.store.entries import Listed
+from proxy.store.listings import Filters
 from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Stored
 from proxy.store.turns import Write
@@ -26,16 +27,22 @@ class Responses:
         self._store, self._drivers, self._access = context.store, drivers, access
 
     async def get(self, caller: Caller, turn_id: str) -> Json:
-        return await self._render(await self._access.turn(caller, turn_id, write=False))
+        return await self.current((await self._access.turn(caller, turn_id, write=False)).turn)
 
     async def current(self, turn: Turn) -> Json:
-        """For a caller who is known to own the turn."""
+        """For a caller who is known to have a right to the turn. Its holder can show it without the store."""
+        if self._drivers.get(turn.id) and not turn.ended:
+            return await self._render(Stored(turn, False, None))
         return await self._render(await self._store.turns.get(turn.id) or Stored(turn, False, []))
 
-    async def page(self, caller: Caller, query: PageQuery) -> Page[Json]:
-        page = await self._store.turns.page(await caller.visible_owners(), query)
+    async def page(
+        self, caller: Caller, query: PageQuery, filters: Filters | None = None, summary: bool = False
+    ) -> Page[Json]:
+        page = await self._store.turns.page(await caller.visible_owners(), query, filters, output=not summary)
         for stored in page.data:
             await self._access.lend_credential(caller, stored.turn)
+        if summary:
+            return Page([_summary_of(stored.turn) for stored in page.data], page.has_more)
         return Page([await self._render(stored) for stored in page.data], page.has_more)
 
     async def inputs(self, caller: Caller, turn_id: str, query: PageQuery) -> Page[Listed]:
@@ -70,3 +77,7 @@ class Responses:
             except LostError:
                 pass
         return response_of(turn, (await replay(self._store, turn.id)).output.snapshot())
+
+
+def _summary_of(turn: Turn) -> Json:
+    return {key: value for key, value in response_of(turn, []).items() if key != "output"}

@@ -2,8 +2,10 @@
 
 import time
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Literal
 
+from proxy.agents import agent_of
 from proxy.config.settings import Route
 from proxy.protocol.ids import derived_id
 from proxy.protocol.jsonio import Json
@@ -19,6 +21,7 @@ from proxy.runtime.log.turn_log import TurnLog
 from proxy.service.access import Access
 from proxy.service.callers import Caller, digest
 from proxy.store import conversations
+from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
 from proxy.turn import follow_up, history_edits, inputs, next_step, transcript
@@ -147,7 +150,7 @@ class Starter:
 
     async def _store_and_launch(self, caller: Caller, start: Start, turn_id: str) -> Started | None:
         context, now = self._context, time.time()
-        owner, revision = await self._owner_and_revision(caller, start)
+        owner, revision, last = await self._what_it_follows(caller, start)
         earlier = await earlier_entries(context.store, start.conversation_id, start.parent_id, turn_id)
         ids = ids_for(turn_id, start.conversation_id, earlier)
         # Outside a conversation, inputs and outputs are lists of their own and may share ids.
@@ -156,45 +159,50 @@ class Starter:
         if start.go_on:
             own.append(follow_up.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
-        change = next_step.begin(
-            Turn(
-                id=turn_id,
-                owner=owner,
-                request=replace(start.request, headers=caller.headers, needs_caller=needs_caller),
-                created_at=now,
-                since=now,
-                conversation_id=start.conversation_id,
-                parent_id=start.parent_id,
-                idempotency_key=start.idempotency_key and digest(start.idempotency_key),
-                holder=context.instance_id,
-                edits=history_edits.merged({}, edits),
-            )
+        turn = Turn(
+            id=turn_id,
+            owner=owner,
+            owner_name=await caller.shown_name(start.route.origin),
+            request=replace(start.request, headers=caller.headers, needs_caller=needs_caller, agent=start.route.agent),
+            created_at=now,
+            since=now,
+            conversation_id=start.conversation_id,
+            parent_id=start.parent_id,
+            idempotency_key=start.idempotency_key and digest(start.idempotency_key),
+            holder=context.instance_id,
+            edits=history_edits.merged({}, edits),
         )
+        history = transcript.AgentHistory(earlier, own)
+        since_last = [*takewhile(lambda entry: entry.kind == "input", reversed(earlier)), *own]
+        new_items = sum(1 for entry in since_last if entry.sent)
+        change = next_step.begin(agent_of(start.route).opening(turn, last, history, new_items))
         change.entries = own
         write, frames = write_of(change, 0, 0)
-        if not await context.store.turns.create(write, revision):
+        if not await context.store.turns.create(write, revision, OwnerLimits(**dict(context.settings.limits))):
             return None
         turn = write.turn
         log = TurnLog(turn, 0, 0, self._drivers.flusher.note)
         log.add_committed(frames, len(own))
-        memory = TurnMemory(turn, ids, Output(), transcript.AgentHistory(earlier, own))
+        memory = TurnMemory(turn, ids, Output(), history)
         driver = Driver(context, self._drivers, start.route, turn, log, memory, caller.credential)
         self._drivers.launch(driver, inputs.Begun())
         return Started(turn, driver.first_status)
 
-    async def _owner_and_revision(self, caller: Caller, start: Start) -> tuple[str, int | None]:
+    async def _what_it_follows(self, caller: Caller, start: Start) -> tuple[str, int | None, Turn | None]:
+        """The new turn's owner, its conversation's revision, and the turn before it."""
+        last = None
         if start.conversation_id:
             conversation = await self._access.conversation(caller, start.conversation_id, write=True)
             if conversation.last_turn and not conversation.last_turn.ended:
                 raise conversations.busy()
-            return conversation.owner, conversation.revision
+            return conversation.owner, conversation.revision, conversation.last_turn
         if start.parent_id:
             try:
-                parent = await self._access.turn(caller, start.parent_id, write=True)
+                last = (await self._access.turn(caller, start.parent_id, write=True)).turn
             except RequestError as error:
                 if error.code != "response_not_found":
                     raise
                 raise RequestError("previous_response_not_found", error.message, "previous_response_id") from None
-            if not parent.turn.ended:
+            if not last.ended:
                 raise conversations.busy()
-        return await caller.owner(start.route.origin), None
+        return await caller.owner(start.route.origin), None, last

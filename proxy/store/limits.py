@@ -46,6 +46,4 @@ async def count_start(session: Session, owner: str, limits: OwnerLimits) -> None
 
 
 def _reached(message: str, seconds: int) -> RequestError:
-    error = RequestError("owner_limit_reached", message)
-    vars(error)["retry_after"] = seconds
-    return error
+    return RequestError("owner_limit_reached", message, retry_after=seconds)

@@ -99,7 +99,7 @@ async def _list_some(session: Session, newest: int) -> bool:
             if not (replaced := await records.replace_if_damaged(session, row[2])):
                 continue
             turn = replaced
-        names = storable([turn.owner, records.owner_name_of(turn), turn.request.route])
+        names = storable([turn.owner, turn.shown_owner, turn.request.route])
         listings.append((row[-1], turn.created_at, *names, turn.state, turn.failure and turn.failure.code))
     await session.insert_many(_UPSERT, listings)
     if gone := set(ords).difference(row[1] for row in sizes):

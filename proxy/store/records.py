@@ -1,7 +1,6 @@
 """A turn's row: its record, and the few columns that queries need."""
 
 from dataclasses import dataclass, replace
-from urllib.parse import unquote
 
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
@@ -91,11 +90,3 @@ def stage_of(turn: Turn) -> str:
     if turn.holder:
         return "held"
     return "free" if holding.is_free_to_run(turn) else str(turn.waiting_for)
-
-
-def owner_name_of(turn: Turn) -> str:
-    """The name that people know a turn's owner by. A record of format 1 has only the owner itself."""
-    if name := getattr(turn, "owner_name", None):
-        return str(name)
-    kind, name = turn.owner.partition(" ")[0], turn.owner.rpartition(" ")[2]
-    return f"token-{name[:8]}" if kind == "token" else unquote(name)

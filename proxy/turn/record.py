@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
+from urllib.parse import unquote
 
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
@@ -9,7 +10,8 @@ from proxy.turn.failures import Failure
 from proxy.turn.states import UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
-Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery"]
+Approvals = Literal["client", "hold", "text"]
+Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
 T = TypeVar("T")
 
 
@@ -18,12 +20,17 @@ class Options:
     """The route's settings that a request may override."""
 
     steer_at: SteerAt = "checkpoint"
-    approvals: Literal["client", "hold"] = "client"
+    approvals: Approvals = "client"
     question_tools: list[str] = field(default_factory=list)
     next_actions: bool = False
     failure_text: bool = True
     events: Literal["full", "bare"] = "full"
     tools_in_output: bool = True
+    tools_in_stream: bool = True
+    notices: bool = True
+    # Set only by a request that lowered the route's.
+    max_segments: int | None = None
+    max_duration: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,12 @@ class Request:
     store: bool = True
     needs_caller: bool = False
     digest: str = ""
+    # The kind of agent that the turn began on.
+    agent: str = "supervisor"
+    # The client's tools that were declared in the input, and not in `tools`.
+    input_tools: list[Json] = field(default_factory=list)
+    # Of the text that led up to this turn, as a client that keeps only text would send it back.
+    history_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -102,12 +115,15 @@ class Turn(Extensible):
     parent_id: str | None = None
     idempotency_key: str | None = None
     joined: bool = False
+    owner_name: str = ""
 
     state: State = "running"
     waiting_for: WaitingFor | None = None
     ran_for: float = 0.0
     stalled_since: float | None = None
     stop: str | None = None
+    stopped_by: str | None = None
+    agent_stopped: bool | None = None
 
     holder: str | None = None
     epoch: int = 1
@@ -127,6 +143,11 @@ class Turn(Extensible):
     steering: tuple[Steer, ...] = ()
     pending: tuple[PendingRequest, ...] = ()
     answered: tuple[PendingRequest, ...] = ()
+    segment_log: list[Json] = field(default_factory=list)
+
+    # For an agent that keeps the history: its name for it, and how many of the newest items it has not been sent.
+    agent_session: str | None = None
+    unsent_items: int = 0
 
     usage: Json = field(default_factory=dict)
     agent_response: Json = field(default_factory=dict)
@@ -144,6 +165,12 @@ class Turn(Extensible):
     @property
     def marked(self) -> bool:
         return self.planned is not None and self.planned.marked
+
+    @property
+    def shown_owner(self) -> str:
+        """The name that people know the owner by. A record of format 1 has only the owner itself."""
+        kind, name = self.owner.partition(" ")[0], self.owner.rpartition(" ")[2]
+        return self.owner_name or (f"token-{name[:8]}" if kind == "token" else unquote(name))
 
     @property
     def transcript_id(self) -> str | None:

@@ -68,12 +68,16 @@ def response_of(turn: Turn, items: Sequence[Json]) -> Json:
 def status_of(turn: Turn) -> Json:
     return {
         "state": turn.state,
+        "owner": turn.shown_owner,
+        "route": turn.request.route,
         "waiting_for": turn.waiting_for,
         "segments": turn.segments,
         "checkpoints": turn.checkpoints,
         "steps": turn.steps,
         "stalled_since": turn.stalled_since,
         "ended_at": turn.since if turn.ended else None,
+        "stopped_by": turn.stopped_by,
+        "agent_stopped": turn.agent_stopped,
         "pending": [ask.view() for ask in turn.pending],
         "steering": [steer.view() for steer in turn.steering],
         "never_returned": turn.never_returned,

@@ -115,6 +115,12 @@ class AgentHistory:
         self._carried_before = len(self._items) - sum(1 for entry in added if entry.sent)
         self.extend(own)
 
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def newest(self, count: int) -> list[Json]:
+        return self._items[max(0, len(self._items) - count) :]
+
     def extend(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             if entry.sent and entry.kind == "revision":

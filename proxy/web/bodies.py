@@ -7,7 +7,7 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from proxy.config.loading import describe, dotted
-from proxy.config.settings import Overrides
+from proxy.config.settings import RequestOverrides
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
 from proxy.turn.errors import RequestError
@@ -101,7 +101,7 @@ class CreateResponse(Delivery):
     store: bool | None = None
     previous_response_id: Id | None = None
     conversation: Id | ConversationReference | None = None
-    longtask: Overrides | None = None
+    longtask: RequestOverrides | None = None
 
     @field_validator("input")
     @classmethod

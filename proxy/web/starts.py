@@ -88,6 +88,10 @@ def _start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -
     tries = _earlier_tries(given, headers)
     options = route.model_dump(include=set(Overrides.model_fields))
     options |= given.longtask.model_dump(exclude_unset=True) if given.longtask else {}
+    for limit in ("max_segments", "max_duration"):
+        if (options.get(limit) or 0) > (most := getattr(route, limit)):
+            message = f"longtask.{limit}: a request may lower it, but the route allows no more than {most:g}."
+            raise RequestError("invalid_request", message, f"longtask.{limit}")
     if options["events"] == "auto":
         options["events"] = "bare" if path.endswith("/invocations") else "full"
     request = Request(

@@ -7,11 +7,11 @@ import pytest
 
 from proxy.cli import main
 from proxy.config.loading import load
-from proxy.config.settings import Auth, Route, Server, Settings, Store
+from proxy.config.settings import Auth, Limits, Route, Server, Settings, Store
 from tests.support.processes import ROOT
 
 EXAMPLE = ROOT / "config.example.toml"
-SECTIONS = {"[server]": Server, "[store]": Store, "[auth]": Auth, "[[routes]]": Route}
+SECTIONS = {"[server]": Server, "[store]": Store, "[auth]": Auth, "[limits]": Limits, "[[routes]]": Route}
 
 
 def page(name):

@@ -69,6 +69,7 @@ def test_every_variable_reaches_its_setting():
         "AUTH_HEADER": ("X-User", "X-User"),
         "AUTH_TRUSTED_PROXIES": ("10.1.2.3/8", ["10.0.0.0/8"]),
         "AUTH_ADMINS": ("ann", ["ann"]),
+        "AUTH_OPERATORS": ("bob", ["bob"]),
         "AUTH_ALLOW": ("ann,bob", ["ann", "bob"]),
     }
     environ = {f"LONGTASK_{name}": text for name, (text, _) in given.items()}

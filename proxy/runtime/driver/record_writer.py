@@ -78,6 +78,7 @@ class RecordWriter:
         self._count += 1
         move = f"{log.epoch}.{self._count}"
         write, frames = self._stage(replace(change, turn=replace(change.turn, move=move)), commit.record_only)
+        write = await self._context.store.turns.prepared(write)
 
         def under_lock(stored: Turn) -> Write | None:
             may_land = same_record(stored, known) and (permit.running() or permit.set_running_or_notify_cancel())

@@ -108,7 +108,7 @@ class DriverRegistry:
     async def _adopt(self, turn: Turn, credential: Credential | None, forced: bool) -> None:
         context, store = self._context, self._context.store
         obstacle = None
-        route = context.settings.route_named(turn.request.route)
+        route = context.route_of(turn)
         if route is None or route.mode != "turns":
             obstacle = inputs.Obstacle("route_gone", f"the route {turn.request.route!r} is no longer configured")
             # It gives the turn the limits to end with. Nothing is ever sent to it.
