@@ -6,6 +6,7 @@ import structlog
 
 from proxy.turn import commands, inputs
 from proxy.turn.change import Change
+from proxy.turn.record import Turn
 from proxy.turn.run import Run
 
 Message = inputs.Input | commands.Command
@@ -19,32 +20,35 @@ def write_log(run: Run, message: Message) -> None:
     turn = run.turn
     match message:
         case inputs.Begun():
-            _logger_of(run).info("turn_started", background=turn.request.background)
+            logger_of(turn).info("turn_started", background=turn.request.background)
         case inputs.Adopted(forced=forced):
-            _logger_of(run).info("turn_taken", epoch=turn.epoch, forced=forced)
+            logger_of(turn).info("turn_taken", epoch=turn.epoch, forced=forced)
         case inputs.Committed(change) if run.writing and not run.writing.record_only:
             _log_change(run, change)
         case commands.Release(lost=True):
-            _logger_of(run).warning("turn_lost")
+            logger_of(turn).warning("turn_lost")
 
 
 def _log_change(run: Run, change: Change) -> None:
     turn, status = change.turn, run.outcome and run.outcome.status
-    log = _logger_of(run).bind(segments=turn.segments)
+    log = logger_of(turn).bind(segments=turn.segments)
     if change.discard:
         log.info("turn_refused", status=status)
     elif turn.ended:
         # The detail stays out of the log: an agent's error may quote the prompt.
-        log.info("turn_ended", state=turn.state, code=turn.failure.code if turn.failure else "", status=status)
+        code = turn.failure.code if turn.failure else ""
+        log.info("turn_ended", state=turn.state, code=code, status=status, stopped_by=turn.stopped_by)
     elif turn.holder is None:
         log.info("turn_released", waiting_for=turn.waiting_for)
     elif change.retry_in is not None:
-        code = run.outcome and run.outcome.failure and run.outcome.failure.code
-        log.info("retrying", code=code, delay=round(change.retry_in, 3))
+        failure = run.outcome and run.outcome.failure
+        log.info("retrying", code=failure and failure.code, delay=round(change.retry_in, 3))
     else:
         log.info("segment_marked", reason=turn.planned and turn.planned.reason)
 
 
-def _logger_of(run: Run) -> structlog.typing.FilteringBoundLogger:
-    bound: structlog.typing.FilteringBoundLogger = logger.bind(turn=run.turn.id, route=run.turn.request.route)
+def logger_of(turn: Turn) -> structlog.typing.FilteringBoundLogger:
+    """For every line about a turn."""
+    names = {"turn": turn.id, "owner": turn.shown_owner, "route": turn.request.route}
+    bound: structlog.typing.FilteringBoundLogger = logger.bind(**names)
     return bound

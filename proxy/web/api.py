@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from proxy.web import bodies, conversations, responses, starts
+from proxy.web.filters import TurnsQuery
 from proxy.web.replies import Handler
 
 BASES = ("", "/v1", "/api/v1", "/serving-endpoints", "/ai-gateway/mlflow/v1", "/ai-gateway/openai/v1")
@@ -44,7 +45,8 @@ UNDER_EACH_BASE = [
     _start("/responses", starts.create, "Start a turn"),
     _start(f"{_TURN}/continue", starts.continue_turn, "Start a turn that goes on from this one", bodies.Delivery),
     _start(f"{_TURN}/resend", starts.resend, "Ask this turn's question again, on top of its work", bodies.Delivery),
-    _list("/responses", responses.list_all, "List turns", "ResponseList"),
+    Operation("GET", "/responses", responses.list_all, "List turns", "ResponseList", query=TurnsQuery),
+    Operation("GET", f"{_TURN}/segments", responses.segments, "List a turn's requests to the agent", "SegmentList"),
     _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", "ItemList"),
     Operation(
         "GET", _TURN, responses.retrieve, "Get or resume a turn", "Response", query=bodies.RetrieveQuery, streams=True

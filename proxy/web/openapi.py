@@ -11,12 +11,14 @@ from proxy import __version__
 from proxy.protocol.jsonio import Json
 from proxy.turn import failures
 from proxy.turn.errors import STATUS_OF
+from proxy.turn.record import Reason
 from proxy.turn.states import State, WaitingFor
 from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE, Operation
+from proxy.web.filters import Status
 from proxy.web.replies import json_reply
 
 _TEXT, _COUNT, _FLAG, _ANY_OBJECT = ({"type": each} for each in ("string", "integer", "boolean", "object"))
-_MAYBE_TEXT, _MAYBE_TIME = {"type": ["string", "null"]}, {"type": ["number", "null"]}
+_MAYBE_TEXT, _MAYBE_TIME, _MAYBE_COUNT = ({"type": [each, "null"]} for each in ("string", "number", "integer"))
 _PLAIN_GETS = {
     "/healthz": "200 while the process runs",
     "/readyz": "200 while it takes new turns, else 503",
@@ -42,24 +44,39 @@ def _one_of(*values: Any) -> Json:
     return {"enum": list(values)}
 
 
-def _page(name: str) -> Json:
+def _page(items: Json) -> Json:
     return _object(
-        object=_one_of("list"), data=_array(_ref(name)), first_id=_MAYBE_TEXT, last_id=_MAYBE_TEXT, has_more=_FLAG
+        object=_one_of("list"), data=_array(items), first_id=_MAYBE_TEXT, last_id=_MAYBE_TEXT, has_more=_FLAG
     )
 
 
 _WAITING_FOR = _one_of(*get_args(WaitingFor), None)
+_SUMMARY = {
+    "id": _TEXT,
+    "object": _one_of("response"),
+    "created_at": _COUNT,
+    "status": _one_of(*get_args(Status)),
+    "usage": _ANY_OBJECT,
+    "longtask": _ref("Status"),
+}
 _RESULTS = {
-    "Response": _object(
-        id=_TEXT,
-        object=_one_of("response"),
-        created_at=_COUNT,
-        status=_one_of("in_progress", "completed", "incomplete", "failed", "cancelled"),
-        output=_array(_ref("Item")),
-        usage=_ANY_OBJECT,
-        longtask=_ref("Status"),
-    )
+    "Response": _object(**_SUMMARY, output=_array(_ref("Item")))
     | {"description": "An Open Responses object, with `longtask` added."},
+    "ResponseSummary": _object(**_SUMMARY) | {"description": "A Response without its `output`."},
+    "Segment": _object(
+        index=_COUNT,
+        reason=_one_of(*get_args(Reason), None),
+        started_at=_MAYBE_TIME,
+        ended_at=_MAYBE_TIME,
+        outcome=_MAYBE_TEXT,
+        status=_MAYBE_COUNT,
+        attempts=_MAYBE_COUNT,
+        steps=_MAYBE_COUNT,
+        usage={"type": ["object", "null"]},
+        request_id=_MAYBE_TEXT,
+        trace_id=_MAYBE_TEXT,
+    )
+    | {"description": "Null is what is not known yet, or was not reported or recorded."},
     "Status": _object(
         state=_one_of(*get_args(State)),
         owner=_TEXT,
@@ -116,7 +133,10 @@ _RESULTS = {
         error_code=_TEXT,
         message=_TEXT,
     ),
-    **{f"{name}List": _page(name) for name in ("Response", "Item", "Conversation")},
+    "ResponseList": _page({"anyOf": [_ref("Response"), _ref("ResponseSummary")]}),
+    "ItemList": _page(_ref("Item")),
+    "ConversationList": _page(_ref("Conversation")),
+    "SegmentList": _object(object=_one_of("list"), data=_array(_ref("Segment")), has_more=_FLAG),
 }
 
 

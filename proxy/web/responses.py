@@ -3,9 +3,15 @@
 from aiohttp import web
 
 from proxy.runtime.log.readers import stream_expired
+from proxy.service.callers import Caller
+from proxy.service.service import Service
+from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery
+from proxy.turn.errors import RequestError
+from proxy.turn.segment_list import segments_of
 from proxy.web import bodies
 from proxy.web.delivery import TurnReply
+from proxy.web.filters import TurnsQuery
 from proxy.web.replies import items_reply, json_reply, list_reply
 from proxy.web.state import caller_of, service_of
 
@@ -26,7 +32,28 @@ async def retrieve(request: web.Request) -> web.StreamResponse:
 
 
 async def list_all(request: web.Request) -> web.Response:
-    return list_reply(await service_of(request).responses.page(await caller_of(request), page_query(request)))
+    service, caller = service_of(request), await caller_of(request)
+    query = bodies.query_of(request, TurnsQuery)
+    for name in Filters.__annotations__:
+        if len(set(request.query.getall(name, ()))) > 1:
+            raise RequestError("invalid_request", f"{name}: give one value.", name)
+    page = await service.responses.page(caller, query.page, query.filters, query.summary)
+    if query.route and not page.data:
+        await _require_route(service, caller, query.route)
+    return list_reply(page)
+
+
+async def _require_route(service: Service, caller: Caller, name: str) -> None:
+    """A route that was removed still counts, for as long as it has turns."""
+    if not service.context.settings.route_named(name):
+        page = await service.responses.page(caller, PageQuery(limit=1), Filters(route=name), summary=True)
+        if not page.data:
+            raise RequestError("invalid_request", "route: no route has this name.", "route")
+
+
+async def segments(request: web.Request) -> web.Response:
+    stored = await service_of(request).access.turn(await caller_of(request), request.match_info["id"], write=False)
+    return json_reply({"object": "list", "data": segments_of(stored.turn), "has_more": False})
 
 
 async def input_items(request: web.Request) -> web.Response:

@@ -37,8 +37,11 @@ async def test_real_replies_match_their_schemas(simulator, start_proxy):
     await simulator.release("task")
     await stream.until("waiting")
     assert check("ResponseList", await api.get("/v1/responses"))["data"][0]["longtask"]["pending"]
+    check("ResponseList", await api.get("/v1/responses?summary=true"))
+    check("SegmentList", await api.get(f"/v1/responses/{stream.id}/segments"))
     check("ConversationList", await api.get("/v1/conversations"))
     check("Error", await api.steer(stream.id, "Hi", expect=409))
     assert check("Response", await api.stop(stream.id))["longtask"]["failure"]
+    check("SegmentList", await api.get(f"/v1/responses/{stream.id}/segments"))
     check("ItemList", await api.get(f"/v1/conversations/{conversation}/items"))
     check("Deleted", await api.delete(f"/v1/responses/{stream.id}"))

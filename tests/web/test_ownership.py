@@ -16,6 +16,7 @@ IDENTITIES = {
     "keys": {"admins": ["root"], "keys": [{"name": name, "key_env": name} for name in NAMES]},
 }
 SECRET = "only-for-ann"
+FILTERS = ("summary=true", "state=waiting", "status=completed", "route=supervisor", "created_after=1")
 
 
 class Scene:
@@ -100,6 +101,12 @@ async def test_another_owner_gets_nothing_from_any_route(scene, identity):
             assert reply.status in (400, 404) and re.search("(response|conversation)_not_found", text), (method, path)
         else:
             assert not any(each in text for thing in scene.things for each in thing.values()), path
+    for query in FILTERS:
+        assert len((await scene.person("ann").get(f"/v1/responses?{query}"))["data"]) >= 1
+        assert (await bob.get(f"/v1/responses?{query}"))["data"] == []
+    owner = (await scene.person("ann").turn(scene.things[0]["responses"]))["longtask"]["owner"]
+    assert (await bob.get(f"/v1/responses?owner={owner}"))["data"] == []
+    await bob.get(f"/v1/responses?state=running&after={scene.things[0]['responses']}", expect=400)
     assert walked > 300 and await scene.as_ann_sees_it() == before
     own = await bob.using(Idempotency_Key="short").start(SECRET, **scenario("short", "bobs"))
     assert own != scene.things[0]["responses"]
