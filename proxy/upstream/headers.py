@@ -16,8 +16,8 @@ _NOT_FOR_SEGMENTS = frozenset(
 )
 _HARMLESS = frozenset(
     "accept-language dnt openai-beta traceparent tracestate user-agent x-amzn-trace-id x-cloud-trace-context "
-    "x-databricks-org-id x-forwarded-for x-forwarded-host x-forwarded-port x-forwarded-proto "
-    "x-mlflow-return-trace-id x-real-ip x-request-id".split()
+    "x-databricks-org-id x-databricks-workspace-id x-forwarded-for x-forwarded-host x-forwarded-port "
+    "x-forwarded-proto x-mlflow-return-trace-id x-real-ip x-request-id".split()
 )
 _HARMLESS_PREFIXES = ("x-stainless-", "x-b3-", "sec-")
 _SECRET_NAMES = ("authorization", "cookie", "x-api-key", "api-key", "x-forwarded-access-token")

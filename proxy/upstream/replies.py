@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from proxy.protocol import dialect, jsonio
 from proxy.turn import failures
 from proxy.upstream.client import Reply
-from proxy.upstream.headers import end_to_end, redacted
+from proxy.upstream.headers import end_to_end
+from proxy.upstream.redaction import Redactor
 
 _NOT_PASSED_ON = ("content-length", "content-encoding", "set-cookie", "date", "server")
 
@@ -29,16 +30,17 @@ def is_stream(reply: Reply) -> bool:
     return reply.status == 200 and reply.content_type == "text/event-stream"
 
 
-async def refusal_of(reply: Reply, sent_headers: Mapping[str, str]) -> Refusal:
-    body = redacted((await reply.short_body()).decode("latin-1"), sent_headers).encode("latin-1")
+async def refusal_of(reply: Reply, redactor: Redactor | Mapping[str, str]) -> Refusal:
+    redactor = redactor if isinstance(redactor, Redactor) else Redactor(redactor)
+    body = redactor.body(await reply.short_body())
     headers = [
-        (name, redacted(value, sent_headers))
+        # An agent may well answer with the media type that a custom header named.
+        (name, redactor.text(value, tokens_only=name.lower() == "content-type"))
         for name, value in end_to_end(reply.headers.items())
         if name.lower() not in _NOT_PASSED_ON
     ]
-    return Refusal(
-        reply.status, headers, body, _detail(reply, body), _retry_after(reply.headers.get("Retry-After", ""))
-    )
+    detail = redactor.text(_detail(reply, body))
+    return Refusal(reply.status, headers, body, detail, retry_after_of(reply))
 
 
 def _detail(reply: Reply, body: bytes) -> str:
@@ -59,7 +61,8 @@ def _detail(reply: Reply, body: bytes) -> str:
     return f"HTTP {reply.status}: {said}" if said else f"HTTP {reply.status}"
 
 
-def _retry_after(value: str) -> float | None:
+def retry_after_of(reply: Reply) -> float | None:
+    value = reply.headers.get("Retry-After", "")
     if value.isascii() and value.replace(".", "", 1).isdigit():
         return float(value)
     date = email.utils.parsedate_tz(value)
