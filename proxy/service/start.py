@@ -41,6 +41,8 @@ class Start:
     earlier_tries: int | None = None
     # The proxy's instruction to go on, in place of any input.
     go_on: str | None = None
+    # The input is a whole history. If it is that of a stored turn, the new turn is built on that one.
+    recognise: bool = False
 
 
 @dataclass(frozen=True)

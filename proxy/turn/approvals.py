@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from proxy.protocol.calls import ClientTools, call_kind
 from proxy.protocol.events import notice
 from proxy.protocol.ids import derived_id
 from proxy.protocol.items import (
@@ -21,16 +22,22 @@ from proxy.turn.errors import RequestError
 from proxy.turn.record import PendingRequest, Request, Turn
 
 
+def client_tools(request: Request) -> ClientTools:
+    return ClientTools([request.body.get("tools"), request.input_tools])
+
+
 def is_client_call(request: Request, item: Json) -> bool:
     """A call to one of the request's own tools, which is the client's to run."""
-    tools = [tool for tool in request.body.get("tools") or () if isinstance(tool, dict)]
-    specs = (tool["function"] if isinstance(tool.get("function"), dict) else tool for tool in tools)
-    return type_of(item) == CALL and any(spec.get("name") == item["name"] for spec in specs)
+    return call_kind(item) is not None and client_tools(request).runs(item)
+
+
+def is_question(request: Request, item: Json) -> bool:
+    return type_of(item) == CALL and item.get("name") in request.options.question_tools
 
 
 def client_must_act(request: Request, unanswered: Sequence[Entry]) -> bool:
-    calls = (each.shown for each in unanswered if each.shown and is_client_call(request, each.shown))
-    return any(call["name"] not in request.options.question_tools for call in calls)
+    tools = client_tools(request)
+    return any(tools.runs(each.shown) and not is_question(request, each.shown) for each in unanswered if each.shown)
 
 
 def requests_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingRequest, ...]:
@@ -42,7 +49,7 @@ def requests_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingR
             if request.options.approvals == "client" and agent_id:
                 item = item | {"id": agent_id}
             requests.append(PendingRequest(call_key(item), "approval", item, agent_id))
-        elif item["name"] in request.options.question_tools:
+        elif is_question(request, item):
             requests.append(PendingRequest(call_key(item), "question", item, agent_id))
     return tuple(requests)
 

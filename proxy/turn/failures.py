@@ -49,6 +49,9 @@ TABLE = {
     "agent_protocol_error": _broken("The agent's reply was not a Responses stream; send the question again."),
     "agent_no_answer": _broken("The agent finished without an answer; send the question again."),
     "proxy_interrupted": _broken("The gateway was interrupted during the task; send the question again."),
+    "turn_not_stored": FailureKind(
+        "failed", "error", "continue", "The gateway could not store part of this task; continue from what was kept."
+    ),
     "agent_unavailable": _needs_change("The agent's endpoint is missing or stopped; check its name and start it."),
     "agent_access_denied": _needs_change("The agent refused the credential; use one that may query this endpoint."),
     "agent_request_rejected": _needs_change("The agent rejected the request; change it as the detail says."),
@@ -59,6 +62,19 @@ RECOVERABLE = ("agent_timeout", "agent_connection_lost", "proxy_interrupted")
 
 _STOPPED_ENDPOINT = re.compile(r"endpoint\b.{0,80}\b(is|was|been) stopped", re.IGNORECASE)
 _TOO_LARGE = re.compile(r"request.{0,40}(too large|size.{0,40}(exceed|limit))|\b4,?194,?304\b", re.IGNORECASE)
+# How OpenAI, Anthropic, Google, Bedrock and vLLM say that the model's context is full.
+_CONTEXT_FULL = re.compile(
+    r"context[ _](length|window|limit|size)[ _](is[ _])?exceeded|maximum context length|string_above_max_length"
+    r"|exceeds?\b.{0,40}\bcontext (length|window|limit|size)|(prompt|input) is too long|request_too_large"
+    r"|input token count.{0,40}exceeds",
+    re.IGNORECASE,
+)
+# The same history would be refused again.
+_REJECTED_CODE = re.compile(
+    r"invalid_(request|prompt|image|base64|value)|content_(filter|policy)|_policy(_violation)?$"
+    r"|^(image_|empty_image|unsupported_)|insufficient_quota",
+    re.IGNORECASE,
+)
 _TIMEOUT_CODE = re.compile(r"DEADLINE_EXCEEDED|TIMEOUT", re.IGNORECASE)
 
 
@@ -103,15 +119,28 @@ def of_status(status: int, detail: str, *, first_segment: bool, retry_statuses: 
     elif status in (408, 504):
         code = "agent_timeout"
     elif status >= 500:
-        code = "agent_error"
+        code = "request_too_large" if _CONTEXT_FULL.search(detail) else "agent_error"
     elif status < 400:
         code = "agent_protocol_error"
     else:
-        code = "request_too_large" if status == 413 or _TOO_LARGE.search(detail) else "agent_request_rejected"
+        code = "request_too_large" if status == 413 or _is_about_size(detail) else "agent_request_rejected"
     return Failure(code, detail)
 
 
 def of_stream_error(error: AgentError) -> Failure:
     if error.code == "max_output_tokens":
-        return Failure("agent_output_limit_exceeded", str(error))
-    return Failure("agent_timeout" if _TIMEOUT_CODE.search(error.code) else "agent_error", str(error))
+        code = "agent_output_limit_exceeded"
+    elif _TIMEOUT_CODE.search(error.code):
+        code = "agent_timeout"
+    elif error.code == "rate_limit_exceeded":
+        # Its message may say "request too large", of the tokens that are left for this minute.
+        code = "agent_error"
+    elif _is_about_size(str(error)):
+        code = "request_too_large"
+    else:
+        code = "agent_request_rejected" if _REJECTED_CODE.search(error.code) else "agent_error"
+    return Failure(code, str(error))
+
+
+def _is_about_size(detail: str) -> bool:
+    return any(pattern.search(detail[:MAX_DETAIL]) for pattern in (_TOO_LARGE, _CONTEXT_FULL))

@@ -31,7 +31,7 @@ async def create_at(request: web.Request, path: str) -> web.StreamResponse:
     route, body = _route_and_body(request, path, data)
     if route is None or body is None:
         return await relay.forward(request, route, path, data, is_agent_call=True)
-    start, stream = _start_of(route, path, body, request.headers)
+    start, stream = start_of(route, path, body, request.headers)
     caller = await caller_of(request)
     started = await service_of(request).starter.start(caller, start)
     # This frame lives as long as the stream.
@@ -82,7 +82,7 @@ def _route_and_body(request: web.Request, path: str, data: bytes) -> tuple[Route
     return route, None if route is None or route.mode == "relay" or is_other_api else body
 
 
-def _start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> tuple[Start, bool]:
+def start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> tuple[Start, bool]:
     given = bodies.checked(bodies.CreateResponse, body)
     key = headers.get("Idempotency-Key") or None
     tries = _earlier_tries(given, headers)
