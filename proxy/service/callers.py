@@ -1,6 +1,7 @@
 """Who is asking, and what is theirs."""
 
 import hashlib
+from collections.abc import Container
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
@@ -27,6 +28,8 @@ class Caller:
     # A name that a key or a trusted header vouches for. Without one, the token says who is asking.
     name: str | None = None
     token: str = field(default="", repr=False)
+    # Ended turns made with `store: false` that this caller's socket may still build on.
+    unstored: Container[str] = ()
 
     async def owner(self, workspace: str | None = None) -> str:
         """Whose a new turn on this workspace is, or, with none, a new conversation."""
