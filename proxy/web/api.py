@@ -29,8 +29,10 @@ def _start(path: str, handler: Handler, summary: str, body: type[BaseModel] = bo
     return Operation("POST", path, handler, summary, "Response", body, streams=True, idempotent=True)
 
 
-def _list(path: str, handler: Handler, summary: str, result: str) -> Operation:
-    return Operation("GET", path, handler, summary, result, query=bodies.ListQuery)
+def _list(
+    path: str, handler: Handler, summary: str, result: str, query: type[BaseModel] = bodies.ListQuery
+) -> Operation:
+    return Operation("GET", path, handler, summary, result, query=query)
 
 
 _TURN, _CONVERSATION = "/responses/{id}", "/conversations/{id}"
@@ -45,7 +47,7 @@ UNDER_EACH_BASE = [
     _start("/responses", starts.create, "Start a turn"),
     _start(f"{_TURN}/continue", starts.continue_turn, "Start a turn that goes on from this one", bodies.Delivery),
     _start(f"{_TURN}/resend", starts.resend, "Ask this turn's question again, on top of its work", bodies.Delivery),
-    Operation("GET", "/responses", responses.list_all, "List turns", "ResponseList", query=TurnsQuery),
+    _list("/responses", responses.list_all, "List turns", "ResponseList", TurnsQuery),
     Operation("GET", f"{_TURN}/segments", responses.segments, "List a turn's requests to the agent", "SegmentList"),
     _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", "ItemList"),
     Operation(
@@ -73,7 +75,9 @@ UNDER_EACH_BASE = [
         "Conversation",
         bodies.CreateConversation,
     ),
-    _list("/conversations", conversations.list_all, "List conversations", "ConversationList"),
+    _list(
+        "/conversations", conversations.list_all, "List conversations", "ConversationList", bodies.ConversationsQuery
+    ),
     Operation("GET", _CONVERSATION, conversations.retrieve, "Get a conversation", "Conversation"),
     Operation(
         "POST", _CONVERSATION, conversations.update, "Replace its metadata", "Conversation", bodies.UpdateConversation

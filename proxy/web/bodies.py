@@ -180,6 +180,10 @@ class ListQuery(Query):
     after: Id | None = None
 
 
+class ConversationsQuery(ListQuery):
+    mine: bool = Field(default=False, description="An admin's own conversations only.")
+
+
 class RetrieveQuery(Query):
     stream: bool = False
     starting_after: int = Field(default=-1, ge=-1, le=2**53)
