@@ -1,0 +1,118 @@
+"""A client of a proxy's public API. Whatever goes wrong comes out as a `CommandError`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any
+from urllib.parse import urlencode
+
+from proxy.cli.turns.exits import CommandError, Exit
+from proxy.protocol import jsonio, sse
+from proxy.protocol.jsonio import Json
+from proxy.upstream.client import Client, ConnectionLostError, NotSentError, Reply
+from proxy.upstream.headers import redacted
+
+# Four of the proxy's heartbeats.
+_PATIENCE = 60
+_MAX_REPLY = 512 * 2**20
+_PAGE = 100
+_EXITS = {400: Exit.BAD_INPUT, 401: Exit.NOT_ALLOWED, 403: Exit.NOT_ALLOWED}
+
+
+class TurnsApi:
+    """Owns the address and the credential of one command."""
+
+    def __init__(self, client: Client, url: str, token: str | None) -> None:
+        self._client, self._url = client, url
+        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+
+    async def turn(self, turn_id: str) -> Json:
+        return self._own(await self._json("GET", f"/{turn_id}"))
+
+    async def stop(self, turn_id: str) -> Json:
+        return self._own(await self._json("POST", f"/{turn_id}/cancel"))
+
+    async def segments(self, turn_id: str) -> list[Json]:
+        return self._listed(await self._json("GET", f"/{turn_id}/segments"))
+
+    async def newest(self, count: int, filters: dict[str, Any]) -> tuple[list[Json], bool]:
+        """Summaries, and whether there are more."""
+        found: list[Json] = []
+        while True:
+            after = {"after": found[-1]["id"]} if found else {}
+            page = await self._json("GET", "", **filters, **after, summary="true", limit=min(_PAGE, count - len(found)))
+            found += map(self._own, self._listed(page))
+            if len(found) >= count or not (page.get("has_more") and page["data"]):
+                return found, bool(page.get("has_more"))
+
+    async def events(self, turn_id: str, cursor: int) -> AsyncGenerator[Json]:
+        """Those after the cursor, for as long as one connection lasts."""
+        return self._events_in(await self._send("GET", f"/{turn_id}", stream="true", starting_after=cursor))
+
+    async def _events_in(self, reply: Reply) -> AsyncGenerator[Json]:
+        with contextlib.closing(reply):
+            parser = sse.Parser()
+            while chunk := await self._read(reply):
+                for payload in parser.feed(chunk):
+                    if payload != sse.DONE_PAYLOAD:
+                        yield self._parsed(payload)
+
+    async def _json(self, method: str, path: str, **query: Any) -> Json:
+        with contextlib.closing(await self._send(method, path, **query)) as reply:
+            body = bytearray()
+            while len(body) < _MAX_REPLY and (chunk := await self._read(reply)):
+                body += chunk
+        return self._parsed(bytes(body))
+
+    async def _send(self, method: str, path: str, **query: Any) -> Reply:
+        url = f"{self._url}/responses{path}?{urlencode(query, errors='replace')}".removesuffix("?")
+        with self._connection_errors():
+            reply = await asyncio.wait_for(self._client.send(method, url, self._headers), _PATIENCE)
+        if reply.status == 200:
+            return reply
+        with contextlib.closing(reply):
+            raise self._refusal(reply.status, await reply.short_body())
+
+    async def _read(self, reply: Reply) -> bytes:
+        with self._connection_errors():
+            return await asyncio.wait_for(reply.read(), _PATIENCE)
+
+    @contextlib.contextmanager
+    def _connection_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (NotSentError, ConnectionLostError) as error:
+            raise CommandError(Exit.UNAVAILABLE, str(error)) from None
+        except TimeoutError:
+            raise CommandError(Exit.UNAVAILABLE, f"{self._url} said nothing for {_PATIENCE} s") from None
+
+    def _refusal(self, status: int, body: bytes) -> CommandError:
+        try:
+            error = jsonio.loads(body)["error"]
+            code, message = str(error["code"]), redacted(str(error["message"]), self._headers)
+        except (ValueError, LookupError, TypeError):
+            code, message = "", f"{self._url} answered {status}, and not as longtask-proxy does. Check --url."
+        if code == "response_not_found":
+            return CommandError(Exit.NOT_FOUND, f"{message} Or it is another owner's, and you are no admin.", code)
+        if status == 401 and not self._headers:
+            message += " Name the variable that holds your token or key with --token-env."
+        return CommandError(_EXITS.get(status, Exit.UNAVAILABLE), message, code)
+
+    def _parsed(self, data: bytes) -> Json:
+        with contextlib.suppress(ValueError):
+            if isinstance(value := jsonio.loads(data), dict):
+                return value
+        raise self._stranger()
+
+    def _listed(self, page: Json) -> list[Json]:
+        if not isinstance(data := page.get("data"), list):
+            raise self._stranger()
+        return data
+
+    def _own(self, response: Any) -> Json:
+        if not (isinstance(response, dict) and "owner" in (response.get("longtask") or ())):
+            raise self._stranger()
+        return response
+
+    def _stranger(self) -> CommandError:
+        return CommandError(Exit.UNAVAILABLE, f"{self._url} is not a longtask-proxy, or is an older one. Check --url.")

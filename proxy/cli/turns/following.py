@@ -1,0 +1,112 @@
+"""Reading a turn to its end, over as many connections as that takes."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable
+
+import click
+
+from proxy.cli.turns.api import TurnsApi
+from proxy.cli.turns.exits import CommandError, Exit
+from proxy.cli.turns.terminal import harmless, note
+from proxy.protocol import events, items
+from proxy.protocol.jsonio import Json
+
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 2
+# A connection that lasted this long worked, even if the turn had nothing to say.
+_WORKED_AFTER = 5
+_NOTICES = {
+    "continued": "segment {segment}",
+    "retrying": "the agent refused ({code}); trying again in {delay} s",
+    "stalled": "the agent may have stalled",
+    "active": "the agent is active again",
+    "waiting": "waiting for {waiting_for}",
+    "resumed": "going on",
+    "reattached": "reattached to the agent",
+    "recovered": "going on after {code}",
+    "steer_read": "steered: {text}",
+}
+
+
+async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Json], None], retry_for: float) -> Json:
+    """Show each event once, and give the final Response. A first request that fails is not tried again."""
+    await api.turn(turn_id)
+    cursor, pause, give_up_at = -1, _FIRST_PAUSE, None
+    while True:
+        opened_at, cursor_before, cause = math.inf, cursor, "the stream ended before the turn"
+        try:
+            async with contextlib.aclosing(await api.events(turn_id, cursor)) as stream:
+                opened_at = time.monotonic()
+                async for event in stream:
+                    # An event without a number is about this connection alone.
+                    if "sequence_number" in event:
+                        cursor = event["sequence_number"]
+                        show(event)
+                        if event["type"] in events.TERMINAL_TYPES:
+                            return dict(event["response"])
+        except CommandError as error:
+            if error.code == "stream_expired":
+                return _show_stored(await api.turn(turn_id), show)
+            if error.exit_code != Exit.UNAVAILABLE:
+                raise
+            cause = error.message
+        now = time.monotonic()
+        if give_up_at is None or cursor != cursor_before or now - opened_at > _WORKED_AFTER:
+            pause, give_up_at = _FIRST_PAUSE, now + retry_for
+            note(f"[{cause}; connecting again]")
+        if now >= give_up_at:
+            raise CommandError(Exit.UNAVAILABLE, f"Gave up after {retry_for:g} s, but the turn may go on: {cause}")
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _show_stored(response: Json, show: Callable[[Json], None]) -> Json:
+    """The turn's events are no longer kept, but its output is."""
+    for index, item in enumerate(response["output"]):
+        show({"type": events.ITEM_DONE, "output_index": index, "item": item})
+    status = response["status"]
+    show({"type": f"response.{'incomplete' if status == 'cancelled' else status}", "response": response})
+    return response
+
+
+class LiveText:
+    """Writes the agent's words to standard output, and its steps and the proxy's news to standard error."""
+
+    def __init__(self) -> None:
+        # How many characters of each message were written.
+        self._written: dict[str, int] = {}
+        self._mid_line = False
+
+    def show(self, event: Json) -> None:
+        kind = event["type"]
+        if kind == "response.output_text.delta":
+            self._write(event["item_id"], event["delta"])
+        elif kind == events.ITEM_DONE:
+            self._show_item(event["item"])
+        elif kind == "keepalive" and (news := event.get("longtask", {})).get("event") in _NOTICES:
+            self._note(_NOTICES[news["event"]].format_map(news))
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            click.echo()
+        self._mid_line = False
+
+    def _show_item(self, item: Json) -> None:
+        if items.is_message(item, "assistant"):
+            self._write(item["id"], items.text_of(item)[self._written.get(item["id"], 0) :])
+            self.end_line()
+        elif name := items.string_at(item, "name"):
+            self._note(f"{'asks to run' if item['type'] == items.APPROVAL_REQUEST else 'runs'} {name}")
+
+    def _write(self, item_id: str, text: str) -> None:
+        self._written[item_id] = self._written.get(item_id, 0) + len(text)
+        if text:
+            click.echo(harmless(text), nl=False)
+            self._mid_line = not text.endswith("\n")
+
+    def _note(self, text: str) -> None:
+        self.end_line()
+        note(f"[{text}]")
