@@ -1,4 +1,4 @@
-"""The example file and the docs' tables, against the settings themselves."""
+"""The example file and the docs' lists, against the settings themselves."""
 
 import re
 import tomllib
@@ -7,15 +7,12 @@ import pytest
 
 from proxy.cli import main
 from proxy.config.loading import load
-from proxy.config.settings import Auth, Limits, Route, Server, Settings, Store
+from proxy.config.settings import Auth, Limits, Overrides, Route, Server, Settings, Store
+from tests.support import manual
 from tests.support.processes import ROOT
 
 EXAMPLE = ROOT / "config.example.toml"
 SECTIONS = {"[server]": Server, "[store]": Store, "[auth]": Auth, "[limits]": Limits, "[[routes]]": Route}
-
-
-def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
 
 
 def defaults(section):
@@ -35,18 +32,25 @@ def test_the_example_shows_every_setting(section):
 
 @pytest.mark.parametrize("section", SECTIONS)
 def test_the_docs_list_every_setting_with_its_default(section):
-    text = page("configuration").partition(f"\n## `{section}`")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \| (?:`(.+?)`|none|required) \|", text, re.MULTILINE)
-    assert {key: tomllib.loads(f"x = {value}")["x"] if value else None for key, value in rows} == defaults(section)
+    entries = manual.listed(manual.section("configuration", f"`{section}`"))
+    documented = dict(tomllib.loads(each).popitem() if " = " in each else (each, None) for each in entries)
+    assert documented == defaults(section)
+
+
+def test_the_docs_say_which_keys_a_request_may_override():
+    entries = manual.listed(manual.page("configuration").partition("### Keys that a request may override")[2])
+    assert {each.split()[0] for each in entries} == set(Overrides.model_fields)
 
 
 @pytest.mark.parametrize("name", ["serve", "demo", "check", "doctor"])
 def test_the_docs_list_every_flag(name):
-    (row,) = re.findall(rf"^\| `{name}\b.*?`", page("configuration"), re.MULTILINE)
-    assert set(re.findall(r"--[\w-]+", row)) == {option.opts[0] for option in main.commands[name].params}
+    (usage,) = re.findall(rf"^- `{name}\b.*?`", manual.section("configuration", "Commands"), re.MULTILINE)
+    assert set(re.findall(r"--[\w-]+", usage)) == {option.opts[0] for option in main.commands[name].params}
 
 
-@pytest.mark.parametrize("name", ["configuration", "security"])
+@pytest.mark.parametrize("name", [file.stem for file in manual.PAGES if "```toml" in file.read_text()])
 def test_the_docs_examples_are_valid(name):
-    examples = re.findall(r"```toml\n(.*?)```", page(name), re.DOTALL)
-    assert [Settings.model_validate(tomllib.loads(each)) for each in examples]
+    for example in manual.blocks(name, "toml"):
+        Settings.model_validate(
+            {"routes": [{"upstream": "https://example.cloud.databricks.com"}]} | tomllib.loads(example)
+        )

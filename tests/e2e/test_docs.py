@@ -1,67 +1,143 @@
-"""The docs' examples run, and their tables say what the code does."""
+"""The docs' examples run, and their reference says what the code does."""
 
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from proxy.turn import failures
 from proxy.turn.errors import STATUS_OF
-from proxy.web.api import UNDER_EACH_BASE
+from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE
 from proxy.web.openapi import document
+from tests.support.manual import PAGES, blocks, listed, page, rows, section
+from tests.support.ports import free_port
 from tests.support.processes import ROOT, clean_environ
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SOURCE = "".join(file.read_text() for file in (ROOT / "proxy").rglob("*.py") if "simulator" not in file.parts)
+UNITS = {"KiB": 2**10, "MiB": 2**20}
+# The constants behind the figures of each row of docs/limits.md.
+LIMITS = {
+    "Request body, unpacked": "web.bodies:MAX_BODY",
+    "Time to send it": "web.bodies:_BODY_TIMEOUT",
+    "Header": "web.bodies:MAX_HEADER",
+    "JSON nesting": "web.bodies:MAX_NESTING",
+    "Items in `input`": "web.bodies:MAX_INPUT_ITEMS",
+    "Pending steer": "turn.steering:MAX_PENDING_BYTES",
+    "Steers in a turn": "turn.steering:MAX_STEERS",
+    "Checkpoints in a row with no work": "turn.next_step:LOOP_LENGTH",
+    "A turn's events": "turn.outcomes:MAX_TURN_BYTES",
+    "Connecting to an agent": "upstream.client:CONNECT_TIMEOUT",
+    "An agent's event": "protocol.sse:MAX_EVENT_BYTES",
+    "Its nesting": "protocol.segment:MAX_NESTING",
+    "Open items": "protocol.matching:MAX_OPEN_ITEMS",
+    "Parts of an item": "protocol.parts:MAX_PARTS",
+    "A reader that takes nothing": "web.live:_LONGEST_CONGESTION",
+    "A page of a list": "store.paging:PAGE_BYTES",
+}
 
 
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def rows(text):
-    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in text.splitlines() if line.startswith("|")]
-
-
-def run_example(servers, language, command, pace):
-    (code,) = re.findall(rf"```{language}\n(.*?)```", page("api.md"), re.DOTALL)
-    proxy = servers.proxy(servers.simulator(pace=pace).url)
-    ran = subprocess.run([*command, code], env=clean_environ(PROXY=proxy.url), capture_output=True, text=True)
+def run(command, **how):
+    ran = subprocess.run(command, capture_output=True, text=True, **how)
     assert ran.returncode == 0, ran.stdout[-1000:] + ran.stderr
     return ran.stdout
 
 
-def test_the_curl_examples(servers, missing):
+def run_example(servers, name, language, pace=0):
+    (code,) = blocks(name, language)
+    proxy = servers.proxy(servers.simulator(pace=pace).url)
+    command = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}[language]
+    return run([*command, code], env=clean_environ(PROXY=proxy.url))
+
+
+@pytest.mark.parametrize("installs", [False, pytest.param(True, marks=[pytest.mark.soak, pytest.mark.timeout(600)])])
+def test_the_quick_start(servers, tmp_path, installs):
+    install, check, serve, *rest = blocks("quickstart", "sh")
+    port, workspace = free_port(), servers.simulator("--token", "your-token=ann").url
+    # What a person does between two steps, and after a failed one.
+    wait = "until grep -q listening banner; do kill -0 $!; sleep 0.1; done\n"
+    steps = [
+        install * installs,
+        check,
+        f"{{ {serve}}} > banner\ntrap 'kill $! 2> /dev/null || true' EXIT\n",
+        wait,
+        *rest,
+    ]
+    script = "".join(steps).replace("https://example.cloud.databricks.com", workspace).replace("8080", str(port))
+    environ = clean_environ(LONGTASK_PORT=str(port))
+    if installs:
+        shutil.copytree(ROOT / "proxy", tmp_path / "proxy")
+        for name in ("pyproject.toml", "README.md"):
+            shutil.copy(ROOT / name, tmp_path)
+        environ.pop("PYTHONPATH", None)
+    environ["PATH"] = f"{Path(sys.executable).parent}:{environ['PATH']}"
+    output = run(["bash", "-euc", script + "wait $!"], env=environ, cwd=tmp_path)
+    assert "belongs to ann" in output and "All figures are simulated" in output
+    assert output.endswith("Requests to the agent: 3\n") and (tmp_path / "longtask.db").exists()
+
+
+def test_the_example_of_a_turn(servers, missing):
     if not shutil.which("curl"):
         missing("curl is not installed: apt-get install curl")
-    output = run_example(servers, "sh", ["bash", "-euc"], pace=0.2)
-    ends = re.findall(r'data: {"type":"response\.(completed|incomplete|failed)"', output)
-    assert ends == ["completed", "incomplete", "completed"]
+    output = run_example(servers, "turns", "sh", pace=0.1)
+    assert re.findall(r'data: {"type":"response\.(completed|incomplete|failed)"', output) == ["incomplete", "completed"]
     assert '"event":"steer_returned"' in output
 
 
-def test_the_python_example(servers):
-    output = run_example(servers, "python", [sys.executable, "-c"], pace=0)
-    assert "status: completed" in output and "mcp_approval_response" in output
+@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2)])
+def test_the_python_examples(servers, name, answers):
+    assert run_example(servers, name, "python").count("All figures are simulated") == answers
 
 
-def test_the_api_page_has_every_call_field_and_notice():
-    text = page("api.md")
-    for operation in UNDER_EACH_BASE:
-        path = re.sub(r"{(\w+)}", lambda name: name[1].upper(), operation.path)
-        assert f"`{operation.method} {path}`" in text
-    source = "".join(file.read_text() for file in (ROOT / "proxy").rglob("*.py"))
-    for name in (*document()["components"]["schemas"]["Status"]["properties"], *re.findall(r'notice\("(\w+)"', source)):
-        assert f"`{name}`" in text
+def test_the_api_page_has_exactly_the_calls():
+    calls = section("api", "Calls")
+    served = {(each.method, re.sub(r"{(\w+)}", lambda name: name[1].upper(), each.path)) for each in UNDER_EACH_BASE}
+    served |= {(each.method, each.path.replace("{name}", "NAME")) for each in INVOCATIONS}
+    assert set(re.findall(r"`(GET|POST|DELETE) (/[\w/-]+)`", calls)) == served
+    assert all(f"`{base or '/'}`" in calls for base in BASES)
 
 
-def test_the_failures_page_has_every_block_and_error():
-    table = rows(page("failures.md"))
-    blocks = {row[0]: tuple(row[1:4]) for row in table if (len(row) == 5 and "_" in row[0]) or row[0] == "cancelled"}
-    assert blocks == {code: (row.state, row.severity, row.action or "none") for code, row in failures.TABLE.items()}
-    errors = {code: int(row[0]) for row in table if row[0].isdigit() for code in re.findall(r"\w+", row[1])}
-    assert errors == STATUS_OF
+def test_the_api_page_has_every_field():
+    text = section("api", "The `longtask` object")
+    assert [
+        name for name in document()["components"]["schemas"]["Status"]["properties"] if f"`{name}`" not in text
+    ] == []
+
+
+def test_the_stream_page_has_exactly_the_notices():
+    of_steers = {f"steer_{state}" for state in ("pending", "withdrawn", "read", "returned")}
+    assert set(listed(section("stream", "Notices"))) == {*re.findall(r'notice\(\s*"(\w+)"', SOURCE), *of_steers}
+
+
+def test_every_change_to_the_history_is_listed():
+    kinds = set(re.findall(r'edits\.append\(\("(\w+)"', SOURCE))
+    assert kinds and kinds <= set(listed(section("conversations", "Changes to the history")))
+
+
+def test_the_failures_page_has_exactly_the_blocks():
+    _, broken, to_change, to_continue = section("failures", "Failure blocks").split("\nThese ")
+    documented = dict.fromkeys(listed(broken), ("failed", "error", "resend"))
+    documented |= dict.fromkeys(listed(to_change), ("failed", "warning", None))
+    documented |= {row[0].strip("`"): (row[1], row[2], "continue") for row in rows(to_continue)}
+    assert documented == {code: (kind.state, kind.severity, kind.action) for code, kind in failures.TABLE.items()}
+
+
+def test_the_failures_page_has_exactly_the_errors():
+    lines = re.findall(r"^- (\d{3}) ([^:]+):", section("failures", "Errors"), re.MULTILINE)
+    assert {code: int(status) for status, codes in lines for code in re.findall(r"\w+", codes)} == STATUS_OF
+
+
+def test_the_limits_are_those_of_the_code():
+    def figures(cell):
+        found = re.findall(r"(\d[\d,]*) ?(\w*)", cell)
+        return [int(number.replace(",", "")) * UNITS.get(unit, 1) for number, unit in found]
+
+    documented = {row[0]: figures(row[1]) for row in rows(page("limits")) if figures(row[1])}
+    actual = {row: [pkgutil.resolve_name(f"proxy.{each}") for each in names.split()] for row, names in LIMITS.items()}
+    assert documented == actual
 
 
 @pytest.mark.parametrize("file", PAGES, ids=lambda file: file.name)
