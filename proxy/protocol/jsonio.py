@@ -1,6 +1,7 @@
 """JSON that changes no value: orjson where it is exact, the standard library where it is not."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
@@ -11,6 +12,9 @@ Json = dict[str, Any]
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 _UNICODE_LINE_BREAKS = [(char.encode(), b"\\u%04x" % ord(char)) for char in "\u2028\u2029\x85"]
+# The keys under which an event, a Response or a list has what grows with a turn.
+_GROWING = ("response", "output", "data")
+_SLICE_BYTES = 256 * 1024
 
 
 class TooDeepError(ValueError):
@@ -57,6 +61,40 @@ def dumps(value: Any) -> bytes:
         for raw, escaped in _UNICODE_LINE_BREAKS:
             data = data.replace(raw, escaped)
     return data
+
+
+def dumps_in_slices(value: Any) -> Iterator[bytes]:
+    """As `dumps`, for a value that may hold a whole turn. Only the last slice is short, and no item is split."""
+    pieces, size = [], 0
+    for piece in _pieces(value, depth=4):
+        pieces.append(piece)
+        if (size := size + len(piece)) >= _SLICE_BYTES:
+            yield b"".join(pieces)
+            pieces, size = [], 0
+    if pieces:
+        yield b"".join(pieces)
+
+
+def _pieces(value: Any, depth: int) -> Iterator[bytes]:
+    if depth and type(value) is list and value:
+        for number, each in enumerate(value):
+            yield b"," if number else b"["
+            yield from _pieces(each, depth - 1)
+        yield b"]"
+    elif depth and type(value) is dict and (key := _growing_key(value)):
+        pairs, at = list(value.items()), list(value).index(key)
+        yield dumps({**dict(pairs[:at]), key: 0})[:-2]
+        yield from _pieces(value[key], depth - 1)
+        yield b"," + dumps(dict(pairs[at + 1 :]))[1:] if pairs[at + 1 :] else b"}"
+    else:
+        yield dumps(value)
+
+
+def _growing_key(value: Json) -> str | None:
+    for key in _GROWING:
+        if (inner := value.get(key)) and type(inner) in (list, dict):
+            return key
+    return None
 
 
 def as_text(value: Any) -> str:

@@ -1,5 +1,8 @@
 """Server-sent events, in and out."""
 
+import io
+from collections.abc import Iterable
+
 MAX_EVENT_BYTES = 32 * 2**20
 DONE_PAYLOAD = b"[DONE]"
 DONE = b"data: [DONE]\n\n"
@@ -84,6 +87,16 @@ class Parser:
 
 def frame(payload: bytes) -> bytes:
     return b"data: %b\n\n" % payload
+
+
+def frame_of_slices(slices: Iterable[bytes]) -> bytes:
+    """As `frame`, without ever holding the payload twice."""
+    whole = io.BytesIO()
+    whole.write(b"data: ")
+    for each in slices:
+        whole.write(each)
+    whole.write(FRAME_END)
+    return whole.getvalue()
 
 
 def payloads_of(frames: bytes) -> list[bytes]:

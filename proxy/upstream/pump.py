@@ -6,12 +6,15 @@ from typing import cast
 
 import aiohttp
 
+# A burst is taken in slices of this size, and the instance's other work goes on between them.
+_SLICE_BYTES = 32 * 1024
+
 
 async def pump(response: aiohttp.ClientResponse, take: Callable[[bytes], None]) -> None:
     """Call `take` with each piece of the body, until its end. Raises what reading, or `take`, raised."""
     transport = response.connection.transport if response.connection else None
-    between = _Between(response.content, take)
-    between.pass_on()
+    between = _Between(response.content, take, transport)
+    between.pass_on(everything=transport is None)
     if transport is None:
         between.finish()
     else:
@@ -23,10 +26,12 @@ async def pump(response: aiohttp.ClientResponse, take: Callable[[bytes], None]) 
 class _Between(asyncio.Protocol):
     """Stands between the socket and aiohttp, which still parses HTTP."""
 
-    __slots__ = ("_content", "_take", "inner", "over")
+    __slots__ = ("_content", "_take", "_transport", "inner", "over")
 
-    def __init__(self, content: aiohttp.StreamReader, take: Callable[[bytes], None]) -> None:
-        self._content, self._take = content, take
+    def __init__(
+        self, content: aiohttp.StreamReader, take: Callable[[bytes], None], transport: asyncio.Transport | None
+    ) -> None:
+        self._content, self._take, self._transport = content, take, transport
         self.inner: asyncio.Protocol
         self.over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -38,8 +43,10 @@ class _Between(asyncio.Protocol):
         return self.inner.eof_received()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        # Once it knows of the loss, aiohttp gives out none of what it has.
+        self.pass_on(everything=True)
         self.inner.connection_lost(exc)
-        self.pass_on()
+        self.pass_on(everything=True)
         self.finish()
 
     def resume_writing(self) -> None:
@@ -48,11 +55,14 @@ class _Between(asyncio.Protocol):
     def pause_writing(self) -> None:
         self.inner.pause_writing()
 
-    def pass_on(self) -> None:
+    def pass_on(self, everything: bool = False) -> None:
         content, over = self._content, self.over
         try:
-            while not over.done() and (piece := content.read_nowait()):
+            while not over.done() and (piece := content.read_nowait(_SLICE_BYTES)):
                 self._take(piece)
+                if len(piece) == _SLICE_BYTES and not everything:
+                    self._give_way()
+                    return
         except Exception as error:
             if not over.done():
                 over.set_exception(error)
@@ -62,3 +72,13 @@ class _Between(asyncio.Protocol):
     def finish(self) -> None:
         if not self.over.done():
             self.over.set_exception(aiohttp.ServerDisconnectedError())
+
+    def _give_way(self) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.pause_reading()
+        asyncio.get_running_loop().call_soon(self._go_on)
+
+    def _go_on(self) -> None:
+        if self._transport and not self._transport.is_closing():
+            self._transport.resume_reading()
+        self.pass_on()

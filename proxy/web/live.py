@@ -1,6 +1,7 @@
 """A reply's body that is written as a turn goes on, and kept alive in between."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import Self
 
 from aiohttp import HttpVersion11, web
@@ -49,7 +50,13 @@ class LiveBody:
         transport = self._transport
         if transport.is_closing():
             return False
-        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._chunked else frames)
+        if not self._chunked:
+            transport.write(frames)
+        elif len(frames) <= _HIGH_WATER:
+            transport.write(b"%x\r\n%b\r\n" % (len(frames), frames))
+        else:
+            # All readers then share one copy.
+            transport.writelines((b"%x\r\n" % len(frames), frames, b"\r\n"))
         self._last_write = self._loop.time()
         return transport.get_write_buffer_size() <= _HIGH_WATER
 
@@ -61,6 +68,14 @@ class LiveBody:
             self._transport.abort()
         if self._transport.is_closing():
             raise ReaderGoneError
+
+    async def end_with(self, slices: Iterable[bytes]) -> None:
+        """Send the rest of the body as fast as the client reads it, with no heartbeat inside."""
+        self.finish()
+        for each in slices:
+            await self.drain()
+            self.push(each)
+            await asyncio.sleep(0)
 
     def finish(self) -> None:
         if self._timer:
