@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 
+from proxy.protocol import inputs
 from proxy.protocol.ids import Ids
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
@@ -27,15 +28,16 @@ class Conversations:
     async def create(self, caller: Caller, metadata: Json, items: list[Json]) -> Conversation:
         now = time.time()
         conversation = Conversation(new_id("conv"), await caller.owner(), now, now, 0, metadata)
-        added, _ = transcript.input_entries(items, [], Ids(conversation.id))
+        added, _ = transcript.input_entries(items, [], Ids(conversation.id), await self._referenced(caller, items))
         await self._store.conversations.create(conversation, added)
         return conversation
 
     async def get(self, caller: Caller, conversation_id: str) -> Conversation:
         return await self._access.conversation(caller, conversation_id, write=False)
 
-    async def page(self, caller: Caller, query: PageQuery) -> Page[Conversation]:
-        page = await self._store.conversations.page(await caller.visible_owners(), query)
+    async def page(self, caller: Caller, query: PageQuery, mine: bool = False) -> Page[Conversation]:
+        owners = await caller.owners() if mine else await caller.visible_owners()
+        page = await self._store.conversations.page(owners, query)
         for conversation in page.data:
             if conversation.last_turn:
                 await self._access.lend_credential(caller, conversation.last_turn)
@@ -63,7 +65,8 @@ class Conversations:
 
     async def add_items(self, caller: Caller, conversation_id: str, items: list[Json]) -> list[Listed]:
         conversation, earlier = await self._open_for_change(caller, conversation_id)
-        added, _ = transcript.input_entries(items, earlier, Ids(conversation_id, earlier))
+        referenced = await self._referenced(caller, items)
+        added, _ = transcript.input_entries(items, earlier, Ids(conversation_id, earlier), referenced)
         await self._store.conversations.change_items(conversation, time.time(), add=added)
         return [Listed(entry.shown, entry.kind, conversation_id) for entry in added if entry.shown]
 
@@ -75,6 +78,10 @@ class Conversations:
             raise _no_such_item()
         await self._store.conversations.change_items(conversation, time.time(), remove=doomed)
         return conversation
+
+    async def _referenced(self, caller: Caller, items: list[Json]) -> dict[str, Entry]:
+        item_ids = inputs.referenced_ids(items)
+        return await self._store.entries.owned_items(await caller.owners(), item_ids) if item_ids else {}
 
     async def _open_for_change(self, caller: Caller, conversation_id: str) -> tuple[Conversation, list[Entry]]:
         conversation = await self._access.conversation(caller, conversation_id, write=True)

@@ -1,6 +1,7 @@
 """Reading, listing and deleting turns."""
 
 import asyncio
+import contextlib
 
 from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context
@@ -34,6 +35,15 @@ class Responses:
         if self._drivers.get(turn.id) and not turn.ended:
             return await self._render(Stored(turn, False, None))
         return await self._render(await self._store.turns.get(turn.id) or Stored(turn, False, []))
+
+    async def acknowledged(self, turn: Turn) -> Json:
+        """The reply to an action that is committed. It does without the output sooner than fail and be repeated."""
+        if turn.ended:
+            # The action was a repeat, and changed nothing.
+            return await self.current(turn)
+        with contextlib.suppress(StoreUnavailableError, TimeoutError):
+            return await asyncio.wait_for(self.current(turn), _COMMIT_WITHIN)
+        return response_of(turn, [])
 
     async def page(
         self, caller: Caller, query: PageQuery, filters: Filters | None = None, summary: bool = False

@@ -3,6 +3,7 @@
 from proxy.config import settings
 from proxy.store.conversations import Conversations
 from proxy.store.database import Database, StoreSetupError
+from proxy.store.doubts import Doubts
 from proxy.store.entries import Entries
 from proxy.store.events import Events
 from proxy.store.leases import Leases
@@ -17,10 +18,11 @@ class TurnStore:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.turns = Turns(database)
+        self.doubts = Doubts(database)
+        self.turns = Turns(database, self.doubts)
         self.events = Events(database)
         self.entries = Entries(database)
-        self.conversations = Conversations(database)
+        self.conversations = Conversations(database, self.doubts)
         self.leases = Leases(database)
         self.outbox = Outbox(database)
         self.retention = Retention(database)

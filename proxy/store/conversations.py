@@ -8,6 +8,7 @@ from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.store import damage, deletion, packing, paging, records
 from proxy.store.database import Batch, Database, Row, Session
+from proxy.store.doubts import Doubts
 from proxy.store.paging import Page, PageQuery
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Turn
@@ -60,8 +61,8 @@ async def _add(session: Session, conversation_id: str, added: Sequence[Entry], p
 
 
 class Conversations:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, doubts: Doubts) -> None:
+        self._database, self._doubts = database, doubts
 
     async def create(self, new: Conversation, added: Sequence[Entry]) -> None:
         async def work(session: Session) -> None:
@@ -75,6 +76,7 @@ class Conversations:
         await self._database.write(work)
 
     async def get(self, conversation_id: str) -> Conversation | None:
+        await self._doubts.settle_in(conversation_id)
         rows = await self._database.fetch(f"SELECT {_COLUMNS} FROM conversations WHERE id = $1", conversation_id)
         return await self._conversation(rows[0]) if rows else None
 

@@ -8,7 +8,8 @@ from proxy.protocol import jsonio
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.store import conversations, deletion, limits, listings, outbox, outputs, packing, paging, records, texts
-from proxy.store.database import Batch, Chunk, Database, Row, Session
+from proxy.store.database import Batch, Chunk, Database, Row, Session, StoreUnavailableError
+from proxy.store.doubts import Doubts
 from proxy.store.limits import OwnerLimits
 from proxy.store.listings import Filters
 from proxy.store.outbox import Hook
@@ -66,8 +67,8 @@ def not_found(turn_id: str) -> RequestError:
 class Turns:
     """Owns the table of turns. A turn's output is read only for a caller who asks for it."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, doubts: Doubts) -> None:
+        self._database, self._doubts = database, doubts
 
     async def prepared(self, write: Write) -> Write:
         """Do ahead of its transaction, and beside the event loop, the work that grows with a write's size."""
@@ -82,12 +83,14 @@ class Turns:
     async def create(
         self, write: Write, conversation_revision: int | None = None, owner_limits: OwnerLimits | None = None
     ) -> bool:
-        """Store a new turn, unless its owner has one under the same idempotency key."""
+        """Store a new turn, unless its owner has one under the same idempotency key. After an error it never runs."""
         write, turn, allowed = await self.prepared(write), write.turn, owner_limits or OwnerLimits()
         fixed = (turn.owner, turn.conversation_id, turn.parent_id, turn.idempotency_key, int(not turn.request.store))
         values = (*records.changing(turn), *fixed, turn.request.digest, jsonio.dumps(turn.request), write.text_digest)
+        reached_commit = False
 
         async def work(session: Session) -> None:
+            nonlocal reached_commit
             await limits.lock(session, turn.owner, allowed)
             if turn.conversation_id:
                 await conversations.lock_idle(session, turn.conversation_id, conversation_revision, turn.created_at)
@@ -99,15 +102,21 @@ class Turns:
             await limits.count_start(session, turn.owner, allowed)
             await self._rows_of(write).insert(session)
             await outbox.add(session, write.hooks)
+            reached_commit = True
 
         try:
             await self._database.write(work)
         except _KeyTakenError:
             return False
+        except StoreUnavailableError:
+            if reached_commit:
+                self._doubts.note(turn, lambda session: session.fetch(_INSERT, *values))
+            raise
         return True
 
     async def change(self, turn_id: str, rule: Callable[[Turn], Write | None]) -> Turn:
         """Commit what `rule` returns, if anything, and give the turn as it then stands."""
+        await self._doubts.settle(turn_id)
 
         async def work(session: Session) -> tuple[Turn, bool]:
             found = await session.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = $1 FOR UPDATE", turn_id)

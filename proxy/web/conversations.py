@@ -51,7 +51,8 @@ async def create(request: web.Request) -> web.Response:
 
 
 async def list_all(request: web.Request) -> web.Response:
-    page = await service_of(request).conversations.page(await caller_of(request), page_query(request))
+    caller, mine = await caller_of(request), bodies.query_of(request, bodies.ConversationsQuery).mine
+    page = await service_of(request).conversations.page(caller, page_query(request), mine)
     return list_reply(Page([_json(each) for each in page.data], page.has_more))
 
 

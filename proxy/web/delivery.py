@@ -16,6 +16,7 @@ from proxy.service.start import Started
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Turn
+from proxy.turn.response import response_of
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.replies import ID_HEADER, error_body, error_reply, json_reply
 from proxy.web.state import STATE
@@ -36,7 +37,9 @@ class TurnReply:
         """Headers wait for the agent's first status, so that a refusal can still be an HTTP error."""
         service, turn = self._state.service, self._turn
         if turn.request.background and not stream:
-            return json_reply(await service.responses.current(turn), headers={ID_HEADER: turn.id})
+            # A new turn is answered from memory: an error now would make the client start another.
+            response = response_of(turn, []) if started.first_status else await service.responses.acknowledged(turn)
+            return json_reply(response, headers={ID_HEADER: turn.id})
         if stream and started.events_expired:
             raise stream_expired()
         deadline = time.monotonic() + self._state.settings.server.heartbeat
@@ -100,7 +103,7 @@ class TurnReply:
         try:
             body.push(sse.HEARTBEAT)
             response = await follower.final_response()
-            body.push(jsonio.dumps(response))
+            await body.end_with(jsonio.dumps_in_slices(response))
             # mlflow's predict() returns any 200 body as a result, and raises only on one that breaks off.
             if _failure_of(response) and self._request.path.endswith("/invocations"):
                 body.drop()

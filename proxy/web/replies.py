@@ -1,7 +1,9 @@
 """JSON replies, and the one shape of the proxy's errors."""
 
+import asyncio
+import itertools
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any
 
 import structlog
@@ -9,7 +11,7 @@ from aiohttp import web
 
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
-from proxy.store.database import StoreUnavailableError
+from proxy.store.database import DataRefusedError, StoreUnavailableError
 from proxy.store.entries import Listed
 from proxy.store.paging import Page
 from proxy.turn.errors import RequestError
@@ -25,7 +27,17 @@ logger = structlog.get_logger()
 
 def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     headers = {"Cache-Control": "no-store", **(headers or {})}
-    return web.Response(body=jsonio.dumps(value), status=status, content_type="application/json", headers=headers)
+    slices = jsonio.dumps_in_slices(value)
+    first = list(itertools.islice(slices, 2))
+    body = first[0] if len(first) == 1 else _in_turn(itertools.chain(first, slices))
+    return web.Response(body=body, status=status, content_type="application/json", headers=headers)
+
+
+async def _in_turn(slices: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """A large reply is made as fast as its client reads it, and other work goes on in between."""
+    for each in slices:
+        yield each
+        await asyncio.sleep(0)
 
 
 def list_reply(page: Page[Json]) -> web.Response:
@@ -68,6 +80,10 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     except StoreUnavailableError as error:
         logger.warning("store_unavailable", cause=str(error))
         return error_reply(RequestError("store_unavailable", f"The proxy's store is not available: {error}."))
+    except DataRefusedError as error:
+        logger.warning("data_refused", cause=str(error))
+        message = f"The proxy's store cannot take this request's data, so nothing was done: {error}. Send less."
+        return error_reply(RequestError("request_not_stored", message))
     except web.HTTPException:
         raise
     except Exception:

@@ -3,7 +3,7 @@
 import time
 
 from proxy.runtime.context import Context
-from proxy.runtime.timings import UNSTORED_GRACE
+from proxy.runtime.timings import POLL_EVERY, UNSTORED_GRACE
 
 
 def start_retention(context: Context) -> None:
@@ -20,3 +20,4 @@ def start_retention(context: Context) -> None:
     context.tasks.repeat(sweep, min(60, keep.keep_events / 2, keep.keep_turns / 2))
     context.tasks.repeat(drop_unstored, 1)
     context.tasks.repeat(context.store.turns.update_listings, 1)
+    context.tasks.repeat(context.store.doubts.settle_all, POLL_EVERY)
