@@ -15,8 +15,16 @@ T = TypeVar("T")
 # A chore that crashes this often, never this long apart, is not mended by starting it again.
 _CRASHES = 3
 _CRASHES_APART = 10
+# Up to these sizes, work costs less than handing it to a thread.
+MANY_ITEMS = 500
+MANY_BYTES = 2**20
 
 logger = structlog.get_logger()
+
+
+async def off_loop(is_large: bool, work: Callable[[], T]) -> T:
+    """Work that grows with a turn runs on a thread, so that other turns go on. It may change nothing that is shared."""
+    return await asyncio.to_thread(work) if is_large else work()
 
 
 class Tasks:

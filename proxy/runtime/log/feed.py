@@ -6,6 +6,9 @@ from typing import Protocol
 
 from proxy.protocol.jsonio import Json
 
+# The last event repeats all of the output. Past this size it goes alone, because joining would copy it.
+_LARGE = 2**20
+
 
 class Sink(Protocol):
     def push(self, frames: bytes) -> bool:
@@ -51,6 +54,9 @@ class Feed:
         """Frames go straight to each reader's socket: waking a task for each would cost more than the rest."""
         if self.closed:
             return
+        if len(frames) > 1 and len(frames[-1]) > _LARGE:
+            self.publish(frames[:-1])
+            frames = frames[-1:]
         before = self._next - 1
         self._frames += frames
         self._next += len(frames)
@@ -95,7 +101,10 @@ class Feed:
 
     def _catch_up(self, tap: _Tap) -> None:
         if tap.cursor < self._next - 1 and not tap.released.done():
-            data = b"".join(self._frames[tap.cursor + 1 - self.first :])
+            frames = self._frames[tap.cursor + 1 - self.first :]
             tap.cursor = self._next - 1
-            if not tap.sink.push(data):
+            if len(frames) > 1 and len(frames[-1]) > _LARGE:
+                tap.sink.push(b"".join(frames[:-1]))
+                frames = frames[-1:]
+            if not tap.sink.push(b"".join(frames)):
                 tap.released.set_result(None)
