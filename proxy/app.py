@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from proxy.config.changes import reloadable_changes
 from proxy.config.settings import ConfigError, Settings
 from proxy.protocol.jsonio import Json
-from proxy.service.service import open_service
+from proxy.service.service import open_service, secrets_of
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.upstream.client import Client
 from proxy.upstream.users import Directory
@@ -38,6 +39,16 @@ class Proxy:
     async def drain(self) -> None:
         """Stay reachable, for Stop and for readers, while the running turns end or move."""
         await self.state.service.drain(lambda: self.state.relaying > 0)
+
+    async def reload(self, settings: Settings, environ: Mapping[str, str]) -> list[str]:
+        """Go on under new settings, and name the sections that changed. A ConfigError changes nothing."""
+        state = self.state
+        changed = reloadable_changes(state.settings, settings)
+        # The first route that signs in imports databricks-sdk, which takes a second.
+        secrets = await asyncio.to_thread(secrets_of, settings, environ)
+        state.identity = state.identity.under(settings, environ)
+        state.service.reload(settings, secrets)
+        return changed
 
 
 @contextlib.asynccontextmanager
@@ -73,7 +84,7 @@ async def running(settings: Settings, environ: Mapping[str, str], prompts: Seque
         directory = Directory(client)
         identity = Identity(settings, directory, environ)
         service = await stack.enter_async_context(open_service(settings, environ, client))
-        state = WebState(settings, service, identity, prompts)
+        state = WebState(service, identity, prompts)
         url = metrics_url = await stack.enter_async_context(
             listening(proxy_application(state), server.host, server.port)
         )

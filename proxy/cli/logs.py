@@ -1,5 +1,6 @@
 """structlog: readable on a terminal, JSON elsewhere."""
 
+import contextlib
 import logging
 import sys
 
@@ -18,6 +19,16 @@ class _LibraryHandler(logging.Handler):
             logger.warning(record.getMessage(), exc_info=error)
 
 
+class _Lines(structlog.WriteLogger):
+    """A terminal that has hung up refuses every line, and the drain that follows must not fail on that."""
+
+    def msg(self, message: str) -> None:
+        with contextlib.suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = exception = critical = msg
+
+
 def configure(level: int = logging.INFO) -> None:
     # Plain tracebacks: the pretty ones print local variables, and with them prompts and tokens.
     rendering: list[structlog.typing.Processor] = (
@@ -28,7 +39,7 @@ def configure(level: int = logging.INFO) -> None:
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), *rendering],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *names: _Lines(sys.stderr),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)

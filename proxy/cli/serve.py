@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import os
+import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,8 @@ from proxy import __version__
 from proxy.app import Proxy, running
 from proxy.cli import logs
 from proxy.cli.common import config_option, describe_route, duration, run, settings_from, stop_signals
-from proxy.config.settings import Settings
+from proxy.config.loading import load
+from proxy.config.settings import ConfigError, Settings
 
 _FILES_A_TURN = 2
 _OTHER_FILES = 100
@@ -32,15 +36,21 @@ logger = structlog.get_logger()
     "--store", metavar="URL", help="sqlite:///FILE, sqlite:// or postgresql://...  [default: sqlite:///longtask.db]"
 )
 def serve(config: Path | None, **flags: Any) -> None:
-    """Run the proxy."""
+    """Run the proxy. SIGHUP reads the file again."""
     settings = settings_from(config, **flags)
     logs.configure()
-    run(_serve(settings))
+    run(_serve(settings, functools.partial(load, config, os.environ, **flags) if config else None))
 
 
-async def _serve(settings: Settings) -> None:
-    signals = stop_signals()
+async def _serve(settings: Settings, read_again: Callable[[], Settings] | None) -> None:
+    signals, hung_up = stop_signals(), asyncio.Event()
+    # Without a file there is nothing to read again, and nohup asks that a hang-up be ignored.
+    if sys.platform != "win32" and (read_again or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
+        on_hang_up = hung_up.set if read_again else functools.partial(signals.put_nowait, None)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hang_up)
     async with running(settings, os.environ) as proxy:
+        if read_again:
+            proxy.state.service.context.tasks.spawn(_reload_at_each(hung_up, proxy, read_again))
         _raise_file_limit(settings.server.max_turns)
         # What start-up made lives forever, and the collector need not walk it again.
         gc.freeze()
@@ -54,11 +64,25 @@ async def _serve(settings: Settings) -> None:
     logger.info("stopped")
 
 
+async def _reload_at_each(hung_up: asyncio.Event, proxy: Proxy, read_again: Callable[[], Settings]) -> None:
+    while await hung_up.wait():
+        hung_up.clear()
+        try:
+            changed = await proxy.reload(await asyncio.to_thread(read_again), os.environ)
+        except ConfigError as error:
+            logger.error("reload_refused", problems=str(error).splitlines())
+        except Exception:
+            logger.exception("reload_crashed")
+        else:
+            logger.info("reloaded", changed=changed)
+
+
 def _banner(proxy: Proxy) -> str:
     settings, store = proxy.state.settings, proxy.state.settings.store
     kept = f"events for {duration(store.keep_events)}, turns for {duration(store.keep_turns)}"
     rows = [
         *(("Route", describe_route(route)) for route in settings.routes),
+        *(("Webhook", f"{each.receiver} ({each.turns} turns)") for each in settings.webhooks),
         ("Store", proxy.state.service.context.store.database.description),
         ("Keeps", f"prompts, answers and tool results ({kept}); never tokens"),
         ("Your app", f"base_url={proxy.url}/serving-endpoints"),

@@ -2,11 +2,12 @@
 
 import difflib
 import fnmatch
+import hashlib
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from proxy.config import spellings
 from proxy.config.kinds import UNUSABLE, AgentKind
@@ -48,6 +49,7 @@ class Section(BaseModel):
             ("[auth]", Auth),
             ("[limits]", Limits),
             ("[[routes]]", Route),
+            ("[[webhooks]]", Webhook),
         ):
             if key in section.model_fields and section is not cls and cls not in (Overrides, RequestOverrides):
                 return f"it belongs under {table}"
@@ -172,6 +174,7 @@ class RequestOverrides(Overrides):
 class Route(Overrides):
     name: Name = "supervisor"
     upstream: Annotated[str, AfterValidator(spellings.upstream_url)]
+    workspace_id: Annotated[str, BeforeValidator(spellings.workspace_id)] | None = None
     agent: AgentKind = "supervisor"
     match: Name | None = None
     endpoint: Name | None = None
@@ -196,6 +199,14 @@ class Route(Overrides):
     credential_wait: float = Field(default=86400, ge=0, allow_inf_nan=False)
     recover: int = Field(default=0, ge=0)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _take_workspace_id(cls, given: Any) -> Any:
+        found = isinstance(given, dict) and spellings.workspace_id_in(str(given.get("upstream")))
+        if found and str(given.get("workspace_id") or found) != found:
+            raise ValueError("workspace_id and the ?o= of upstream name two workspaces; leave one out")
+        return given | {"workspace_id": found} if found else given
+
     @field_validator("long_task", mode="before")
     @classmethod
     def _check_long_task(cls, value: Any) -> Any:
@@ -210,7 +221,7 @@ class Route(Overrides):
         if self.credentials != "forward" and self.match is None:
             raise ValueError("a route with its own credential needs match, to say which endpoints it is lent for")
         if self.mode == "relay":
-            for key in sorted(self.model_fields_set - {"name", "upstream", "match", "mode"}):
+            for key in sorted(self.model_fields_set - {"name", "upstream", "workspace_id", "match", "mode"}):
                 if getattr(self, key) != Route.model_fields[key].default:
                     raise ValueError(f'{key} does not apply with mode = "relay", which passes requests untouched')
         if unusable := sorted(self.model_fields_set.intersection(UNUSABLE[self.agent])):
@@ -240,12 +251,43 @@ class Route(Overrides):
         return fnmatch.fnmatchcase(name, self.match) if self.match else not name.startswith("databricks-")
 
 
+HookType = Literal[
+    "response.completed",
+    "response.failed",
+    "response.incomplete",
+    "response.cancelled",
+    "longtask.waiting",
+    "longtask.stalled",
+]
+
+
+class Webhook(Section):
+    url: Annotated[str, AfterValidator(spellings.receiver_url)] = Field(repr=False)
+    secret_env: VariableName
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    turns: Literal["background", "all"] = "background"
+    events: list[HookType] | None = None
+    routes: list[Name] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.events == [] or self.routes == []:
+            raise ValueError("an empty list of events or routes would send nothing; leave the key out to send all")
+        return self
+
+    @property
+    def receiver(self) -> str:
+        """What the store, the log and the metrics call it. The address itself may hold a secret."""
+        return self.name or f"{urlsplit(self.url).hostname}-{hashlib.sha256(self.url.encode()).hexdigest()[:8]}"
+
+
 class Settings(Section):
     server: Server = Server()
     store: Store = Store()
     auth: Auth = Auth()
     limits: Limits = Limits()
     routes: list[Route] = []
+    webhooks: list[Webhook] = []
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -268,6 +310,16 @@ class Settings(Section):
                     f"route {route.name!r} would lend its credential to anyone who can reach {self.server.host}; "
                     'set auth.identity to "keys", "header", or "databricks" with an allow list'
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _check_webhooks(self) -> Self:
+        for index, webhook in enumerate(self.webhooks):
+            if webhook.receiver in (each.receiver for each in self.webhooks[:index]):
+                raise ValueError(f"webhooks[{index}]: an earlier one has the same name or url; give each its own name")
+            for name in webhook.routes or ():
+                if not (route := self.route_named(name)) or route.mode != "turns":
+                    raise ValueError(f"webhooks[{index}].routes: no route that runs turns is named {name!r}")
         return self
 
     @property

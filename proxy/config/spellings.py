@@ -2,12 +2,13 @@
 
 import ipaddress
 import re
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, urlencode, urlsplit
 
 _HOST = r"(?P<host>[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?|\[[0-9a-f:.]+\])"
 _AUTHORITY = re.compile(rf"{_HOST}(:(?P<port>[0-9]{{1,5}}))?")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 PATH_CHARACTERS = "/:@!$&'()*+,="
+_A_WORKSPACE = "https://example.cloud.databricks.com"
 
 
 def is_loopback(host: str) -> bool:
@@ -15,6 +16,10 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_app(host: str) -> bool:
+    return host.endswith(".databricksapps.com")
 
 
 def _origin_of(scheme: str, authority: str, advice: str) -> str:
@@ -28,7 +33,7 @@ def _origin_of(scheme: str, authority: str, advice: str) -> str:
     return f"{scheme}://{found['host']}" + ("" if port == _DEFAULT_PORTS[scheme] else f":{port}")
 
 
-def upstream_url(pasted: str) -> str:
+def _origin_and_rest(pasted: str, example: str) -> tuple[str, SplitResult]:
     text = pasted.strip()
     if not text.isprintable() or " " in text:
         raise ValueError("write the address alone, with no space or invisible character in it")
@@ -36,14 +41,44 @@ def upstream_url(pasted: str) -> str:
     if url.username is not None:
         raise ValueError("write the address alone, with no user name or password in it")
     scheme = url.scheme or ("http" if is_loopback(url.hostname or "") else "https")
-    origin = _origin_of(
-        scheme, url.netloc, "write an http or https address, such as https://example.cloud.databricks.com"
-    )
+    return _origin_of(scheme, url.netloc, f"write an http or https address, such as {example}"), url
+
+
+def upstream_url(pasted: str) -> str:
+    """Without the workspace's id, which `workspace_id_in` reads."""
+    origin, url = _origin_and_rest(pasted, _A_WORKSPACE)
     path = quote(url.path.rstrip("/"), safe=PATH_CHARACTERS + ";%")
     if path in ("", "/serving-endpoints"):
         return origin
     query = urlencode([pair for pair in parse_qsl(url.query, keep_blank_values=True) if pair[0] != "o"])
     return f"{origin}{path}{'?' if query else ''}{query}"
+
+
+def workspace_id_in(pasted: str) -> str | None:
+    """The 123 of `?o=123`, by which one host tells its workspaces apart."""
+    return dict(parse_qsl(pasted.strip().partition("#")[0].partition("?")[2])).get("o")
+
+
+def workspace_id(given: object) -> str:
+    if isinstance(given, bool) or not re.fullmatch("[A-Za-z0-9_-]{1,64}", text := str(given).strip()):
+        raise ValueError("write a workspace's id as its address shows it, such as the 123 of ?o=123")
+    return text
+
+
+def workspace_url(pasted: str) -> str:
+    """Any page of a workspace names it."""
+    origin, url = _origin_and_rest(pasted, _A_WORKSPACE)
+    if is_app(url.hostname or ""):
+        raise ValueError(f"an App cannot say whose a token is; write its workspace, such as {_A_WORKSPACE}")
+    given = workspace_id_in(pasted)
+    return f"{origin}?o={workspace_id(given)}" if given else origin
+
+
+def receiver_url(pasted: str) -> str:
+    """The path keeps its last slash, because the redirect that would add it is not followed."""
+    origin, url = _origin_and_rest(pasted, "https://hooks.example.com/longtask")
+    rest = (url.path or "/") + (f"?{url.query}" if url.query else "")
+    return origin + quote(rest, safe=PATH_CHARACTERS + ";%?")
 
 
 def origin(text: str) -> str:

@@ -8,6 +8,7 @@ from proxy.config.settings import Route, Settings
 from proxy.runtime.cluster.health import StoreHealth
 from proxy.runtime.metrics import Metrics
 from proxy.runtime.observers import Observer, write_log
+from proxy.runtime.routes import RouteBook
 from proxy.runtime.tasks import Tasks
 from proxy.store import TurnStore
 from proxy.store.database import StoreUnavailableError
@@ -23,10 +24,11 @@ def new_id(prefix: str) -> str:
 
 @dataclass
 class Context:
+    # A reload replaces them, so read them here each time.
     settings: Settings
     store: TurnStore
     client: Client
-    own_credentials: Mapping[str, OwnCredential | None]
+    routes: RouteBook
     instance_id: str = field(default_factory=lambda: new_id("inst"))
     health: StoreHealth = field(default_factory=StoreHealth)
     metrics: Metrics = field(default_factory=Metrics)
@@ -39,7 +41,11 @@ class Context:
 
     def route_of(self, turn: Turn) -> Route | None:
         """The route on which a stored turn goes on."""
-        return self.settings.route_named(turn.request.route)
+        return self.routes.route_of(turn)
+
+    @property
+    def own_credentials(self) -> Mapping[str, OwnCredential | None]:
+        return {route.name: self.routes.own_credential_of(route) for route in self.settings.routes}
 
     def require_staying(self) -> None:
         if self.leaving:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 from proxy.config.settings import Settings
 from proxy.runtime.cluster.leases import LeaseKeeper
@@ -12,8 +13,11 @@ from proxy.runtime.cluster.retention import start_retention
 from proxy.runtime.cluster.takeover import Takeover
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.hooks.receivers import Receiver, receivers_of
+from proxy.runtime.hooks.sender import HookSender
 from proxy.runtime.log.readers import Readers
 from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.runtime.routes import OwnCredentials, RouteBook, own_credentials_of
 from proxy.runtime.timings import CLOSING_TIME
 from proxy.service.access import Access
 from proxy.service.callers import Caller
@@ -27,17 +31,31 @@ from proxy.store.database import StoreUnavailableError
 from proxy.turn import inputs
 from proxy.turn.record import Turn
 from proxy.upstream.client import Client
-from proxy.upstream.credentials import own_credential
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What the service needs from the environment, for one version of the settings."""
+
+    own_credentials: OwnCredentials
+    receivers: list[Receiver]
+
+
+def secrets_of(settings: Settings, environ: Mapping[str, str]) -> Secrets:
+    """Raises ConfigError for one that is missing or malformed."""
+    return Secrets(own_credentials_of(settings, environ), receivers_of(settings, environ))
 
 
 @contextlib.asynccontextmanager
 async def open_service(settings: Settings, environ: Mapping[str, str], client: Client) -> AsyncIterator["Service"]:
     """It takes no turn from the store until `start` is called."""
-    own_credentials = {route.name: own_credential(route, environ) for route in settings.routes}
+    secrets = secrets_of(settings, environ)
     async with contextlib.AsyncExitStack() as stack:
         store = await open_store(settings.store)
         stack.push_async_callback(store.database.close)
-        service = Service(Context(settings, store, client, own_credentials))
+        service = Service(
+            Context(settings, store, client, RouteBook(settings, secrets.own_credentials)), secrets.receivers
+        )
         stack.push_async_callback(service.close)
         yield service
 
@@ -45,8 +63,9 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
 class Service:
     """The gateway without a listener."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, receivers: list[Receiver]) -> None:
         self.context = context
+        self._hooks, self._first_receivers = HookSender(context), receivers
         self.drivers = drivers = DriverRegistry(context)
         self._poller = poller = RemotePoller(context)
         drivers.listeners.append(poller.wake)
@@ -63,9 +82,16 @@ class Service:
         context.tasks.repeat(self.drivers.flusher.run)
         context.tasks.repeat(self._poller.run)
         self.presence.start()
+        self._hooks.start(self._first_receivers)
         await LeaseKeeper(context, self.drivers, self._poller.wake).start()
         await Takeover(context, self.drivers).start()
         start_retention(context)
+
+    def reload(self, settings: Settings, secrets: Secrets) -> None:
+        """New turns get the new settings. Nothing here fails or waits, so no request sees half of them."""
+        self.context.routes.replace(settings, secrets.own_credentials)
+        self.context.settings = settings
+        self._hooks.send_to(secrets.receivers)
 
     @contextlib.contextmanager
     def following(self, caller: Caller, turn: Turn) -> Iterator[Follower]:
@@ -106,6 +132,7 @@ class Service:
         context = self.context
         for driver in self.drivers:
             driver.close()
+        await self._hooks.close()
         await context.tasks.close()
         with contextlib.suppress(StoreUnavailableError, TimeoutError):
             await asyncio.wait_for(context.store.leases.give_up(context.instance_id), 1)
@@ -115,13 +142,16 @@ class Service:
         turns = [driver.turn for driver in self.drivers]
         running = Counter(turn.request.route for turn in turns if turn.state == "running")
         stalled = Counter(turn.request.route for turn in turns if turn.stalled_since)
-        for route in context.settings.routes:
-            metrics.running.labels(route.name).set(running[route.name])
-            metrics.stalled.labels(route.name).set(stalled[route.name])
+        # A route that a reload removed is shown for as long as it has turns.
+        for gauge, counts in ((metrics.running, running), (metrics.stalled, stalled)):
+            gauge.clear()
+            for name in {*counts, *(route.name for route in context.settings.routes)}:
+                gauge.labels(name).set(counts[name])
         metrics.store_up.set(context.health.problem is None)
         with contextlib.suppress(StoreUnavailableError, TimeoutError):
             stored = await asyncio.wait_for(context.store.leases.count_waiting(), 2)
             metrics.waiting.set(stored + sum(turn.state == "waiting" for turn in turns))
+            await asyncio.wait_for(self._hooks.update_gauges(), 2)
 
 
 async def _until(condition: Callable[[], bool], timeout: float) -> None:

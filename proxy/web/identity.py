@@ -28,6 +28,10 @@ class Identity:
         self._trusted = [ipaddress.ip_network(each) for each in auth.trusted_proxies]
         self._never_upstream = {KEY_HEADER.lower(), auth.user_header.lower(), *_IDENTITY_HEADERS}
 
+    def under(self, settings: Settings, environ: Mapping[str, str]) -> "Identity":
+        """The identity that follows this one at a reload."""
+        return Identity(settings, self._directory, environ)
+
     async def caller(self, request: web.Request) -> Caller:
         token = bare_token(request.headers.get(self._auth.token_header, ""))
         harmless, credential = split_for_turn(self.outgoing(request), request.rel_url.raw_query_string)

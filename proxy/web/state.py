@@ -16,7 +16,6 @@ from proxy.web.identity import Identity
 
 @dataclass
 class WebState:
-    settings: Settings
     service: Service
     identity: Identity
     # What the empty playground offers: objects with a title and a prompt.
@@ -24,6 +23,10 @@ class WebState:
     # The handlers that are following a turn, and the number of relayed requests under way.
     followers: set[asyncio.Task[Any]] = field(default_factory=set)
     relaying: int = 0
+
+    @property
+    def settings(self) -> Settings:
+        return self.service.context.settings
 
 
 STATE = web.AppKey("state", WebState)
