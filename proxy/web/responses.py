@@ -89,4 +89,4 @@ async def answer(request: web.Request) -> web.Response:
     given = await bodies.body_of(request, bodies.AnswerBody)
     content = {"text": given.text} if given.approve is None else {"approve": given.approve}
     turn = await service.control.answer(caller, request.match_info["id"], given.id, content)
-    return json_reply(await service.responses.current(turn))
+    return json_reply(await service.responses.acknowledged(turn))
