@@ -1,0 +1,51 @@
+"""When each tool call in a turn's output began and ended, as its holder saw it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from proxy.protocol.ids import OWN_PREFIX
+from proxy.protocol.items import APPROVAL_REQUEST, call_key, string_at, type_of
+from proxy.protocol.jsonio import Json
+
+_UNFINISHED = ("in_progress", "searching", "interpreting", "generating", "calling")
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    started_at: float
+    failed: bool = False
+
+
+class ToolCalls:
+    """Owns the calls that have no result yet. It reads each item once."""
+
+    def __init__(self, now: float) -> None:
+        self.open: dict[str, ToolCall] = {}
+        # By their place in the output: calls that hold their own result, such as `mcp_call`, and when each began.
+        self._hosted: dict[int, float] = {}
+        self._seen = 0
+        self.looked_at = now
+
+    def ended_in(self, items: Sequence[Json], now: float) -> Iterator[ToolCall]:
+        """The calls that have ended since the last look at the turn's output."""
+        for index in range(self._seen, len(items)):
+            item = items[index]
+            kind, key = type_of(item), call_key(item)
+            if kind.endswith("_output"):
+                if call := self.open.pop(key, None):
+                    yield call
+            elif kind.endswith("_call") and not key:
+                self._hosted[index] = self.looked_at
+            elif (kind.endswith("_call") or kind == APPROVAL_REQUEST) and not key.startswith(OWN_PREFIX):
+                self.open[key] = ToolCall(key, _name_of(item), now)
+        for index in [each for each in self._hosted if items[each].get("status") not in _UNFINISHED]:
+            item = items[index]
+            failed = item.get("status") in ("failed", "incomplete") or bool(item.get("error"))
+            yield ToolCall(string_at(item, "id"), _name_of(item), self._hosted.pop(index), failed)
+        self._seen, self.looked_at = max(self._seen, len(items)), now
+
+
+def _name_of(item: Json) -> str:
+    return string_at(item, "name") or type_of(item).removesuffix("_call")
