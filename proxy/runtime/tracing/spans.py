@@ -112,7 +112,7 @@ class Spans:
             self._end_turn(held.span, turn, is_refused=change.discard)
 
     def _end_turn(self, span: Span, turn: Turn, is_refused: bool) -> None:
-        route, code = self._route_of(turn), turn.failure and turn.failure.code
+        route, code = self._route_of(turn), turn.failure.code if turn.failure else None
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": turn.request.route,
