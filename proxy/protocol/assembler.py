@@ -86,7 +86,8 @@ class Assembler:
     def progress(self, event: Json, progress: Progress) -> None:
         draft = self._named(progress.item_type, event)
         if draft is None:
-            self.carry(event)
+            if not self._stitcher.hides_tools:
+                self.carry(event)
             return
         if name := progress.field:
             if event["type"].endswith(".done"):
@@ -101,6 +102,8 @@ class Assembler:
             item_id, place = string_at(event, "item_id"), self._place(event)
             found = (self._indexes.get(sign) for sign in ((item_id, place), place, item_id))
             if (index := next((each for each in found if each is not None), None)) is not None:
+                if index < 0:
+                    return
                 address = {"output_index": index, "item_id": self._stitcher.output.items[index]["id"]}
                 event = event | {key: value for key, value in address.items() if key in event}
         self._stitcher.events.append(events.carried(event))
@@ -126,7 +129,7 @@ class Assembler:
 
     def end_lifecycle(self, listed: list[Json]) -> None:
         """`listed` is the terminal event's `output`. It has the last word on each item."""
-        drafts = self._stitcher.output.drafts
+        drafts = self._stitcher.drafts
         still_open = [Told(self._as_told(each), each.place, draft=each) for each in self._begun if each.index in drafts]
         told, self._told, self._begun = self._told + still_open, [], []
         pairs = self._listings.pair(listed, told)
@@ -148,10 +151,10 @@ class Assembler:
     def close(self, is_whole: bool) -> None:
         """In a segment that is whole, a call whose arguments were finished needs no `done` event."""
         self._release_deferred()
-        for draft in list(self._stitcher.output.drafts.values()):
+        for draft in list(self._stitcher.drafts.values()):
             if is_whole and draft.whole and calls.call_kind(draft.received):
                 self._write(draft, {"type": events.ITEM_DONE, "item": draft.as_told() | {"status": "completed"}}, None)
-        self.item_count += len(self._stitcher.output.drafts)
+        self.item_count += len(self._stitcher.drafts)
 
     def _place(self, event: Json) -> Place | None:
         index = event.get("output_index")

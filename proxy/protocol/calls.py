@@ -129,6 +129,9 @@ class ClientTools:
     def __init__(self, tools: Iterable[Any]) -> None:
         self._declared = {(tool["type"], tool["name"]) for tool in _flat(tools)}
 
+    def __bool__(self) -> bool:
+        return bool(self._declared)
+
     def runs(self, item: Json) -> bool:
         kind = call_kind(item)
         if kind is None:

@@ -61,7 +61,7 @@ def without_own_items(items: Sequence[Json], sentences: Collection[str]) -> Hist
     own_calls = {call_key(item) for item in items if _is_suggestions_call(item)}
     for item in items:
         text = text_of(item) if is_message(item, "assistant") else ""
-        is_own = string_at(item, "id").startswith(OWN_PREFIX) or call_key(item).startswith(OWN_PREFIX)
+        is_own = string_at(item, "id").startswith(OWN_PREFIX) or is_own_call(item)
         if is_own or text.strip() in sentences or call_key(item) in own_calls:
             history.edits.append(("own_item_dropped", string_at(item, "id")))
         elif text.endswith(endings):
@@ -72,6 +72,11 @@ def without_own_items(items: Sequence[Json], sentences: Collection[str]) -> Hist
         else:
             history.items.append(item)
     return history
+
+
+def is_own_call(item: Json) -> bool:
+    """A call that the proxy made up, or its result."""
+    return call_key(item).startswith(OWN_PREFIX)
 
 
 def _is_suggestions_call(item: Json) -> bool:

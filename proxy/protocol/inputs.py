@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from proxy.protocol.calls import call_kind, result_kind
-from proxy.protocol.ids import OWN_PREFIX
 from proxy.protocol.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json, as_text
 
@@ -20,9 +19,7 @@ def _is_an_id(value: object) -> bool:
 
 
 def referenced_ids(items: Sequence[Json]) -> list[str]:
-    """The ids to look up. The proxy's own items are dropped from a history, so they need not be found."""
-    named = (string_at(item, "id") for item in items if is_reference(item))
-    return list(dict.fromkeys(each for each in named if not each.startswith(OWN_PREFIX)))
+    return list(dict.fromkeys(string_at(item, "id") for item in items if is_reference(item)))
 
 
 def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:

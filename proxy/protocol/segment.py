@@ -1,6 +1,6 @@
 """Reads one segment: hands its items to the assembler, and notes how it ended."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +63,7 @@ class SegmentParser:
         "_turn_id",
         "event_count",
         "over",
+        "redact",
         "repeat",
         "report",
     )
@@ -73,6 +74,8 @@ class SegmentParser:
         self.event_count = 0
         # A chunk that this takes need not be fed.
         self.repeat: Repeat | None = None
+        # Takes forwarded credentials out of each event before anything is made of it.
+        self.redact: Callable[[bytes], bytes] = bytes
         self._repeat: Repeat | None = None
         self._turn_id = turn_id
         self._stitcher = stitcher
@@ -93,12 +96,12 @@ class SegmentParser:
 
     @property
     def silence_expected(self) -> bool:
-        drafts = self._stitcher.output.drafts.values()
+        drafts = self._stitcher.drafts.values()
         return self._steps.tool_running or any(each.item["type"].endswith(("_call", "compaction")) for each in drafts)
 
     @property
     def between_steps(self) -> bool:
-        busy = self.over or self.complete or self._parser.mid_event or self._stitcher.output.drafts
+        busy = self.over or self.complete or self._parser.mid_event or self._stitcher.drafts
         return not busy and self._steps.at_rest
 
     def feed(self, chunk: bytes) -> None:
@@ -135,7 +138,7 @@ class SegmentParser:
         try:
             for name, payload in named_payloads:
                 if not self.over:
-                    self._payload(name, payload)
+                    self._payload(name, self.redact(payload))
         except parts.TooManyError as error:
             self._reject(str(error))
 

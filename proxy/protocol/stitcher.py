@@ -30,12 +30,29 @@ class Style:
     full: bool = True
     next_actions: bool = False
     keep_approval_ids: bool = True
+    # Says which items are for the transcript and the agent alone.
+    hides: Callable[[Json], bool] | None = None
 
 
 class Stitcher:
-    """Owns what clients are told of a turn's items. It collects in `events`, and what is kept in `entries`."""
+    """Owns what clients are told of a turn's items. It collects in `events`, and what is kept in `entries`.
 
-    __slots__ = ("_ids", "_keep", "_last_message", "_style", "entries", "events", "output", "suggestions")
+    A hidden item has a negative index. It takes no place in the output, and `take` leaves its events out.
+    """
+
+    __slots__ = (
+        "_hidden_count",
+        "_ids",
+        "_keep",
+        "_last_message",
+        "_shown_calls",
+        "_style",
+        "drafts",
+        "entries",
+        "events",
+        "output",
+        "suggestions",
+    )
 
     def __init__(self, ids: Ids, output: Output, style: Style, keep: Callable[[list[Entry]], None]) -> None:
         self.output = output
@@ -46,12 +63,22 @@ class Stitcher:
         self._keep = keep
         self._style = style
         self._last_message = -1
+        # The open items, shown or hidden.
+        self.drafts = dict(output.drafts)
+        self._hidden_count = 0
+        self._shown_calls = {call_key(item) for item in output.items if style.hides and calls.call_kind(item)}
         for item in output.items:
             ids.reserve(item)
+
+    @property
+    def hides_tools(self) -> bool:
+        return self._style.hides is not None
 
     def take(self) -> tuple[list[Json], Sequence[Entry]]:
         """The events and entries since the last call. The entries also go to `keep`, for the history."""
         events, self.events = self.events, []
+        if self._hidden_count:
+            events = [event for event in events if type(index := event.get("output_index")) is not int or index >= 0]
         if not self.entries:
             return events, ()
         entries, self.entries = self.entries, []
@@ -62,7 +89,12 @@ class Stitcher:
         opened = parts.as_opened(for_clients(item, self._ids.assign(item)))
         if agent_event and type_of(item) == CALL and item.get("arguments") is None:
             opened["arguments"] = ""
-        draft = self.output.open(opened, item)
+        if self._is_hidden(opened):
+            self._hidden_count += 1
+            draft = Draft(-self._hidden_count, opened, item)
+        else:
+            draft = self.output.open(opened, item)
+        self.drafts[draft.index] = draft
         if agent_event or self._style.full:
             added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}
             self.events.append((agent_event or {}) | added)
@@ -131,7 +163,9 @@ class Stitcher:
         for part in draft.parts.values():
             self._close_part(draft, part, shown, had_block)
         streamed = self._as_streamed(shown, item)
-        self.output.finish(draft.index, streamed)
+        self.drafts.pop(draft.index, None)
+        if draft.index >= 0:
+            self.output.finish(draft.index, streamed)
         self.events.append(event | {"output_index": draft.index, "item": streamed})
         entry = Entry("output", shown, sent)
         self.entries.append(entry)
@@ -153,15 +187,16 @@ class Stitcher:
         shown = merged(entry.shown, shown)
         if substance(shown) == substance(entry.shown):
             return entry
-        streamed = self._as_streamed(shown, sent)
-        self.output.finish(index, streamed)
-        self.events.append(events.notice(events.ITEM_REVISED, output_index=index, item=streamed))
+        if index >= 0:
+            streamed = self._as_streamed(shown, sent)
+            self.output.finish(index, streamed)
+            self.events.append(events.notice(events.ITEM_REVISED, output_index=index, item=streamed))
         self.entries.append(revision(entry := Entry("output", shown, sent)))
         return entry
 
     def close_open_items(self, status: str) -> None:
         """End a segment. Streamed text goes into the history; half a call would not be valid there."""
-        for draft in list(self.output.drafts.values()):
+        for draft in list(self.drafts.values()):
             item = draft.as_told() | {"status": status}
             has_text = type_of(item) == "message" and (text_of(item) or _has_refusal(item))
             if not has_text:
@@ -171,6 +206,15 @@ class Stitcher:
             sent = item | {"id": string_at(item, "id") or draft.item["id"], "status": "completed"}
             self.finish(draft, {"type": events.ITEM_DONE, "item": item}, sent if has_text else None)
         self._ids.abandon_open_calls()
+
+    def _is_hidden(self, opened: Json) -> bool:
+        """A client that was shown a call must see its result too, or it would run the call again."""
+        hides = self._style.hides
+        if hides is None or (calls.result_kind(opened) and call_key(opened) in self._shown_calls):
+            return False
+        if not (is_hidden := hides(opened)) and calls.call_kind(opened):
+            self._shown_calls.add(call_key(opened))
+        return is_hidden
 
     def _announce(self, draft: Draft, part: Part, agent_event: Json) -> None:
         if not part.announced:

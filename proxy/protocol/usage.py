@@ -15,6 +15,14 @@ def no_usage() -> Json:
     }
 
 
+def usage_for_clients(reported: Json) -> Json:
+    """With every count that the SDKs require."""
+    usage = add_usage(no_usage(), reported)
+    if not _is_number(reported.get("total_tokens")):
+        usage["total_tokens"] = usage["input_tokens"] + usage["output_tokens"]
+    return usage
+
+
 def add_usage(total: Json, more: Any) -> Json:
     """Numbers are summed, at any depth. Of anything else, such as a currency, the last is kept."""
     summed = dict(total)

@@ -1,13 +1,17 @@
 """Starts turns: from a request, or on top of an ended turn."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Literal
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
-from proxy.protocol.ids import derived_id
+from proxy.protocol.calls import tools_declared_in
+from proxy.protocol.history import Edit
+from proxy.protocol.ids import Ids, derived_id
+from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.protocol.output import Output
 from proxy.runtime.cluster.presence import Presence
@@ -18,13 +22,14 @@ from proxy.runtime.driver.memory import TurnMemory, earlier_entries, ids_for
 from proxy.runtime.driver.record_writer import write_of
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.turn_log import TurnLog
+from proxy.service import replays
 from proxy.service.access import Access
 from proxy.service.callers import Caller, digest
 from proxy.store import conversations
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn import follow_up, history_edits, inputs, next_step, transcript
+from proxy.turn import follow_up, history_edits, inputs, next_step, recognition, text_answers, transcript
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Request, Turn
 
@@ -43,6 +48,8 @@ class Start:
     go_on: str | None = None
     # The input is a whole history. If it is that of a stored turn, the new turn is built on that one.
     recognise: bool = False
+    # The proxy found the parent, which the client did not name.
+    is_recognised: bool = False
 
 
 @dataclass(frozen=True)
@@ -139,9 +146,32 @@ class Starter:
         slot = (new_id("resp"), 1)
         self._drivers.arriving.add(slot)
         try:
-            return await self._store_and_launch(caller, start, slot[0])
+            referenced = await replays.referenced_by(self._context.store, caller, start.input)
+            start, on_stored_turn = await self._recognised(caller, start, referenced)
+            if on_stored_turn:
+                try:
+                    return await self._store_and_launch(caller, on_stored_turn, slot[0], referenced)
+                except RequestError as error:
+                    # With a part of that turn's history deleted, what the client sent is all that there is.
+                    if error.code != "previous_response_not_found":
+                        raise
+            return await self._store_and_launch(caller, start, slot[0], referenced)
         finally:
             self._drivers.arriving.discard(slot)
+
+    async def _recognised(
+        self, caller: Caller, start: Start, referenced: Mapping[str, Entry]
+    ) -> tuple[Start, Start | None]:
+        """The start, marked so that its turn can be recognised, and the same on top of the turn that it replays."""
+        is_wanted = start.recognise or recognition.applies_to(start.request)
+        if start.conversation_id or start.parent_id or not is_wanted:
+            return start, None
+        owners, items = await caller.owners(start.route.origin), replays.resolved(start.input, referenced)
+        found = await replays.recognise(self._context.store, owners, start.request, items)
+        start = replace(start, request=replace(start.request, history_digest=found.history_digest))
+        if found.parent_id is None:
+            return start, None
+        return start, replace(start, input=start.input[found.new_from :], parent_id=found.parent_id, is_recognised=True)
 
     def _admit(self) -> None:
         context = self._context
@@ -150,31 +180,38 @@ class Starter:
             limit = context.settings.server.max_turns
             raise RequestError("too_many_turns", f"This instance is at its limit of {limit} turns (max_turns).")
 
-    async def _store_and_launch(self, caller: Caller, start: Start, turn_id: str) -> Started | None:
+    async def _store_and_launch(
+        self, caller: Caller, start: Start, turn_id: str, referenced: Mapping[str, Entry]
+    ) -> Started | None:
         context, now = self._context, time.time()
         owner, revision, last = await self._what_it_follows(caller, start)
         earlier = await earlier_entries(context.store, start.conversation_id, start.parent_id, turn_id)
         ids = ids_for(turn_id, start.conversation_id, earlier)
         # Outside a conversation, inputs and outputs are lists of their own and may share ids.
         input_ids = ids if start.conversation_id else ids_for(derived_id("in", turn_id, "in"), None, ())
-        own, edits = transcript.input_entries(start.input, earlier, input_ids)
-        if start.go_on:
-            own.append(follow_up.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
+        own, edits = _opening_entries(start, turn_id, last, earlier, input_ids, referenced)
+        history = transcript.AgentHistory(earlier, own)
+        input_tools = tools_declared_in(entry.sent for entry in (*earlier, *own) if entry.sent)
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
         turn = Turn(
             id=turn_id,
             owner=owner,
             owner_name=await caller.shown_name(start.route.origin),
-            request=replace(start.request, headers=caller.headers, needs_caller=needs_caller, agent=start.route.agent),
+            request=replace(
+                start.request,
+                headers=caller.headers,
+                needs_caller=needs_caller,
+                agent=start.route.agent,
+                input_tools=input_tools,
+            ),
             created_at=now,
             since=now,
             conversation_id=start.conversation_id,
             parent_id=start.parent_id,
             idempotency_key=start.idempotency_key and digest(start.idempotency_key),
             holder=context.instance_id,
-            edits=history_edits.merged({}, edits),
+            edits=history_edits.merged({}, history.edits + edits),
         )
-        history = transcript.AgentHistory(earlier, own)
         since_last = [*takewhile(lambda entry: entry.kind == "input", reversed(earlier)), *own]
         new_items = sum(1 for entry in since_last if entry.sent)
         change = next_step.begin(agent_of(start.route).opening(turn, last, history, new_items))
@@ -208,3 +245,17 @@ class Starter:
             if not last.ended:
                 raise conversations.busy()
         return await caller.owner(start.route.origin), None, last
+
+
+def _opening_entries(
+    start: Start, turn_id: str, last: Turn | None, earlier: list[Entry], ids: Ids, referenced: Mapping[str, Entry]
+) -> tuple[list[Entry], list[Edit]]:
+    own, edits = transcript.input_entries(start.input, earlier, ids, referenced)
+    question_tools = {*start.request.options.question_tools, *(last.request.options.question_tools if last else ())}
+    given = replays.resolved(start.input, referenced)
+    own, answered = text_answers.with_answers(turn_id, own, earlier, given, question_tools)
+    if start.go_on:
+        own.append(follow_up.message_entry("continue", derived_id("msg", turn_id, "c"), start.go_on))
+    if start.is_recognised and start.parent_id:
+        edits.append(("history_recognised", start.parent_id))
+    return own, edits + answered

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxy.protocol.calls import ClientTools, call_kind
+from proxy.protocol.calls import ClientTools
 from proxy.protocol.events import notice
 from proxy.protocol.ids import derived_id
 from proxy.protocol.items import (
@@ -26,11 +26,6 @@ def client_tools(request: Request) -> ClientTools:
     return ClientTools([request.body.get("tools"), request.input_tools])
 
 
-def is_client_call(request: Request, item: Json) -> bool:
-    """A call to one of the request's own tools, which is the client's to run."""
-    return call_kind(item) is not None and client_tools(request).runs(item)
-
-
 def is_question(request: Request, item: Json) -> bool:
     return type_of(item) == CALL and item.get("name") in request.options.question_tools
 
@@ -46,7 +41,7 @@ def requests_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingR
         assert entry.shown is not None and entry.sent is not None
         item, agent_id = entry.shown, call_key(entry.sent)
         if type_of(item) == APPROVAL_REQUEST:
-            if request.options.approvals == "client" and agent_id:
+            if request.options.approvals != "hold" and agent_id:
                 item = item | {"id": agent_id}
             requests.append(PendingRequest(call_key(item), "approval", item, agent_id))
         elif is_question(request, item):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from proxy.protocol import events, jsonio, suggestions
+from proxy.protocol.calls import call_kind, result_kind
 from proxy.protocol.ids import own_id
 from proxy.protocol.items import (
     APPROVAL_REQUEST,
     CALL,
-    RESULT,
     Entry,
     approval_run_by,
     call_key,
@@ -17,7 +17,7 @@ from proxy.protocol.items import (
     type_of,
 )
 from proxy.protocol.jsonio import Json
-from proxy.turn import approvals, follow_up, steering
+from proxy.turn import approvals, follow_up, steering, text_answers
 from proxy.turn.change import Change
 from proxy.turn.failures import Failure
 from proxy.turn.record import Turn
@@ -35,6 +35,8 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
     if failure:
         change.set(pending=(), next_actions=[])
         _add_failure(change, run, failure)
+    elif change.turn.pending and change.turn.request.options.approvals == "text":
+        _add_prompt(change, run)
     elif change.turn.next_actions:
         _add_suggestions(change, run)
     turn = change.turn
@@ -55,15 +57,27 @@ def drop_additions(change: Change, run: Run) -> None:
 
 def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
     granted = {asked.id for asked in turn.answered if asked.answer == {"approve": True}}
-    settled = {call_key(item) for item in items if type_of(item) == RESULT} | {asked.id for asked in turn.pending}
+    settled = {call_key(item) for item in items if result_kind(item)} | {asked.id for asked in turn.pending}
     settled.update(filter(None, map(approval_run_by, items)))
-    return [
+    tools = approvals.client_tools(turn.request)
+    open_calls = (
         call_key(item)
         for item in items
-        if (type_of(item) == CALL or (type_of(item) == APPROVAL_REQUEST and item["id"] in granted))
+        if (call_kind(item) or (type_of(item) == APPROVAL_REQUEST and item["id"] in granted))
         and call_key(item) not in settled
-        and not (turn.state == "completed" and approvals.is_client_call(turn.request, item))
-    ]
+        and not (turn.state == "completed" and tools.runs(item))
+    )
+    return list(dict.fromkeys(open_calls))
+
+
+def _add_prompt(change: Change, run: Run) -> None:
+    """The transcript keeps it, since the user's next message counts as an answer only after it."""
+    text = text_answers.prompt_for([asked.item for asked in change.turn.pending])
+    gap = "\n\n" if any(type_of(item) == "message" for item in run.items) else ""
+    message = {"type": "message", "content": [output_text(gap + text)]}
+    shown = for_clients(message, {"id": own_id(change.turn.id, "prompt")})
+    change.entries.append(Entry("output", shown, None))
+    follow_up.add_item(change, run.items, shown)
 
 
 def _add_failure(change: Change, run: Run, failure: Failure) -> None:

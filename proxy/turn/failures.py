@@ -85,7 +85,8 @@ class Failure:
 
     @property
     def kind(self) -> FailureKind:
-        return TABLE[self.code]
+        # During a rolling upgrade, a newer release may have stored a code of its own.
+        return TABLE.get(self.code, TABLE["agent_error"])
 
     def block(self) -> Json:
         kind = self.kind

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from proxy.protocol.ids import OWN_PREFIX
-from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, call_key, type_of
+from proxy.protocol.items import string_at
 from proxy.protocol.jsonio import Json
-from proxy.protocol.usage import add_usage, no_usage
-from proxy.turn import approvals
+from proxy.protocol.usage import usage_for_clients
+from proxy.turn import showing
 from proxy.turn.record import Turn
 
 # The schema requires each of these; a Response repeats the request's value where it has one.
@@ -39,6 +38,7 @@ def endpoint_in(path: str) -> str | None:
 def response_of(turn: Turn, items: Sequence[Json]) -> Json:
     request, failure = turn.request, turn.failure
     body = request.body
+    said = _with_the_agents(body, turn.agent_response)
     return {
         "id": turn.id,
         "object": "response",
@@ -46,20 +46,21 @@ def response_of(turn: Turn, items: Sequence[Json]) -> Json:
         "completed_at": int(turn.since) if turn.state == "completed" else None,
         "status": turn.state if turn.ended else "in_progress",
         "model": endpoint_in(request.path) or body.get("model") or request.route,
-        "output": [item for item in items if _in_output(turn, item)],
+        "output": showing.in_output(turn, items),
         "error": {"code": failure.code, "message": failure.kind.message}
         if failure and turn.state == "failed"
         else None,
         "incomplete_details": _incomplete_details(turn),
-        "usage": add_usage(no_usage(), turn.usage),
+        "usage": usage_for_clients(turn.usage),
         "previous_response_id": turn.parent_id,
         "conversation": {"id": turn.conversation_id} if turn.conversation_id else None,
         "store": request.store,
         "background": request.background,
-        "tools": [_tool(tool) for tool in body.get("tools") or ()],
-        "text": _with_defaults(body.get("text") or {}, format={"type": "text"}),
-        "reasoning": _with_defaults(body.get("reasoning"), effort=None, summary=None),
-        **{key: default if body.get(key) is None else body[key] for key, default in _ECHOED.items()},
+        **{key: value for key, value in turn.agent_response.items() if key != "model"},
+        "tools": [_tool(tool) for tool in said.get("tools") or ()],
+        "text": _with_defaults(said.get("text") or {}, format={"type": "text"}),
+        "reasoning": _with_defaults(said.get("reasoning"), effort=None, summary=None),
+        **{key: default if said.get(key) is None else said[key] for key, default in _ECHOED.items()},
         **turn.side_outputs,
         "longtask": status_of(turn),
     }
@@ -70,6 +71,7 @@ def status_of(turn: Turn) -> Json:
         "state": turn.state,
         "owner": turn.shown_owner,
         "route": turn.request.route,
+        "agent_model": string_at(turn.agent_response, "model") or None,
         "waiting_for": turn.waiting_for,
         "segments": turn.segments,
         "checkpoints": turn.checkpoints,
@@ -87,17 +89,14 @@ def status_of(turn: Turn) -> Json:
     }
 
 
-def _in_output(turn: Turn, item: Json) -> bool:
-    if type_of(item) not in (CALL, RESULT, APPROVAL_REQUEST):
-        return True
-    key = call_key(item)
-    if key.startswith(OWN_PREFIX):
-        return False
-    return (
-        turn.request.options.tools_in_output
-        or any(ask.id == key for ask in turn.pending)
-        or approvals.is_client_call(turn.request, item)
-    )
+def _with_the_agents(body: Json, agents: Json) -> Json:
+    """The agent knows best what it used, but where it says nothing the request's value stands."""
+    said = body | {key: value for key, value in agents.items() if value not in (None, "", [], {})}
+    if not isinstance(said.get("tools"), list):
+        said["tools"] = body.get("tools")
+    if isinstance(body.get("metadata"), dict) and isinstance(said["metadata"], dict):
+        said["metadata"] = body["metadata"] | said["metadata"]
+    return said
 
 
 def _incomplete_details(turn: Turn) -> Json | None:

@@ -21,6 +21,7 @@ from proxy.protocol.items import (
     with_revisions,
 )
 from proxy.protocol.jsonio import Json
+from proxy.turn import too_large
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import SENTENCES
 
@@ -102,17 +103,25 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
 class AgentHistory:
     """What the agent is sent of the earlier turns and of this one."""
 
-    __slots__ = ("_carried_before", "_items", "_opening_length", "_positions")
+    __slots__ = ("_carried_before", "_inputs", "_items", "_opening_length", "_positions", "edits", "open_calls")
 
     def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
-        earlier = with_revisions(earlier)
+        earlier, self.edits = too_large.without_refused(with_revisions(earlier))
         self._items = [entry.sent for entry in earlier if entry.sent]
+        # Where the earlier inputs are, and what to record if one has to be left out.
+        self._inputs = {
+            position: too_large.edit_for(entry)
+            for position, entry in enumerate(entry for entry in earlier if entry.sent)
+            if entry.kind == "input"
+        }
         # Where each of this turn's output items is, by the id that clients know, in case it is revised.
         self._positions: dict[str, int] = {}
         self._opening_length = len(self._items)
         # An answer in this turn's input, or added to the conversation since the last turn, is still to be carried.
         added = takewhile(lambda entry: entry.kind == "input", reversed(earlier))
         self._carried_before = len(self._items) - sum(1 for entry in added if entry.sent)
+        # The calls that the agent made in this turn and that have no result, by the call id that clients know.
+        self.open_calls: dict[str, Json] = {}
         self.extend(own)
 
     def __len__(self) -> int:
@@ -129,6 +138,10 @@ class AgentHistory:
                 if entry.shown and entry.kind == "output":
                     self._positions[entry.shown["id"]] = len(self._items)
                 self._items.append(entry.sent)
+            if entry.shown and entry.kind == "output" and call_kind(entry.shown):
+                self.open_calls[call_key(entry.shown)] = entry.shown
+            elif entry.shown and result_kind(entry.shown):
+                self.open_calls.pop(call_key(entry.shown), None)
             if entry.kind in ("input", "continue"):
                 self._opening_length = len(self._items)
             elif entry.kind == "recovery":
@@ -141,7 +154,9 @@ class AgentHistory:
             [*self._items, *(entry.sent for entry in additions if entry.sent)], self._carried_before
         )
         data = jsonio.dumps(body | {key: valid.items})
-        edits = valid.edits
+        if len(data) > limit and self._leave_out_inputs_over(limit):
+            return self.payload(body, key, additions, limit, on_overflow)
+        edits = self.edits + valid.edits
         # One item can force a longer spelling on all of the JSON, so a second round may be needed.
         excess = 0
         while len(data) > limit:
@@ -150,5 +165,16 @@ class AgentHistory:
             if fitted is None:
                 reason = "on_overflow is fail" if on_overflow == "fail" else "the rest may not be shortened"
                 raise TooLargeError(f"the request has {len(data)} bytes, max_request_bytes is {limit}, and {reason}")
-            data, edits = jsonio.dumps(body | {key: fitted[0]}), valid.edits + fitted[1]
+            data, edits = jsonio.dumps(body | {key: fitted[0]}), self.edits + valid.edits + fitted[1]
         return Payload(data, edits, valid.approved)
+
+    def _leave_out_inputs_over(self, limit: int) -> bool:
+        """An earlier input that alone is past the limit can never be sent. Says whether there was one."""
+        count = len(self.edits)
+        inputs, self._inputs = self._inputs, {}
+        for position, edit in inputs.items():
+            item = self._items[position]
+            if too_large.can_be_left_out(item) and (size := too_large.size_of(item)) > limit:
+                self._items[position] = too_large.note_for(item, size)
+                self.edits.append(edit)
+        return len(self.edits) > count

@@ -48,7 +48,7 @@ def test_a_reference_gives_the_agent_its_own_item_and_the_result_follows_a_renam
 
 def test_a_reference_to_one_of_the_proxys_own_items_is_dropped():
     given = [{"type": "item_reference", "id": "ltp_1_message"}]
-    assert inputs.referenced_ids(given) == sent(given, []) == []
+    assert sent(given, []) == []
 
 
 @pytest.mark.parametrize("reference", [{"id": "nobody"}, {}, {"id": 7}])
