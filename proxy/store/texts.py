@@ -16,7 +16,7 @@ INSERT = (
     "ON CONFLICT (turn_id, name) DO UPDATE SET lasting = 1 WHERE excluded.lasting > texts.lasting"
 )
 _SHORTEST = 200
-_LONG_STRING = re.compile(rb'"([^"]{%d,})' % _SHORTEST)
+_LONG_STRING = re.compile(rb'"[^"]{%d}' % _SHORTEST)
 # A name is this much of a digest, and then the text's length.
 _DIGEST_LENGTH = 22
 _SLICE_BYTES = 2**20
@@ -32,8 +32,10 @@ def cut(data: bytes) -> Iterator[tuple[bytes, str, memoryview]]:
         end = data.find(b'","', start + _SLICE_BYTES) + 1 or len(data)
         piece, done = data[start:end], 0
         masked = piece.replace(b"\\\\", b"..").replace(b'\\"', b"..") if b'\\"' in piece else piece
-        for found in _LONG_STRING.finditer(masked):
-            first, last = found.span(1)
+        while found := _LONG_STRING.search(masked, done):
+            # `find` gets to the string's end many times sooner than the pattern would.
+            first, last = found.start() + 1, masked.find(b'"', found.end())
+            last = len(masked) if last < 0 else last
             text = view[start + first : start + last]
             name = f"{hashlib.sha256(text).hexdigest()[:_DIGEST_LENGTH]}{len(text):x}"
             yield b"%b\0%b\0" % (piece[done:first], name.encode()), name, text
