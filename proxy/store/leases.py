@@ -1,6 +1,7 @@
 """Which instances are alive, which turns need one, and who was seen following a turn."""
 
 from proxy.store.database import Database
+from proxy.store.records import FINISHED
 
 _MOST_AT_ONCE = 200
 # A replica of format 1 names no format. None can start once the store is migrated, so in the end this stays true.
@@ -48,6 +49,16 @@ class Leases:
 
     async def waited_too_long(self, since: float) -> dict[str, int]:
         return await self._epochs("stage = 'credential' AND since < $1", since)
+
+    async def waiting_for_credential(self, after: float, up_to: float) -> list[str]:
+        """The turns that began to wait in this span of time."""
+        sql = "SELECT id FROM turns WHERE stage = 'credential' AND since > $1 AND since <= $2"
+        return [row[0] for row in await self._database.fetch(sql, after, up_to)]
+
+    async def waiting_for_credential_of(self, owners: list[str]) -> list[str]:
+        # Spelled for the index of each owner's unfinished turns. The `||` keeps the planner off that of stages.
+        sql = f"SELECT id FROM turns WHERE owner = ANY($1) AND NOT {FINISHED} AND stage || '' = 'credential'"
+        return [row[0] for row in await self._database.fetch(sql, owners)]
 
     async def orphaned(self, instance: str, lease: float) -> dict[str, int]:
         """Turns of other instances that have not renewed for `lease` seconds."""

@@ -7,10 +7,14 @@ from typing import cast
 import aiohttp
 
 # A burst is taken in slices of this size, and the instance's other work goes on between them.
-_SLICE_BYTES = 32 * 1024
+SLICE_BYTES = 32 * 1024
+_SLOW_PAUSE = 0.005
+
+# True asks for a burst to be read more slowly. Reading never stops, so it never waits on the store.
+Take = Callable[[bytes], bool | None]
 
 
-async def pump(response: aiohttp.ClientResponse, take: Callable[[bytes], None]) -> None:
+async def pump(response: aiohttp.ClientResponse, take: Take) -> None:
     """Call `take` with each piece of the body, until its end. Raises what reading, or `take`, raised."""
     transport = response.connection.transport if response.connection else None
     between = _Between(response.content, take, transport)
@@ -28,9 +32,7 @@ class _Between(asyncio.Protocol):
 
     __slots__ = ("_content", "_take", "_transport", "inner", "over")
 
-    def __init__(
-        self, content: aiohttp.StreamReader, take: Callable[[bytes], None], transport: asyncio.Transport | None
-    ) -> None:
+    def __init__(self, content: aiohttp.StreamReader, take: Take, transport: asyncio.Transport | None) -> None:
         self._content, self._take, self._transport = content, take, transport
         self.inner: asyncio.Protocol
         self.over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -58,10 +60,10 @@ class _Between(asyncio.Protocol):
     def pass_on(self, everything: bool = False) -> None:
         content, over = self._content, self.over
         try:
-            while not over.done() and (piece := content.read_nowait(_SLICE_BYTES)):
-                self._take(piece)
-                if len(piece) == _SLICE_BYTES and not everything:
-                    self._give_way()
+            while not over.done() and (piece := content.read_nowait(SLICE_BYTES)):
+                slowly = self._take(piece)
+                if len(piece) == SLICE_BYTES and not everything:
+                    self._give_way(_SLOW_PAUSE if slowly else 0)
                     return
         except Exception as error:
             if not over.done():
@@ -73,10 +75,10 @@ class _Between(asyncio.Protocol):
         if not self.over.done():
             self.over.set_exception(aiohttp.ServerDisconnectedError())
 
-    def _give_way(self) -> None:
+    def _give_way(self, seconds: float) -> None:
         if self._transport and not self._transport.is_closing():
             self._transport.pause_reading()
-        asyncio.get_running_loop().call_soon(self._go_on)
+        asyncio.get_running_loop().call_later(seconds, self._go_on)
 
     def _go_on(self) -> None:
         if self._transport and not self._transport.is_closing():

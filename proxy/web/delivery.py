@@ -9,6 +9,7 @@ from aiohttp import web
 
 from proxy.protocol import events, jsonio, sse
 from proxy.protocol.jsonio import Json
+from proxy.runtime.log import notices
 from proxy.runtime.log.readers import stream_expired
 from proxy.service.callers import Caller
 from proxy.service.follower import Follower
@@ -80,7 +81,7 @@ class TurnReply:
     async def _stream(self, follower: Follower, cursor: int) -> web.StreamResponse:
         body = await self._open("text/event-stream; charset=utf-8")
         try:
-            await follower.stream(cursor, body)
+            await follower.stream(cursor, notices.as_asked(self._turn, body))
             body.push(sse.DONE)
         except _CUT_OFF as cause:
             error = self._interruption(cause)
@@ -102,11 +103,7 @@ class TurnReply:
         body = await self._open("application/json")
         try:
             body.push(sse.HEARTBEAT)
-            response = await follower.final_response()
-            await body.end_with(jsonio.dumps_in_slices(response))
-            # mlflow's predict() returns any 200 body as a result, and raises only on one that breaks off.
-            if _failure_of(response) and self._request.path.endswith("/invocations"):
-                body.drop()
+            await self._end_late(body, await follower.final_response())
         except _CUT_OFF as cause:
             error = self._interruption(cause)
             body.push(jsonio.dumps(error_body(error.status, error.code, error.message)))
@@ -114,6 +111,13 @@ class TurnReply:
         finally:
             body.finish()
         return body.response
+
+    async def _end_late(self, body: LiveBody, response: Json) -> None:
+        """The status has gone out already."""
+        await body.end_with(jsonio.dumps_in_slices(response))
+        # mlflow's predict() returns any 200 body as a result, and raises only on one that breaks off.
+        if _failure_of(response) and self._request.path.endswith("/invocations"):
+            body.drop()
 
     def _ended(self, response: Json) -> web.Response:
         headers = {ID_HEADER: self._turn.id}

@@ -71,19 +71,23 @@ def error_reply(error: RequestError) -> web.Response:
     return json_reply(error_body(error.status, error.code, error.message, error.param), error.status, headers)
 
 
+def as_request_error(error: RequestError | StoreUnavailableError | DataRefusedError) -> RequestError:
+    if isinstance(error, StoreUnavailableError):
+        logger.warning("store_unavailable", cause=str(error))
+        return RequestError("store_unavailable", f"The proxy's store is not available: {error}.")
+    if isinstance(error, DataRefusedError):
+        logger.warning("data_refused", cause=str(error))
+        message = f"The proxy's store cannot take this request's data, so nothing was done: {error}."
+        return RequestError("request_not_stored", message)
+    return error
+
+
 @web.middleware
 async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except RequestError as error:
-        return error_reply(error)
-    except StoreUnavailableError as error:
-        logger.warning("store_unavailable", cause=str(error))
-        return error_reply(RequestError("store_unavailable", f"The proxy's store is not available: {error}."))
-    except DataRefusedError as error:
-        logger.warning("data_refused", cause=str(error))
-        message = f"The proxy's store cannot take this request's data, so nothing was done: {error}. Send less."
-        return error_reply(RequestError("request_not_stored", message))
+    except (RequestError, StoreUnavailableError, DataRefusedError) as error:
+        return error_reply(as_request_error(error))
     except web.HTTPException:
         raise
     except Exception:

@@ -180,3 +180,16 @@ async def test_an_http_1_0_client_sees_the_end_even_with_keep_alive(agent, start
     await (await agent.next_call()).finish(*wire.said("Hi"))
     assert (await asyncio.wait_for(reader.read(), 30)).endswith(wire.DONE)
     writer.close()
+
+
+async def test_a_turn_without_notices_has_none_live_or_resumed(begin, agent):
+    api, stream, call = await begin({"longtask": {"notices": False}})
+    quoted = 'data: {"type":"keepalive"}\n\n'
+    await call.finish({"type": "news"}, *wire.step("c1", quoted), wire.checkpoint())
+    await (await agent.next_call()).finish(*wire.said("Done"))
+    events = await stream.rest()
+    numbers = [event["sequence_number"] for event in events]
+    assert "keepalive" not in {event["type"] for event in events} and len(numbers) <= numbers[-1]
+    assert events[-1]["response"]["output"][1]["output"] == quoted and wire.streamed_text(events) == "Done"
+    assert await (await api.resume(stream.id)).rest() == events
+    assert await (await api.resume(stream.id, numbers[2])).rest() == events[3:]
