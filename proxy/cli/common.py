@@ -14,6 +14,7 @@ import click
 from proxy.app import STARTUP_ERRORS
 from proxy.config.loading import load
 from proxy.config.settings import ConfigError, Route, Settings
+from proxy.runtime.hooks.receivers import receivers_of
 
 T = TypeVar("T")
 
@@ -36,6 +37,14 @@ def config_option(*, required: bool = False) -> Callable[[Callable[..., None]], 
 def settings_from(config: Path | None, **flags: Any) -> Settings:
     try:
         return load(config, os.environ, **flags)
+    except ConfigError as error:
+        raise BadSettings(str(error)) from None
+
+
+def check_secrets(settings: Settings) -> None:
+    """A webhook's secret has a form, so a wrong one can be told from here."""
+    try:
+        receivers_of(settings, os.environ)
     except ConfigError as error:
         raise BadSettings(str(error)) from None
 
@@ -66,6 +75,7 @@ def describe_route(route: Route) -> str:
     long_task = {True: "on", False: "off", "client": "as the client says"}[route.long_task]
     how = "relayed" if route.mode == "relay" else f"long_task {long_task}, credentials: {route.credentials}"
     endpoint = f", endpoint {route.endpoint}" if route.endpoint else ""
+    endpoint += f", workspace {route.workspace_id}" if route.workspace_id else ""
     return f"{route.name}: {route.match or 'all but databricks-*'} -> {route.upstream}{endpoint} ({how})"
 
 

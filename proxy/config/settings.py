@@ -4,7 +4,7 @@ import difflib
 import fnmatch
 import hashlib
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
@@ -25,6 +25,13 @@ Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, Field(min_length=1)]
 HeaderName = Annotated[str, AfterValidator(spellings.header_name)]
 VariableName = Annotated[str, AfterValidator(spellings.variable_name)]
+
+
+class Workspace(NamedTuple):
+    """One that is asked whose a token is. An owner names only the origin, as a user has one id on all of a host."""
+
+    origin: str
+    id: str | None = None
 
 
 class Section(BaseModel):
@@ -122,6 +129,7 @@ class Key(Section):
 class Auth(Section):
     identity: Literal["auto", "databricks", "token", "header", "keys"] = "auto"
     token_header: HeaderName = "Authorization"
+    workspace: Annotated[str, AfterValidator(spellings.workspace_url)] | None = None
     header: HeaderName | None = None
     trusted_proxies: list[Annotated[str, AfterValidator(spellings.network)]] = []
     keys: list[Key] = []
@@ -133,10 +141,21 @@ class Auth(Section):
     def _check(self) -> Self:
         self._needs("header", self.identity == "header", 'identity = "header"', required=False)
         self._needs("trusted_proxies", self.identity == "header", 'identity = "header"')
+        self._needs("workspace", self.asks_workspaces, 'identity = "databricks" or "auto"', required=False)
         self._needs("keys", self.identity == "keys", 'identity = "keys"')
         for key in ("admins", "operators", "allow"):
             self._needs(key, self.identity != "token", "an identity that gives callers names", required=False)
         return self
+
+    @property
+    def asks_workspaces(self) -> bool:
+        return self.identity in ("auto", "databricks")
+
+    @property
+    def named_workspace(self) -> Workspace | None:
+        if self.workspace is None:
+            return None
+        return Workspace(self.workspace.partition("?")[0], spellings.workspace_id_in(self.workspace))
 
     @property
     def user_header(self) -> str:
@@ -294,8 +313,9 @@ class Settings(Section):
         if not self.routes:
             raise ValueError("there is no route; give --upstream URL, or a [[routes]] table with an upstream")
         auth, names = self.auth, [route.name for route in self.routes]
-        if (auth.admins or auth.operators or auth.allow) and auth.identity == "auto" and not self.workspaces:
-            raise ValueError("auth.admins, auth.operators and auth.allow need callers with names; set auth.identity")
+        if (auth.admins or auth.operators or auth.allow) and auth.asks_workspaces and not self.workspaces:
+            fix = "auth.identity or auth.workspace" if auth.identity == "auto" else "auth.workspace"
+            raise ValueError(f"auth.admins, auth.operators and auth.allow need callers with names; set {fix}")
         callers_known = auth.identity in ("keys", "header") or bool(auth.allow)
         for index, route in enumerate(self.routes):
             if names.count(route.name) > 1:
@@ -328,12 +348,21 @@ class Settings(Section):
 
     @property
     def workspaces(self) -> list[str]:
-        """The hosts that are asked who a token belongs to."""
-        identity = self.auth.identity
-        asked = (
-            each for each in self.routes if identity == "databricks" or (identity == "auto" and each.on_databricks)
-        )
-        return list(dict.fromkeys(route.origin for route in asked))
+        """The hosts that are shown callers' tokens."""
+        return list(dict.fromkeys(each.origin for each in self.asked_workspaces))
+
+    @property
+    def asked_workspaces(self) -> list[Workspace]:
+        """All that are asked whose a token is."""
+        return list(dict.fromkeys(filter(None, [*map(self.workspace_of, self.routes), self.auth.named_workspace])))
+
+    def workspace_of(self, route: Route) -> Workspace | None:
+        """The one that says whose this route's turns are. An App's host cannot."""
+        auth, own = self.auth, Workspace(route.origin, route.workspace_id)
+        if auth.asks_workspaces and route.on_databricks:
+            return own
+        is_asked = auth.identity == "databricks" and not spellings.is_app(urlsplit(route.upstream).hostname or "")
+        return auth.named_workspace or (own if is_asked else None)
 
     def route_for(self, endpoint: str) -> Route | None:
         return next((route for route in self.routes if route.matches(endpoint)), None)

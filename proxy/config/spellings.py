@@ -55,8 +55,12 @@ def upstream_url(pasted: str) -> str:
 
 
 def workspace_id_in(pasted: str) -> str | None:
-    """The 123 of `?o=123`, by which one host tells its workspaces apart."""
-    return dict(parse_qsl(pasted.strip().partition("#")[0].partition("?")[2])).get("o")
+    """The 123 of `?o=123`, or of the newer `?w=123`, by which one host tells its workspaces apart."""
+    address, _, query = pasted.strip().partition("#")[0].partition("?")
+    given = dict(parse_qsl(query))
+    # Behind a path, `w` may be a parameter of the agent's own.
+    is_host_alone = not address.rpartition("://")[2].partition("/")[2].strip("/").removeprefix("serving-endpoints")
+    return (given.get("w") if is_host_alone else None) or given.get("o")
 
 
 def workspace_id(given: object) -> str:

@@ -19,6 +19,7 @@ from proxy.runtime.log.readers import Readers
 from proxy.runtime.log.remote_poller import RemotePoller
 from proxy.runtime.routes import OwnCredentials, RouteBook, own_credentials_of
 from proxy.runtime.timings import CLOSING_TIME
+from proxy.runtime.tracing import tracing
 from proxy.service.access import Access
 from proxy.service.callers import Caller
 from proxy.service.control import Control
@@ -56,6 +57,7 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
         service = Service(
             Context(settings, store, client, RouteBook(settings, secrets.own_credentials)), secrets.receivers
         )
+        await stack.enter_async_context(tracing(service.context, environ))
         stack.push_async_callback(service.close)
         yield service
 

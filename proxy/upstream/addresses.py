@@ -1,10 +1,15 @@
 """Where a client's path leads on a route."""
 
+import re
 from urllib.parse import quote
 
 from proxy.config.settings import Route
 from proxy.config.spellings import PATH_CHARACTERS
 from proxy.turn.response import endpoint_in
+
+# The calls that lie under `responses` and start no turn.
+SIDE_CALLS = ("compact", "input_tokens")
+_INVOCATIONS = re.compile(r"(?:(?<=/serving-endpoints)/[^/]+)?/invocations$")
 
 
 def agent_url(route: Route, path: str) -> str:
@@ -17,6 +22,10 @@ def agent_url(route: Route, path: str) -> str:
 
 def relay_url(route: Route, path: str, is_agent_call: bool, matched: bool) -> str:
     """A relayed call goes where a turn would, unless it is meant for another endpoint on the same host."""
+    responses, _, call = path.rpartition("/")
+    if is_agent_call and call in SIDE_CALLS:
+        address, _, query = relay_url(route, responses, is_agent_call, matched).partition("?")
+        return with_query(f"{_INVOCATIONS.sub('/responses', address)}/{call}", query)
     if is_agent_call and path == "/invocations" and route.is_workspace:
         path = f"/serving-endpoints/{route.endpoint}/invocations" if route.endpoint else path
     elif is_agent_call and (matched or not path.startswith(("/serving-endpoints/", "/ai-gateway/"))):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -14,6 +15,9 @@ from proxy.upstream.pump import pump
 CONNECT_TIMEOUT = 10
 _BODY_TIMEOUT = 10
 _MAX_BODY = 2**20
+# A tool call may be silent for ten minutes, and cloud NATs forget an idle connection after about four.
+# macOS calls the first of these TCP_KEEPALIVE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 9}
 
 
 class NotSentError(Exception):
@@ -46,6 +50,16 @@ def _translated(origin: str) -> Iterator[None]:
         raise NotSentError(f"the HTTP proxy answered {error.status} for {origin}") from None
     except (aiohttp.ClientError, OSError) as error:
         raise ConnectionLostError(f"the connection to {origin} broke ({type(error).__name__})") from None
+
+
+def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        # A sandbox's network stack may lack an option, and the connection is still better than none.
+        with contextlib.suppress(AttributeError, OSError):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 class Reply:
@@ -100,7 +114,7 @@ class Client:
     def __init__(self) -> None:
         # A connection is never used twice: a request lost on a stale one could not be told from one that ran.
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            connector=aiohttp.TCPConnector(limit=0, force_close=True, socket_factory=_socket_with_keepalive),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Accept-Encoding", "Content-Type"),

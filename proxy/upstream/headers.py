@@ -66,6 +66,11 @@ def split_for_turn(headers: Iterable[tuple[str, str]], query: str) -> tuple[dict
     return harmless, Credential(private, query)
 
 
+def workspace_header(workspace_id: str | None) -> dict[str, str]:
+    """How a host with several workspaces is told which is meant."""
+    return {"x-databricks-workspace-id": workspace_id} if workspace_id else {}
+
+
 def bare_token(value: str) -> str:
     scheme, _, rest = value.strip().partition(" ")
     return rest.strip() if scheme.lower() == "bearer" else value.strip()

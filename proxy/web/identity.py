@@ -2,11 +2,11 @@
 
 import hmac
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from aiohttp import web
 
-from proxy.config.settings import ConfigError, Settings
+from proxy.config.settings import ConfigError, Settings, Workspace
 from proxy.service.callers import Caller, digest
 from proxy.turn.errors import RequestError
 from proxy.upstream.credentials import secret_from
@@ -18,8 +18,14 @@ _IDENTITY_HEADERS = ("x-forwarded-user", "x-forwarded-email", "x-forwarded-prefe
 
 
 class Identity:
-    def __init__(self, settings: Settings, directory: Directory, environ: Mapping[str, str]) -> None:
+    """Tells callers apart, under one version of the settings."""
+
+    def __init__(
+        self, settings: Settings, directory: Directory, environ: Mapping[str, str], former: Sequence[Workspace] = ()
+    ) -> None:
         auth = settings.auth
+        # Under another identity the token may be a proxy key, which no workspace is shown.
+        self._former = [each for each in former if auth.asks_workspaces and each not in settings.asked_workspaces]
         self._settings, self._directory, self._auth = settings, directory, auth
         self._keys = [(key.name, digest(secret_from(environ, key.key_env, f"key {key.name!r}"))) for key in auth.keys]
         for name, known in self._keys:
@@ -29,13 +35,16 @@ class Identity:
         self._never_upstream = {KEY_HEADER.lower(), auth.user_header.lower(), *_IDENTITY_HEADERS}
 
     def under(self, settings: Settings, environ: Mapping[str, str]) -> "Identity":
-        """The identity that follows this one at a reload."""
-        return Identity(settings, self._directory, environ)
+        """The identity that follows this one at a reload. Owners still reach their turns on a route that it removed."""
+        return Identity(settings, self._directory, environ, [*self._former, *self._settings.asked_workspaces])
 
     async def caller(self, request: web.Request) -> Caller:
         token = bare_token(request.headers.get(self._auth.token_header, ""))
         harmless, credential = split_for_turn(self.outgoing(request), request.rel_url.raw_query_string)
-        caller = Caller(self._settings, self._directory, harmless, credential, self._name(request, token), token)
+        name = self._name(request, token)
+        caller = Caller(
+            self._settings, self._directory, harmless, credential, name, token, former_workspaces=self._former
+        )
         if self._auth.allow and not await caller.is_among(self._auth.allow):
             raise RequestError("caller_not_allowed", "This caller is not on the proxy's allow list.")
         return caller

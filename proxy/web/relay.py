@@ -14,7 +14,7 @@ from proxy.protocol.items import string_at
 from proxy.turn.errors import RequestError
 from proxy.upstream import addresses
 from proxy.upstream.client import ConnectionLostError, NotSentError, Reply
-from proxy.upstream.headers import end_to_end
+from proxy.upstream.headers import end_to_end, workspace_header
 from proxy.web import bodies
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.state import STATE
@@ -28,6 +28,13 @@ _SIGN_IN_PATHS = ("/oidc/", "/.well-known/")
 
 def normalised(request: web.Request) -> str:
     return posixpath.normpath("/" + unquote(request.rel_url.raw_path).lstrip("/"))
+
+
+async def side_call(request: web.Request, path: str) -> web.StreamResponse:
+    """A call under `responses` that starts no turn goes beside the place where its model's turns go."""
+    data = await bodies.read_body(request)
+    route = request.app[STATE].settings.route_for(_model_in(data))
+    return await forward(request, route, path, data, is_agent_call=True)
 
 
 async def other_path(request: web.Request, path: str) -> web.StreamResponse:
@@ -47,13 +54,17 @@ async def forward(
     request: web.Request, route: Route | None, path: str, data: bytes, is_agent_call: bool = False
 ) -> web.StreamResponse:
     state = request.app[STATE]
+    # A reload while the caller is looked up must not change which headers are held back.
+    identity = state.identity
     if not path.startswith(_SIGN_IN_PATHS):
         # An agent that checks no credential of its own must not be open to those whom the proxy turns away.
-        await state.identity.caller(request)
+        await identity.caller(request)
     target = route or state.settings.routes[0]
     url = addresses.relay_url(target, path, is_agent_call, matched=route is not None)
     url = addresses.with_query(url, request.rel_url.raw_query_string)
-    headers = [pair for pair in state.identity.outgoing(request) if pair[0].lower() not in _NOT_FORWARDED]
+    added = {} if path.startswith(_SIGN_IN_PATHS) else workspace_header(target.workspace_id)
+    kept = (pair for pair in identity.outgoing(request) if pair[0].lower() not in (*_NOT_FORWARDED, *added))
+    headers = [*kept, *added.items()]
     timeout = target.idle_timeout or None
     state.relaying += 1
     try:
@@ -89,8 +100,14 @@ async def _copy(request: web.Request, reply: Reply, timeout: float | None) -> we
 
 def _route_of(settings: Settings, path: str, data: bytes) -> Route | None:
     """Paths such as /serving-endpoints/chat/completions name no endpoint, and their bodies do."""
-    with contextlib.suppress(RequestError):
-        if model := string_at(bodies.parse_json(data), "model"):
-            return settings.route_for(model)
+    if model := _model_in(data):
+        return settings.route_for(model)
     named = _NAMED_ENDPOINT.match(path)
     return settings.route_for(named[1]) if named else None
+
+
+def _model_in(data: bytes) -> str:
+    try:
+        return string_at(bodies.parse_json(data), "model")
+    except RequestError:
+        return ""

@@ -74,7 +74,10 @@ def test_every_variable_reaches_its_setting():
     }
     environ = {f"LONGTASK_{name}": text for name, (text, _) in given.items()}
     settings = load(None, environ, upstream="example.com").model_dump(by_alias=True)
-    assert set(VARIABLES) - set(environ) == {"LONGTASK_HOST", "LONGTASK_PORT", "LONGTASK_STORE", "LONGTASK_UPSTREAM"}
+    others = {"HOST", "PORT", "STORE", "UPSTREAM", "AUTH_WORKSPACE"}
+    assert set(VARIABLES) - set(environ) == {f"LONGTASK_{name}" for name in others}
+    named = load(None, {"LONGTASK_AUTH_WORKSPACE": "a.com/browse?o=1#x"}, upstream="example.com").auth.named_workspace
+    assert named == ("https://a.com", "1")
     for name, (_, value) in given.items():
         section, key = name.lower().split("_", 1)
         assert settings[section][key] == value

@@ -102,11 +102,11 @@ async def test_the_workspace_is_asked_once_and_again_later_and_its_outage_parts_
 
 
 async def test_a_workspace_at_an_ipv6_address_knows_its_own_users():
-    async def user_of(workspace, token):
-        return users.User("1", "ann")
+    async def answer(workspace, token):
+        return users.Answer(users.User("1", "ann"))
 
     settings = Settings(auth={"identity": "databricks"}, routes=[{"upstream": "[::1]:8081"}])
-    caller = Caller(settings, SimpleNamespace(user_of=user_of), {}, Credential(), token=ANN)
+    caller = Caller(settings, SimpleNamespace(answer=answer), {}, Credential(), token=ANN)
     assert await caller.owns(await caller.owner())
 
 
