@@ -81,6 +81,7 @@ _RESULTS = {
         state=_one_of(*get_args(State)),
         owner=_TEXT,
         route=_TEXT,
+        agent_model=_MAYBE_TEXT,
         waiting_for=_WAITING_FOR,
         segments=_COUNT,
         checkpoints=_COUNT,
