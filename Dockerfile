@@ -4,7 +4,7 @@ FROM ${BASE} AS build
 RUN python3 -m venv /opt/longtask
 COPY pyproject.toml README.md /src/
 COPY proxy /src/proxy
-RUN /opt/longtask/bin/pip install --no-cache-dir "/src[postgres,databricks]"
+RUN /opt/longtask/bin/pip install --no-cache-dir "/src[postgres,databricks,otel]"
 
 FROM ${BASE}
 RUN useradd --uid 10001 --no-create-home --shell /usr/sbin/nologin longtask \

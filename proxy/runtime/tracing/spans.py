@@ -101,9 +101,9 @@ class Spans:
 
     def _add_ended(self, held: _Held, before: Turn, change: Change) -> None:
         turn = change.turn
-        had_ended = {each["index"] for each in segments_of(before) if each["ended_at"]}
-        for segment in segments_of(turn):
-            if segment["started_at"] and segment["ended_at"] and segment["index"] not in had_ended:
+        over = turn.segments if change.discard else _segments_over(turn)
+        for segment in segments_of(turn)[_segments_over(before) : over]:
+            if segment["started_at"] and segment["ended_at"]:
                 self._add_segment(held, turn, segment)
         if turn.ended or change.discard:
             for key in turn.never_returned:
@@ -152,6 +152,11 @@ class Spans:
     def _start(self, name: str, seed: str, parent: TraceContext, at: float, kind: SpanKind = SpanKind.INTERNAL) -> Span:
         self._ids.seed = seed
         return self._tracer.start_span(_short(name), parent, kind, start_time=int(at * 1e9))
+
+
+def _segments_over(turn: Turn) -> int:
+    """A segment that was refused is not over while it may be sent again."""
+    return turn.segments - bool(turn.planned and turn.planned.attempts)
 
 
 def _end(span: Span, attributes: dict[str, Any], error: str | None, at: float) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from proxy.protocol.calls import call_kind, result_kind
 from proxy.protocol.ids import OWN_PREFIX
 from proxy.protocol.items import APPROVAL_REQUEST, call_key, string_at, type_of
 from proxy.protocol.jsonio import Json
@@ -33,13 +34,14 @@ class ToolCalls:
         for index in range(self._seen, len(items)):
             item = items[index]
             kind, key = type_of(item), call_key(item)
-            if kind.endswith("_output"):
+            if result_kind(item):
                 if call := self.open.pop(key, None):
                     yield call
-            elif kind.endswith("_call") and not key:
+            elif call_kind(item) or kind == APPROVAL_REQUEST:
+                if not key.startswith(OWN_PREFIX):
+                    self.open[key] = ToolCall(key, _name_of(item), now)
+            elif kind.endswith("_call"):
                 self._hosted[index] = self.looked_at
-            elif (kind.endswith("_call") or kind == APPROVAL_REQUEST) and not key.startswith(OWN_PREFIX):
-                self.open[key] = ToolCall(key, _name_of(item), now)
         for index in [each for each in self._hosted if items[each].get("status") not in _UNFINISHED]:
             item = items[index]
             failed = item.get("status") in ("failed", "incomplete") or bool(item.get("error"))
