@@ -1,17 +1,23 @@
 """Prometheus metrics. Labels are route names and fixed words, never a user's input."""
 
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from proxy.protocol.jsonio import Json
 from proxy.runtime.observers import Message
 from proxy.turn import commands, failures, inputs
+from proxy.turn.errors import RequestError
 from proxy.turn.run import Run
 
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_TOKEN_KINDS = ("input", "output")
+_MOST_TOKENS = 10**12
+_REFUSAL_CODES = ("agent_rate_limited", "agent_unreachable", "agent_unavailable", "agent_access_denied")
+_LIMIT_CODES = ("too_many_turns", "owner_limit_reached")
 
 
 class Metrics:
@@ -35,6 +41,8 @@ class Metrics:
         self.segments = counter("segments", "Requests sent to the agent.")
         self.retries = counter("retries", "Refused segments that were to be sent again.")
         self.steers = counter("steers", "Steers, by how they ended.", "outcome")
+        self.tokens = counter("tokens", "Tokens that the agent reported.", "kind")
+        self.starts_refused = counter("starts_refused", "Starts that the proxy refused at a limit.", "code")
         self.running = gauge("turns_running", "Turns that this instance runs.", "route")
         self.stalled = gauge("turns_stalled", "Turns on this instance that are suspected stalled.", "route")
         self.waiting = gauge("turns_waiting", "Turns in the store that wait for an answer or a credential.")
@@ -49,8 +57,24 @@ class Metrics:
             self.segments.labels(route)
             self.retries.labels(route)
             self.turns.labels(route, "completed", "")
+            for side in _TOKEN_KINDS:
+                self.tokens.labels(route, side)
+            for code in _LIMIT_CODES:
+                self.starts_refused.labels(route, code)
             for code, kind in failures.TABLE.items():
                 self.turns.labels(route, kind.state, code)
+            for code in _REFUSAL_CODES:
+                self.turns.labels(route, "refused", code)
+
+    @contextlib.contextmanager
+    def counting_refusals(self, route: str) -> Iterator[None]:
+        """Around a start. One that is refused has no turn, so no observer sees it."""
+        try:
+            yield
+        except RequestError as error:
+            if error.code in _LIMIT_CODES:
+                self.starts_refused.labels(route, error.code).inc()
+            raise
 
     def observe(self, run: Run, message: Message) -> None:
         turn, route = run.turn, run.turn.request.route
@@ -65,9 +89,16 @@ class Metrics:
                 self._count_notices(route, change.events)
             case inputs.Committed(change) if run.writing and not run.writing.record_only:
                 self._count_notices(route, change.events)
+                self._count_tokens(route, turn.usage, change.turn.usage)
                 if change.discard or change.turn.ended:
                     code = change.turn.failure.code if change.turn.failure else ""
                     self.turns.labels(route, "refused" if change.discard else change.turn.state, code).inc()
+
+    def _count_tokens(self, route: str, before: Json, after: Json) -> None:
+        """Only what a commit added to the record counts, so a turn's next holder repeats nothing."""
+        for kind in _TOKEN_KINDS:
+            if (added := _tokens_in(after, kind) - _tokens_in(before, kind)) > 0:
+                self.tokens.labels(route, kind).inc(added)
 
     def _count_notices(self, route: str, events: Iterable[Json]) -> None:
         for event in events:
@@ -76,3 +107,9 @@ class Metrics:
                 self.retries.labels(route).inc()
             elif name in ("steer_read", "steer_withdrawn", "steer_returned"):
                 self.steers.labels(route, name.removeprefix("steer_")).inc()
+
+
+def _tokens_in(usage: Json, kind: str) -> float:
+    """The agent may report anything, and one huge number would drown the counter for good."""
+    count = usage.get(f"{kind}_tokens")
+    return count if isinstance(count, int | float) and 0 <= count < _MOST_TOKENS else 0
