@@ -101,6 +101,17 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value).decode()
 
 
+def share_strings(value: Any, twin: Any, depth: int = 4) -> None:
+    """Where `value` has the same string in the same place as `twin`, keep only the twin's copy."""
+    if type(value) is not type(twin) or type(value) not in (dict, list) or not depth:
+        return
+    for key in value.keys() & twin.keys() if type(value) is dict else range(min(len(value), len(twin))):
+        if type(value[key]) is not str:
+            share_strings(value[key], twin[key], depth - 1)
+        elif value[key] == twin[key]:
+            value[key] = twin[key]
+
+
 def nested_deeper_than(value: Any, limit: int) -> bool:
     level = [value]
     for _ in range(limit + 1):

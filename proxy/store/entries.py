@@ -58,9 +58,17 @@ class Entries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def of_turn(self, turn_id: str) -> list[Entry]:
-        sql = "SELECT ord FROM entries WHERE turn_id = $1 ORDER BY position"
-        return await self._entries_at(await self._database.fetch(sql, turn_id))
+    async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
+        """The entries share their strings with the items `in_memory` that say the same."""
+        rows = await self._database.fetch("SELECT ord FROM entries WHERE turn_id = $1 ORDER BY position", turn_id)
+        known, entries = {item.get("id"): item for item in in_memory}, []
+        async for found in self._read([row[0] for row in rows]):
+            entry = found.entry
+            if entry.shown and (twin := known.get(entry.shown["id"])):
+                jsonio.share_strings(entry.shown, twin)
+                jsonio.share_strings(entry.sent, twin)
+            entries.append(entry)
+        return entries
 
     async def of_conversation(self, conversation_id: str, but_turn: str = "") -> list[Entry]:
         sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND turn_id <> $2 AND {_KEPT} ORDER BY ord"
@@ -218,7 +226,5 @@ def _item(data: bytes | None) -> Json | None:
 def _entry(row: Row, shown: Json | None, sent: Json | None) -> Entry:
     if shown and "id" not in shown:
         raise ValueError("it has no id")
-    if shown and sent:
-        # One copy in memory too. Only of strings, since 1 and True are equal and yet not the same.
-        sent |= {key: shown[key] for key, value in sent.items() if type(value) is str and shown.get(key) == value}
+    jsonio.share_strings(sent, shown)
     return Entry(row[1], shown, sent)
