@@ -21,7 +21,7 @@ from proxy.config import settings
 from proxy.store import open_store
 from proxy.store.turns import Write
 from proxy.turn.record import Request, Turn
-from tests.support import postgres
+from tests.support import postgres, wire
 from tests.support.processes import Servers
 
 _LONGEST_WAIT = 0.3
@@ -91,6 +91,10 @@ async def _waits(bench, steps, size):
     # A turn that passed the limit of one turn's events has ended, and nobody takes it.
     if turn_id := await owner.run_until_it_waits(steps, size):
         _, waits["is taken over"] = await bench.longest_wait(owner.approve(turn_id))
+    return _shown(waits)
+
+
+def _shown(waits):
     return {name: f"{against(wall, _LONGEST_WAIT)} [{cpu:.2f}]" for name, (wall, cpu) in waits.items()}
 
 
@@ -102,6 +106,28 @@ async def burst(bench, scale):
 async def large(bench, scale):
     """Longest wait for /healthz in seconds [the loop's CPU in it], while a turn of 10 results of 1 MB"""
     return await _waits(bench, max(1, int(10 * scale)), MB)
+
+
+async def huge(bench, scale):
+    """Longest wait for /healthz in seconds [the loop's CPU in it], while a turn with one result of 2 MB"""
+    return await _waits(bench, 1, int(2 * MB * scale))
+
+
+async def history(bench, scale):
+    """Longest wait for /healthz in seconds [the loop's CPU in it], while a history of 5,000 short messages"""
+    await bench.start()
+    owner, waits = bench.owner, {}
+    _, conversation = await owner.ask("POST", "/conversations", {})
+    given, items = [wire.user("Why?")] * int(5000 * scale), f"/conversations/{conversation}/items"
+    for name, work in (
+        ("is sent", lambda: owner.run(given, conversation=conversation)),
+        ("is built on", lambda: owner.run("And?", conversation=conversation)),
+        ("is added to", lambda: owner.ask("POST", items, {"items": [wire.user("And?")]})),
+        ("is listed", lambda: owner.ask("GET", items)),
+        ("is deleted", lambda: owner.ask("DELETE", f"/conversations/{conversation}")),
+    ):
+        _, waits[name] = await bench.longest_wait(work())
+    return _shown(waits)
 
 
 async def room(bench, scale):
@@ -153,7 +179,7 @@ async def retention(bench, scale):
     return {"CPU seconds, the database's included": used}
 
 
-PARTS = {part.__name__: part for part in (burst, large, room, memory, retention)}
+PARTS = {part.__name__: part for part in (burst, large, huge, history, room, memory, retention)}
 
 
 async def _measure(part, cluster, scale):

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import socket
 import urllib.request
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import aiohttp
 from yarl import URL
 
 from proxy.config.spellings import is_loopback
-from proxy.upstream.pump import pump
+from proxy.upstream.pump import Take, pump
 
 CONNECT_TIMEOUT = 10
 _BODY_TIMEOUT = 10
@@ -89,7 +89,7 @@ class Reply:
             with _translated(self._origin):
                 raise
 
-    async def pump(self, take: Callable[[bytes], None]) -> None:
+    async def pump(self, take: Take) -> None:
         """Call `take` with each piece of the body as it arrives."""
         with _translated(self._origin):
             await pump(self._response, take)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from proxy.protocol.items import APPROVAL_REQUEST, is_message, string_at, type_o
 from proxy.protocol.jsonio import Json
 from proxy.upstream import replies
 from proxy.upstream.client import Client, Reply
+from proxy.upstream.pump import Take
 
 
 @dataclass
@@ -62,7 +63,7 @@ class _TappedReply(Reply):
         self._seen, self._started = seen, started
         self._parser = sse.Parser()
 
-    async def pump(self, take: Callable[[bytes], None]) -> None:
+    async def pump(self, take: Take) -> None:
         def note_and_take(chunk: bytes) -> None:
             self._feed(chunk)
             take(chunk)
