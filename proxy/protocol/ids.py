@@ -95,6 +95,8 @@ class Ids:
     def abandon_open_calls(self) -> None:
         """A call left open by one segment must not take the result of a later call with its id."""
         self._open_calls.clear()
+        # So that a holder which replays the next segment makes the same ids.
+        self._count = 0
 
     def _call_of_result(self, key: str) -> str:
         if not key:

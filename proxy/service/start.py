@@ -71,7 +71,8 @@ class Starter:
             # Several people may be one owner, so a retry is known by its credential too.
             shown = ascii([start.request.digest, sorted(caller.credential.headers.items()), caller.credential.query])
             start = replace(start, request=replace(start.request, digest=digest(shown)))
-        return await self._context.tasks.shielded(self._start_or_join(caller, start))
+        with self._context.metrics.counting_refusals(start.route.name):
+            return await self._context.tasks.shielded(self._start_or_join(caller, start))
 
     async def build_on(
         self,
