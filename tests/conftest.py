@@ -103,11 +103,12 @@ async def simulator(start_simulator):
 def start_proxy(stack, http, store_settings):
     """Starts a proxy in this process. The Api that it gives has the `proxy`, and `shut_down()`."""
 
-    async def start(upstream, *, server=None, store=None, auth=None, environ=None, routes=(), **route):
+    async def start(upstream, *, server=None, store=None, auth=None, limits=None, environ=None, routes=(), **route):
         given = {
             "server": {"port": 0} | (server or {}),
             "store": store if "url" in (store or {}) else store_settings | (store or {}),
             "auth": auth or {},
+            "limits": limits or {},
             "routes": [{"upstream": getattr(upstream, "url", upstream), **route}, *routes],
         }
         own = await stack.enter_async_context(contextlib.AsyncExitStack())

@@ -8,24 +8,35 @@ from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.turn.record import Turn
 from proxy.turn.response import endpoint_in
+from proxy.turn.run import Abilities
 from proxy.turn.transcript import AgentHistory
 from proxy.upstream import addresses
 
 
 class Supervisor(Agent):
+    def abilities(self, turn: Turn) -> Abilities:
+        is_long_task = (self.body(turn).get("databricks_options") or {}).get("long_task") is True
+        return Abilities(asks_at_time_limit=is_long_task and self.route.on_time_limit == "continue")
+
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
         route = self.route
         key = "input" if turn.segments == 1 else route.history_key
         payload = history.payload(self.body(turn), key, additions, route.max_request_bytes, route.on_overflow)
-        return SegmentRequest(addresses.agent_url(route, turn.request.path), payload)
+        return SegmentRequest(self.url(turn), payload)
+
+    def url(self, turn: Turn) -> str:
+        return addresses.agent_url(self.route, turn.request.path)
+
+    def long_task(self) -> dialect.LongTask:
+        return self.route.long_task
 
     def body(self, turn: Turn) -> Json:
         """All but the history."""
         route = self.route
-        body = dialect.request_body(turn.request.body, route.long_task)
+        body = dialect.request_body(turn.request.body, self.long_task())
         named = endpoint_in(turn.request.path)
         # The route was matched on the path, so `model` must not take its credential to another endpoint.
         endpoint = route.endpoint or (named if route.credentials != "forward" else None)
         if endpoint and ("model" in body or not named):
             body["model"] = endpoint
-        return body
+        return body if turn.request.store else body | {"store": False}

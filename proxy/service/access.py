@@ -23,17 +23,24 @@ class Access:
 
     async def turn(self, caller: Caller, turn_id: str, *, write: bool, attend: bool = True) -> Stored:
         """Without its output."""
-        stored = await self._find(turn_id)
-        if stored is None or (stored.turn.ended and not stored.turn.request.store):
-            raise turns.not_found(turn_id)
+        stored = await self.find(caller, turn_id)
+        if stored.turn.ended and not stored.turn.request.store and turn_id not in caller.unstored:
+            raise await caller.missing(turns.not_found(turn_id))
         if await caller.require(stored.turn.owner, turns.not_found(turn_id), write=write) and attend:
             await self.attend(caller, stored.turn)
+        return stored
+
+    async def find(self, caller: Caller, turn_id: str) -> Stored:
+        """Whoever's it is, so the caller's right to it is still to be checked."""
+        stored = await self._find(turn_id)
+        if stored is None:
+            raise await caller.missing(turns.not_found(turn_id))
         return stored
 
     async def conversation(self, caller: Caller, conversation_id: str, *, write: bool) -> Conversation:
         found = await self._context.store.conversations.get(conversation_id)
         if found is None:
-            raise conversations.not_found(conversation_id)
+            raise await caller.missing(conversations.not_found(conversation_id))
         is_owner = await caller.require(found.owner, conversations.not_found(conversation_id), write=write)
         if is_owner and found.last_turn and not write:
             await self.attend(caller, found.last_turn)

@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from proxy.config.settings import Settings, Workspace
@@ -33,6 +33,8 @@ class Caller:
     unstored: Container[str] = ()
     # Those that a reload removed. They are asked only about a turn or a conversation of their own.
     former_workspaces: Sequence[Workspace] = ()
+    # Told of each owner that the caller turns out to be. No workspace is asked for its sake.
+    on_known: Callable[[str, Credential], None] = lambda owner, credential: None
 
     async def owner(self, origin: str | None = None) -> str:
         """Whose a new turn on a route with this origin is, or, with none, a new conversation."""
@@ -41,6 +43,10 @@ class Caller:
     async def owners(self, origin: str | None = None) -> list[str]:
         """All that the caller is known as. A turn is the token's where the workspace has no user for it."""
         return [*await self._users(self._workspaces_for(origin)), self._plain_owner]
+
+    def telling(self, on_known: Callable[[str, Credential], None]) -> "Caller":
+        on_known(self._plain_owner, self.credential)
+        return replace(self, on_known=on_known)
 
     async def shown_name(self, origin: str | None = None) -> str:
         """The user's or the key's name. A bare token has none."""
@@ -121,6 +127,8 @@ class Caller:
         if not users and (unsure := next((said for _, said in answers if said.problem), None)):
             message = f"The workspace cannot say just now whose this token is: {unsure.problem}. Try again."
             raise RequestError("identity_unavailable", message, retry_after=unsure.retry_after)
+        for owner in users:
+            self.on_known(owner, self.credential)
         return users
 
     async def _refusal(self) -> RequestError | None:

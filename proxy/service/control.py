@@ -19,8 +19,8 @@ from proxy.store.turns import Write
 from proxy.turn import approvals, inputs, steering
 from proxy.turn.holding import FORCE_AFTER
 from proxy.turn.record import Steer, SteerAt, Turn
+from proxy.upstream.headers import Credential
 
-STOPPED = "stopped by its owner"
 _OWN_END_WITHIN = 10
 
 
@@ -32,12 +32,18 @@ class Control:
         self._readers, self._poller = readers, poller
 
     async def stop(self, caller: Caller, turn_id: str) -> Json:
-        if driver := self._drivers.get(turn_id):
-            # The holder needs no store to know the owner, so its Stop works through an outage.
-            await caller.require(driver.turn.owner, turns.not_found(turn_id), write=True)
+        # The holder needs no store to know the owner, so its Stop works through an outage.
+        driver = self._drivers.get(turn_id)
+        turn = driver.turn if driver else (await self._access.find(caller, turn_id)).turn
+        if await caller.require_may_stop(turn.owner, turns.not_found(turn_id)):
+            # The agent's cancel may need the credential, if the turn has none or an old one.
+            stop = inputs.StopRequested("stopped by its owner", turn.shown_owner)
+            credential: Credential | None = caller.credential
+            if driver:
+                driver.offer(caller.credential)
         else:
-            await self._access.turn(caller, turn_id, write=True, attend=False)
-        return await self._context.tasks.shielded(self._stop(turn_id))
+            stop, credential = inputs.StopRequested("stopped by an operator", await caller.shown_name()), None
+        return await self._context.tasks.shielded(self._stop(turn_id, stop, credential))
 
     async def steer(self, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None) -> Steer:
         await self._access.turn(caller, turn_id, write=True)
@@ -74,9 +80,9 @@ class Control:
         self._drivers.post(turn_id, inputs.Nudged())
         return turn
 
-    async def _stop(self, turn_id: str) -> Json:
+    async def _stop(self, turn_id: str, stop: inputs.StopRequested, credential: Credential | None) -> Json:
         if driver := self._drivers.get(turn_id):
-            driver.post(inputs.StopRequested(STOPPED))
+            driver.post(stop)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(driver.log.feed.wait_closed(), _OWN_END_WITHIN)
             if driver.log.feed.response:
@@ -84,7 +90,7 @@ class Control:
         # A holder that does not end the turn in time loses it in the next round.
         slow_epoch = None
         for _ in range(3):
-            turn = await self._drivers.ask_to_stop(turn_id, STOPPED, slow_epoch)
+            turn = await self._drivers.ask_to_stop(turn_id, stop.cause, stop.by, slow_epoch, credential)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(
                     _OWN_END_WITHIN if self._drivers.get(turn_id) or turn.ended else FORCE_AFTER

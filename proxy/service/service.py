@@ -27,6 +27,7 @@ from proxy.service.conversations import Conversations
 from proxy.service.follower import Follower
 from proxy.service.responses import Responses
 from proxy.service.start import Starter
+from proxy.service.waking import Waker
 from proxy.store import open_store
 from proxy.store.database import StoreUnavailableError
 from proxy.turn import inputs
@@ -74,6 +75,7 @@ class Service:
         self._readers = Readers(context, drivers, poller)
         self.presence = Presence(context, drivers)
         self.access = Access(context, drivers, self.presence)
+        self.waker = Waker(context, drivers)
         self.starter = Starter(context, drivers, self.access, self.presence)
         self.control = Control(context, drivers, self.access, self._readers, poller)
         self.responses = Responses(context, drivers, self.access)

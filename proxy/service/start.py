@@ -164,7 +164,7 @@ class Starter:
         self, caller: Caller, start: Start, referenced: Mapping[str, Entry]
     ) -> tuple[Start, Start | None]:
         """The start, marked so that its turn can be recognised, and the same on top of the turn that it replays."""
-        is_wanted = start.recognise or recognition.applies_to(start.request)
+        is_wanted = start.recognise or recognition.applies_to(start.request) or agent_of(start.route).keeps_history
         if start.conversation_id or start.parent_id or not is_wanted:
             return start, None
         owners, items = await caller.owners(start.route.origin), replays.resolved(start.input, referenced)

@@ -20,6 +20,8 @@ class Change:
     discard: bool = False
     # What those who do not follow the turn are told, as types of webhook.
     news: list[str] = field(default_factory=list)
+    # The next segment waits for a reader.
+    paused: bool = False
     # Seconds until a refused segment is sent again.
     retry_in: float | None = None
 

@@ -20,7 +20,9 @@ def reason_to_close(run: Run, progress: Progress) -> Outcome | None:
 
 def wants_cut(run: Run) -> bool:
     steer = steering.in_state(run.turn, "pending")
-    return steer is not None and steer.at == "step" and run.turn.segments < run.limits.max_segments
+    # Until the agent has named its run, there is nothing to cancel.
+    can_stop = not run.runs_on and (run.agent_run is not None or not run.agent.can_cancel)
+    return steer is not None and steer.at == "step" and can_stop and run.turn.segments < run.max_segments
 
 
 def look_for_stall(run: Run, progress: Progress) -> Commands:
@@ -52,8 +54,8 @@ def abandoned_at(run: Run) -> float:
 def _deadlines(run: Run, progress: Progress) -> list[tuple[float, Outcome]]:
     """The seconds left until each limit, and how the segment then ends."""
     limits = run.limits
-    too_long = Failure("turn_limit_reached", f"max_duration is {limits.max_duration:g} s")
-    deadlines = [(limits.max_duration - run.turn.running_time(run.now), Outcome("broken", too_long))]
+    too_long = Failure("turn_limit_reached", f"max_duration is {run.max_duration:g} s")
+    deadlines = [(run.max_duration - run.turn.running_time(run.now), Outcome("broken", too_long))]
     if limits.idle_timeout:
         silent = Failure("agent_timeout", f"the agent sent nothing for {limits.idle_timeout:g} s (idle_timeout)")
         deadlines.append((limits.idle_timeout - progress.since_bytes, Outcome("broken", silent)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.turn.change import Change
+from proxy.turn.inputs import Obstacle
 
 
 class Command:
@@ -28,6 +29,18 @@ class Send(Command):
 
 class CloseAgent(Command):
     """Drop the request or its connection. Then `SegmentEnded`, at once."""
+
+
+class Reattach(Command):
+    """Read on from the agent's log. Then `Reattached`, `Accepted` if its start was in doubt, or `Disconnected`."""
+
+
+class Detach(Command):
+    """Drop the connection, and leave the segment as it is."""
+
+
+class CancelAgent(Command):
+    """Ask the agent to end the segment's run. Then `AgentCancelled`."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,14 @@ class RecordStop(Command):
     """Write a Stop into the record, for whoever holds the turn now."""
 
     cause: str
+    by: str | None = None
+
+
+@dataclass(frozen=True)
+class Retake(Command):
+    """Take the turn up again as the store has it, to end it there."""
+
+    obstacle: Obstacle
 
 
 class AnswerCaller(Command):

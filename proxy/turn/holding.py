@@ -24,15 +24,21 @@ def is_free_to_run(turn: Turn) -> bool:
     return turn.holder is None and (turn.state == "running" or turn.waiting_for == "agent")
 
 
+def was_refused(turn: Turn) -> bool:
+    """It waits, with no holder, because the agent refused its credential."""
+    return turn.holder is None and turn.waiting_for == "credential" and turn.refused_credential is not None
+
+
 def wants_credential(turn: Turn, fingerprint: str) -> bool:
     """Whether the instance that was shown this credential should take the turn."""
-    return (
-        turn.waiting_for == "credential"
-        and turn.request.needs_caller
-        and not turn.marked
-        and (turn.holder is None or turn.refused_credential != fingerprint)
-    )
+    if turn.waiting_for != "credential" or not turn.request.needs_caller:
+        return False
+    is_new = turn.refused_credential != fingerprint
+    if turn.holder:
+        return is_new and not turn.marked
+    # Answers are tried again and again, even with the credential that was refused.
+    return is_new or (turn.planned is not None and turn.planned.reason == "answers" and not turn.marked)
 
 
-def asked_to_stop(turn: Turn, cause: str) -> Turn:
-    return turn if turn.ended or turn.stop else replace(turn, stop=cause, nudged=True)
+def asked_to_stop(turn: Turn, cause: str, by: str | None = None) -> Turn:
+    return turn if turn.ended or turn.stop else replace(turn, stop=cause, stopped_by=by, nudged=True)

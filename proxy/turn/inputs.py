@@ -21,8 +21,22 @@ class Begun(Input):
 
 @dataclass(frozen=True)
 class Obstacle:
-    kind: Literal["route_gone", "history_gone"]
+    kind: Literal["route_gone", "history_gone", "not_stored"]
     detail: str
+
+
+@dataclass(frozen=True)
+class AgentRun:
+    """What the agent calls a segment's run, and the conversation that it keeps."""
+
+    id: str
+    session: str | None = None
+
+
+@dataclass(frozen=True)
+class ReplyHead:
+    status: int
+    request_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,8 @@ class Adopted(Input):
     # The former holder did not let go.
     forced: bool = False
     obstacle: Obstacle | None = None
+    agent_run: AgentRun | None = None
+    open_calls: Sequence[Json] = ()
 
 
 @dataclass(frozen=True)
@@ -44,8 +60,41 @@ class Prepared(Input):
     size: int = 0
 
 
+@dataclass(frozen=True)
 class Accepted(Input):
-    """The agent answered with a stream."""
+    """The agent has started on the segment."""
+
+    reply: ReplyHead = field(default_factory=lambda: ReplyHead(200))
+
+
+@dataclass(frozen=True)
+class RunNamed(Input):
+    agent_run: AgentRun
+
+
+@dataclass(frozen=True)
+class Disconnected(Input):
+    """The connection to a run that goes on is lost, or a new one could not be had."""
+
+    detail: str
+    # Whether that connection brought an event which was not known before.
+    had_news: bool = False
+    status: int | None = None
+    retry_after: float | None = None
+    credential: str = ""
+    can_renew: bool = False
+
+
+class Reattached(Input):
+    """The agent's log is being read again."""
+
+
+@dataclass(frozen=True)
+class AgentCancelled(Input):
+    """The answer to `CancelAgent`. `stopped` is None if the agent did not say."""
+
+    segment: int
+    stopped: bool | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +114,8 @@ class Progressed(Input):
 
     progress: Progress
     is_first: bool = False
+    # The turn's output itself, not a copy. It is for observers to look at, at once.
+    items: Sequence[Json] = ()
 
 
 @dataclass(frozen=True)
@@ -72,7 +123,19 @@ class TimerFired(Input):
     progress: Progress | None = None
 
 
-How = Literal["too_large", "not_signed_in", "not_sent", "status", "stream_ended", "overflowed", "unreadable", "closed"]
+How = Literal[
+    "too_large",
+    "unfit",
+    "not_signed_in",
+    "not_sent",
+    "status",
+    "busy",
+    "stream_ended",
+    "overflowed",
+    "unreadable",
+    "restarted",
+    "closed",
+]
 
 
 @dataclass(frozen=True)
@@ -84,7 +147,11 @@ class SegmentEnded(Input):
     complete: bool = False
     # The turn's whole output, with every item closed.
     items: Sequence[Json] = ()
+    # The calls without a result, with those that clients are not shown.
+    open_calls: Sequence[Json] = ()
     status: int | None = None
+    request_id: str | None = None
+    trace_id: str | None = None
     retry_after: float | None = None
     # A fingerprint of the credential that was used, and whether another one can be had now.
     credential: str = ""
@@ -118,6 +185,7 @@ class Nudged(Input):
 @dataclass(frozen=True)
 class StopRequested(Input):
     cause: str
+    by: str | None = None
 
 
 class CredentialOffered(Input):
@@ -133,7 +201,11 @@ class ReaderCame(Input):
 
 
 class ReaderLeft(Input):
-    """This instance has no reader any more, or a poll came and went."""
+    """This instance has no reader any more."""
+
+
+class Polled(Input):
+    """The owner asked about the turn."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +230,13 @@ class StoreLost(Input):
     down_for: float
     cause: str
     backlog: int = 0
+
+
+@dataclass(frozen=True)
+class DataRefused(Input):
+    """The store works, but will not take what this turn has to write."""
+
+    reason: str
 
 
 class Lost(Input):

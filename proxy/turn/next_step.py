@@ -8,7 +8,7 @@ from proxy.protocol.ids import derived_id
 from proxy.protocol.jsonio import Json
 from proxy.protocol.segment import SegmentReport
 from proxy.protocol.usage import add_usage
-from proxy.turn import approvals, follow_up, outcomes, steering
+from proxy.turn import approvals, follow_up, outcomes, segment_log, steering, time_limit, unattended
 from proxy.turn.change import Change
 from proxy.turn.ending import drop_additions, end
 from proxy.turn.failures import RECOVERABLE, Failure
@@ -23,7 +23,9 @@ LOOP_LENGTH = 3
 def begin(turn: Turn) -> Change:
     """A new turn is stored with its first segment already marked."""
     turn = replace(turn, planned=PlannedSegment("start", attempts=1, marked=True), segments=1)
-    return Change(turn, [{"type": CREATED, "response": response_of(turn, [])}])
+    change = Change(turn, [{"type": CREATED, "response": response_of(turn, [])}])
+    segment_log.note_try(change, turn.since)
+    return change
 
 
 def sync(run: Run) -> Change:
@@ -32,8 +34,16 @@ def sync(run: Run) -> Change:
     if run.accepted and run.turn.planned and not run.turn.planned.accepted:
         change.turn = run.turn.entering("running", run.now)
         change.set_planned(accepted=True, checkpoint=None, checkpoint_output=None)
+        change.set(unsent_items=0, refused_credential=None)
         approvals.settle(change)
         steering.confirm(change)
+    elif run.accepted and run.attached_at and run.turn.state == "waiting":
+        change.turn = replace(run.turn.entering("running", run.now), refused_credential=None)
+    if run.agent_run and run.agent_run.session:
+        change.set(agent_session=run.agent_run.session)
+    if run.runs_on:
+        steering.defer(change)
+    segment_log.note_reply(change, run)
     change.set(nudged=False, stalled_since=run.stalled_since, edits=run.edits)
     steering.announce(change)
     return change
@@ -41,14 +51,24 @@ def sync(run: Run) -> Change:
 
 def advance(run: Run) -> Change:
     change, outcome = sync(run), run.outcome
+    if outcome and outcome.kind != "detached" and run.turn.marked:
+        segment_log.note_end(change, run, outcome)
     if outcome:
         _absorb(change, outcome)
+    if outcome and outcome.kind == "detached":
+        _after_detached(change, run, outcome)
     # A shutdown leaves a choice, since the turn may be whole or able to move. Any other halt does not.
-    if run.halt and (run.told or not run.leaving or run.halt.code != "proxy_interrupted"):
+    elif run.halt and (run.told or not is_only_leaving(run)):
+        if run.halt.code == "cancelled":
+            change.set(stopped_by=run.stopped_by, agent_stopped=run.agent_stopped)
         end(change, run, run.halt)
     elif outcome is None or outcome.kind == "unsent" or not _SETTLE[outcome.kind](change, run, outcome):
         _send_next(change, run)
     return change
+
+
+def is_only_leaving(run: Run) -> bool:
+    return run.leaving and (run.halt is None or run.halt.code == "proxy_interrupted")
 
 
 def must_move(run: Run) -> bool:
@@ -72,7 +92,8 @@ def _absorb(change: Change, outcome: Outcome) -> None:
 def _after_complete(change: Change, run: Run, outcome: Outcome) -> bool:
     turn, report = change.turn, outcome.report
     step = (report.checkpoint or {}).get("step")
-    empty = report.checkpoint is not None and not report.item_count
+    is_at_time_limit = time_limit.is_asked(run, report)
+    empty = report.item_count == 1 if is_at_time_limit else report.checkpoint is not None and not report.item_count
     change.set(steps=step if type(step) is int else turn.steps, empty_segments=turn.empty_segments + 1 if empty else 0)
     change.set(checkpoints=turn.checkpoints + (report.checkpoint is not None))
     if report.incomplete_reason and not report.checkpoint:
@@ -82,6 +103,9 @@ def _after_complete(change: Change, run: Run, outcome: Outcome) -> bool:
         pass
     elif report.checkpoint:
         change.set(planned=PlannedSegment("checkpoint", report.checkpoint, report.checkpoint_output))
+        return False
+    elif is_at_time_limit:
+        change.set(planned=PlannedSegment("time_limit"))
         return False
     elif steering.in_state(turn, "pending") and not (run.halt or _limit_reached(turn, run)):
         change.set(planned=PlannedSegment("end"))
@@ -98,7 +122,7 @@ def _ends_asking(change: Change, run: Run, report: SegmentReport) -> bool:
     if not asked and not client_must_act:
         return False
     change.set(pending=asked)
-    if client_must_act or request.options.approvals == "client":
+    if client_must_act or request.options.approvals != "hold":
         end(change, run, None)
     else:
         steering.hand_back(change)
@@ -123,10 +147,17 @@ def _after_broken(change: Change, run: Run, outcome: Outcome) -> bool:
     count, text = turn.recoveries + 1, follow_up.go_on_text(failure)
     item_id = derived_id("msg", turn.id, f"r{count}")
     change.turn = change.turn.entering("running", run.now)
-    change.set(recoveries=count, planned=PlannedSegment("recovery"))
+    change.set(recoveries=count, planned=PlannedSegment("recovery"), unsent_items=change.turn.unsent_items + 1)
     change.entries.append(follow_up.message_entry("recovery", item_id, text))
     change.events.append(notice("recovered", id=item_id, text=text, code=failure.code, count=count))
     return False
+
+
+def _after_detached(change: Change, run: Run, outcome: Outcome) -> None:
+    """The segment stays marked, so that the next holder reads on and sends nothing."""
+    _hand_over(change, run)
+    if outcome.failure:
+        change.set(refused_credential=outcome.credential)
 
 
 def _after_refused(change: Change, run: Run, outcome: Outcome) -> bool:
@@ -134,17 +165,26 @@ def _after_refused(change: Change, run: Run, outcome: Outcome) -> bool:
     assert turn.planned is not None
     if (delay := outcomes.retry_delay(run, outcome)) is not None:
         _postpone(change, run, outcome, delay)
+    elif unattended.may_wait_for_credential(run, turn, outcome):
+        _hand_over(change, run)
+        change.set(refused_credential=outcome.credential)
     elif outcome.status == 400 and steering.in_state(turn, "reading"):
         steering.hand_back(change, ("reading",))
         if turn.planned.reason != "end" or steering.in_state(change.turn, "pending"):
             return False
         _finish(change, run)
-    elif run.caller_waiting and outcome.status and turn.planned.reason == "start" and not turn.joined:
+    elif run.caller_waiting and outcome.status and turn.planned.reason == "start" and not _must_be_kept(turn, outcome):
         change.discard = True
         change.set(failure=outcome.failure)
     else:
         end(change, run, outcome.failure)
     return True
+
+
+def _must_be_kept(turn: Turn, refusal: Outcome) -> bool:
+    """Its id has gone out, or the next turn must learn from it which items are too large to send."""
+    is_too_large = refusal.failure is not None and refusal.failure.code == "request_too_large"
+    return turn.joined or (turn.has_large_additions and is_too_large)
 
 
 def _postpone(change: Change, run: Run, outcome: Outcome, delay: float) -> None:
@@ -175,27 +215,44 @@ def _send_next(change: Change, run: Run) -> None:
         change.set(holder=None)
     elif planned.attempts == 0 and (limit := _limit_reached(turn, run)):
         end(change, run, Failure("turn_limit_reached", limit))
-    elif turn.state == "waiting" and run.now - turn.since >= run.max_wait:
-        code = "agent_credential_expired" if turn.waiting_for == "credential" else "agent_unreachable"
-        end(change, run, Failure(code, f"the turn waited for its {turn.waiting_for} until keep_turns"))
-    elif must_move(replace(run, turn=turn)):
+    elif waited := waited_too_long(run, turn):
+        end(change, run, waited)
+    elif must_move(replace(run, turn=turn)) or (run.leaving and not run.halt and unattended.must_pause(run, turn)):
         _hand_over(change, run)
     elif run.halt:
         end(change, run, run.halt)
     elif planned.reason == "end" and not steering.in_state(turn, "reading") and not steering.take(change):
         # The steer that would have kept the turn going was withdrawn during a hand-over.
         _finish(change, run)
+    elif unattended.must_pause(run, turn):
+        change.paused = True
     else:
         _mark(change, planned)
+        segment_log.note_try(change, run.now)
+
+
+def waited_too_long(run: Run, turn: Turn) -> Failure | None:
+    assert turn.planned is not None
+    if turn.state == "waiting" and run.now - turn.since >= run.max_wait:
+        code = "agent_credential_expired" if turn.waiting_for == "credential" else "agent_unreachable"
+        return Failure(code, f"the turn waited for its {turn.waiting_for} until keep_turns")
+    carries_answers = turn.planned.reason == "answers" and not turn.planned.accepted
+    was_refused = turn.waiting_for == "credential" and turn.refused_credential and not carries_answers
+    if was_refused and unattended.has_waited_enough(run, turn):
+        waited = f"no new credential came in {run.limits.credential_wait:g} s (credential_wait)"
+        return Failure("agent_credential_expired", waited)
+    return None
 
 
 def _mark(change: Change, planned: PlannedSegment) -> None:
     if planned.attempts == 0:
-        if planned.reason in ("checkpoint", "step", "recovery"):
+        if planned.reason in ("checkpoint", "step", "recovery", "time_limit"):
             steering.take(change)
         change.set(segments=change.turn.segments + 1)
         if planned.reason in ("checkpoint", "step", "end"):
             change.events.append(_continued(change.turn, planned))
+        elif planned.reason == "time_limit":
+            _answer_time_limit(change)
     change.set_planned(marked=True, attempts=planned.attempts + 1)
 
 
@@ -204,6 +261,14 @@ def _continued(turn: Turn, planned: PlannedSegment) -> Json:
     if planned.checkpoint_output is not None:
         fields[dialect.PLATFORM_OUTPUT] = planned.checkpoint_output
     return notice("continued", **fields)
+
+
+def _answer_time_limit(change: Change) -> None:
+    turn, text = change.turn, time_limit.ANSWER
+    item_id = derived_id("msg", turn.id, f"t{turn.segments}")
+    change.entries.append(follow_up.message_entry("recovery", item_id, text))
+    fields = {"segment": turn.segments, "step": turn.steps, "reason": "time_limit"}
+    change.events.append(notice("continued", **fields, id=item_id, text=text))
 
 
 def _hand_over(change: Change, run: Run) -> None:
@@ -226,11 +291,10 @@ def _finish(change: Change, run: Run) -> None:
 
 
 def _limit_reached(turn: Turn, run: Run) -> str | None:
-    limits = run.limits
     if turn.empty_segments >= LOOP_LENGTH:
-        return f"{LOOP_LENGTH} segments in a row held nothing but a checkpoint"
-    if turn.segments >= limits.max_segments:
-        return f"max_segments is {limits.max_segments}"
-    if turn.running_time(run.now) >= limits.max_duration:
-        return f"max_duration is {limits.max_duration:g} s"
+        return f"{LOOP_LENGTH} segments in a row held nothing but a checkpoint or the question at the time limit"
+    if turn.segments >= run.max_segments:
+        return f"max_segments is {run.max_segments}"
+    if turn.running_time(run.now) >= run.max_duration:
+        return f"max_duration is {run.max_duration:g} s"
     return None

@@ -12,7 +12,11 @@ MAX_TURN_BYTES = 256 * 2**20
 _SHORTEST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 3600
-_OBSTACLE_CODES = {"route_gone": "agent_unavailable", "history_gone": "agent_request_rejected"}
+_OBSTACLE_CODES = {
+    "route_gone": "agent_unavailable",
+    "history_gone": "agent_request_rejected",
+    "not_stored": "turn_not_stored",
+}
 
 
 def failure_of(obstacle: Obstacle) -> Failure:
@@ -28,6 +32,11 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
     match end.how:
         case "too_large":
             return Outcome("refused", Failure("request_too_large", end.detail))
+        case "unfit":
+            return Outcome("refused", Failure("agent_request_rejected", end.detail))
+        case "busy":
+            busy = Failure("agent_rate_limited", end.detail)
+            return Outcome("refused", busy, retryable=True, is_busy=True, retry_after=end.retry_after)
         case "not_signed_in":
             return Outcome("refused", Failure(failures.denied_code(first), end.detail))
         case "not_sent":
@@ -37,6 +46,8 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
         case "overflowed":
             limit = f"the turn's events passed the limit of {MAX_TURN_BYTES // 2**20} MiB"
             return Outcome("broken", Failure("turn_limit_reached", limit))
+        case "restarted":
+            return Outcome("broken", Failure("agent_error", end.detail))
         case "unreadable":
             return Outcome("broken", Failure("agent_protocol_error", end.detail))
     if end.complete:
@@ -72,7 +83,7 @@ def retry_delay(run: Run, refusal: Outcome) -> float | None:
     may_mend = refusal.retryable or (carries_answers and refusal.failure.code == "agent_credential_expired")
     if refusal.can_renew:
         return 0
-    if run.halt or run.caller_waiting or not may_mend:
+    if run.halt or (run.caller_waiting and not refusal.is_busy) or not may_mend:
         return None
     left = float("inf") if carries_answers else run.first_try_at + run.limits.retry_for - run.now
     # Turns that were refused together come back apart, and the machine still needs no randomness.

@@ -48,6 +48,8 @@ class Request:
     digest: str = ""
     # The kind of agent that the turn began on.
     agent: str = "supervisor"
+    # False where the agent cannot be stopped, so a steer must wait for the end of its segment.
+    can_cut: bool = True
     # The client's tools that were declared in the input, and not in `tools`.
     input_tools: list[Json] = field(default_factory=list)
     # Of the text that led up to this turn, as a client that keeps only text would send it back.
@@ -116,6 +118,8 @@ class Turn(Extensible):
     idempotency_key: str | None = None
     joined: bool = False
     owner_name: str = ""
+    # Large items were added to its conversation since the last turn.
+    has_large_additions: bool = False
 
     state: State = "running"
     waiting_for: WaitingFor | None = None

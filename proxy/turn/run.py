@@ -8,9 +8,24 @@ from proxy.protocol.jsonio import Json
 from proxy.protocol.segment import SegmentReport
 from proxy.turn.commands import Commit
 from proxy.turn.failures import Failure
+from proxy.turn.inputs import AgentRun, ReplyHead
 from proxy.turn.record import Turn
 
-Phase = Literal["new", "deciding", "backing_off", "preparing", "checking", "sending", "streaming", "closing", "done"]
+Phase = Literal[
+    "new",
+    "deciding",
+    "backing_off",
+    "paused",
+    "preparing",
+    "checking",
+    "sending",
+    "streaming",
+    "reattaching",
+    "cutting",
+    "closing",
+    "ended",
+    "done",
+]
 
 
 class Limits(Protocol):
@@ -24,17 +39,33 @@ class Limits(Protocol):
     idle_timeout: float
     stall_after: float
     abandon_after: float
+    credential_wait: float
+    time_limit_pattern: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What the rules need to know of a turn's agent."""
+
+    # A run outlives its connection, and its log can be read again.
+    reattaches: bool = False
+    # It knows a request that it already has, and does not run it twice.
+    knows_repeats: bool = False
+    can_cancel: bool = False
+    asks_at_time_limit: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
     """What a segment's end means. Only `unsent` and `refused` prove that the agent did not start on it."""
 
-    kind: Literal["complete", "cut", "broken", "refused", "unsent"]
+    kind: Literal["complete", "cut", "broken", "refused", "unsent", "detached"]
     failure: Failure | None = None
     report: SegmentReport = field(default_factory=SegmentReport)
     status: int | None = None
     retryable: bool = False
+    # The agent is still ending the last run, which is no reason to trouble the caller.
+    is_busy: bool = False
     retry_after: float | None = None
     credential: str = ""
     can_renew: bool = False
@@ -50,10 +81,12 @@ class Run:
     # How long a turn may wait for its agent or a credential.
     max_wait: float
     now: float
+    agent: Abilities = Abilities()
     phase: Phase = "new"
 
     # What the record does not have yet.
     items: Sequence[Json] = ()
+    open_calls: Sequence[Json] = ()
     edits: Json = field(default_factory=dict)
     accepted: bool = False
     stalled_since: float | None = None
@@ -67,6 +100,22 @@ class Run:
     last_ended_at: float | None = None
     look_at: float = 0
     retry_at: float = 0
+    # From the moment of sending, the agent may be at work.
+    request_out: bool = False
+    reply: ReplyHead | None = None
+    trace_id: str | None = None
+    agent_run: AgentRun | None = None
+
+    # The connection to a run that outlives it, and the tries at another.
+    attached_at: float = 0
+    lost_at: float | None = None
+    lost_because: str = ""
+    tries: int = 0
+    # The segment whose cancel is under way, and what came of the last.
+    cancelling: int | None = None
+    agent_stopped: bool | None = None
+    # The agent did not confirm a cancel, so no further steer cuts a segment.
+    runs_on: bool = False
 
     has_credential: bool = True
     has_new_credential: bool = False
@@ -76,12 +125,23 @@ class Run:
     # The first caller still waits for its headers, so a refusal can go to it as it came.
     caller_waiting: bool = False
     followed: bool = False
+    # A poll, or a reader at another instance, since the last segment was marked.
+    asked_after: bool = False
     seen_at: float = 0
     asking_about_readers: bool = False
 
     leaving: bool = False
     # Why the turn must end here.
     halt: Failure | None = None
+    stopped_by: str | None = None
     # When readers are told that end without waiting for the store, and whether they were.
     tell_at: float | None = None
     told: bool = False
+
+    @property
+    def max_segments(self) -> int:
+        return min(self.limits.max_segments, self.turn.request.options.max_segments or self.limits.max_segments)
+
+    @property
+    def max_duration(self) -> float:
+        return min(self.limits.max_duration, self.turn.request.options.max_duration or self.limits.max_duration)

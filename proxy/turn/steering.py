@@ -37,7 +37,8 @@ def offer(turn: Turn, new_id: str, text: str, at: SteerAt | None, key: str, dige
         raise RequestError("turn_not_running", "The turn has ended. Send the text as a new message.")
     if turn.state == "waiting":
         raise RequestError("turn_waiting", f"The turn is waiting for: {turn.waiting_for}. It takes no steer now.")
-    steer = Steer(new_id, text, at or turn.request.options.steer_at, keys={key: digest})
+    at = (at or turn.request.options.steer_at) if turn.request.can_cut else "checkpoint"
+    steer = Steer(new_id, text, at, keys={key: digest})
     if earlier := in_state(turn, "pending"):
         sooner: SteerAt = "step" if "step" in (earlier.at, steer.at) else "checkpoint"
         steer = Steer(earlier.id, f"{earlier.text}\n{text}", sooner, keys=earlier.keys | steer.keys)
@@ -68,6 +69,12 @@ def take(change: Change) -> bool:
 def confirm(change: Change) -> None:
     if steer := in_state(change.turn, "reading"):
         change.turn = _put(change.turn, replace(steer, state="read"))
+
+
+def defer(change: Change) -> None:
+    """The agent could not be stopped for the pending steer."""
+    if (steer := in_state(change.turn, "pending")) and steer.at == "step":
+        change.turn = _put(change.turn, replace(steer, at="checkpoint", announced=False))
 
 
 def hand_back(change: Change, states: tuple[str, ...] = ("reading", "pending")) -> None:

@@ -37,4 +37,5 @@ def service_of(request: web.Request) -> Service:
 
 
 async def caller_of(request: web.Request) -> Caller:
-    return await request.app[STATE].identity.caller(request)
+    state = request.app[STATE]
+    return (await state.identity.caller(request)).telling(state.service.waker.wake)

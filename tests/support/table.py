@@ -8,6 +8,7 @@ from proxy.config.settings import Route
 from proxy.protocol import jsonio
 from proxy.protocol.ids import Ids
 from proxy.protocol.output import Output
+from proxy.protocol.segment import SegmentParser
 from proxy.runtime.driver.memory import TurnMemory
 from proxy.turn import commands as do
 from proxy.turn import holding, inputs, machine, next_step, transcript
@@ -54,7 +55,7 @@ class Table:
             case do.Prepare(additions):
                 agent = agent_of(self.route)
                 self.payload = agent.request(self.run.turn, self.memory.history, additions).payload
-                self.segment = agent.parser(self.run.turn, self.stitcher, self.payload.approved)
+                self.segment = SegmentParser("resp_1", self.stitcher, self.payload.approved)
             case do.Send():
                 self.requests.append(json.loads(self.payload.data)["input"])
             case do.CloseAgent():

@@ -27,7 +27,7 @@ def nested(levels):
         (b'{"input": "Hi", "stream": "yes"}', 400, "stream"),
         (b'{"input": "Hi", "databricks_options": []}', 400, "databricks_options"),
         (b'{"input": "Hi", "longtask": {"aprovals": "hold"}}', 400, "did you mean approvals"),
-        (b'{"input": "Hi", "longtask": {"max_segments": 9}}', 400, "max_segments"),
+        (b'{"input": "Hi", "longtask": {"max_segments": 99999}}', 400, "max_segments"),
         (b'{"input": "Hi", "conversation": "c", "previous_response_id": "r"}', 400, "not both"),
         (b'{"input": "Hi", "conversation": "a\\u0000\'--"}', 400, "conversation"),
         (b'{"input": "Hi", "previous_response_id": "\\ud800"}', 400, "previous_response_id"),

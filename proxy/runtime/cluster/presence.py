@@ -1,5 +1,6 @@
 """Who follows which turn."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
@@ -22,8 +23,7 @@ class Presence:
         drivers.listeners.append(self._tell_driver)
 
     def start(self) -> None:
-        soonest = min(route.abandon_after for route in self._context.settings.routes)
-        self._context.tasks.repeat(self._report, min(1.0, soonest / 4))
+        self._context.tasks.repeat(self._report)
 
     @property
     def followed(self) -> list[str]:
@@ -50,9 +50,10 @@ class Presence:
     def polled(self, turn: Turn) -> None:
         if self._matters_elsewhere(turn) and not turn.ended:
             self._polled.add(turn.id)
-        self._tell_driver(turn.id)
+        self._drivers.post(turn.id, inputs.Polled())
 
     async def _report(self) -> None:
+        await asyncio.sleep(min(1.0, *(route.abandon_after / 4 for route in self._context.settings.routes)))
         seen = [each for each in self._to_report | self._polled if not self._drivers.get(each)]
         self._polled.clear()
         if seen:

@@ -12,7 +12,7 @@ from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.timings import LEASE, POLL_EVERY, RENEW_EVERY
 from proxy.store.database import StoreUnavailableError
-from proxy.turn import inputs
+from proxy.turn import holding, inputs
 from proxy.turn.errors import RequestError
 
 _TAKERS = 4
@@ -27,6 +27,8 @@ class Takeover:
         self._context, self._drivers = context, drivers
         self._leases = context.store.leases
         self._driverless: dict[str, int] = {}
+        # For each `credential_wait`, the start of the newest wait that has been looked at.
+        self._looked_up_to: dict[float, float] = {}
 
     async def start(self) -> None:
         context = self._context
@@ -38,6 +40,7 @@ class Takeover:
         context.tasks.repeat(self._reconcile, RENEW_EVERY)
         context.tasks.repeat(self._take_orphans, POLL_EVERY)
         context.tasks.repeat(self._take_handed_over, POLL_EVERY)
+        context.tasks.repeat(self._take_tired_of_waiting, POLL_EVERY)
         context.tasks.repeat(self._take_forgotten, min(60, context.settings.store.keep_turns / 2))
 
     async def _reconcile(self) -> None:
@@ -79,6 +82,15 @@ class Takeover:
     async def _take_forgotten(self) -> None:
         await self._leases.enrol_holders()
         await self._take(await self._leases.waited_too_long(time.time() - self._context.settings.store.keep_turns))
+
+    async def _take_tired_of_waiting(self) -> None:
+        """Each turn is looked at once, when its time may be up. Whether it is, is for the machine to say."""
+        for wait in {route.credential_wait for route in self._context.settings.routes}:
+            up_to = time.time() - wait
+            for turn_id in await self._leases.waiting_for_credential(self._looked_up_to.get(wait, 0), up_to):
+                with contextlib.suppress(RequestError):
+                    await self._drivers.take_if(turn_id, holding.was_refused, None)
+            self._looked_up_to[wait] = up_to
 
     async def _take(self, epochs: dict[str, int], allowed: Callable[[], bool] = lambda: True) -> int:
         """Take each turn that is still at its epoch, and count those taken."""

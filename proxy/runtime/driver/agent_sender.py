@@ -1,28 +1,34 @@
 """Sends a turn's requests with the right credential."""
 
+import contextlib
 from collections.abc import Mapping
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
+from proxy.protocol import jsonio
 from proxy.runtime.context import Context
 from proxy.turn.record import Request
 from proxy.upstream import addresses
 from proxy.upstream.client import Reply
 from proxy.upstream.credentials import segment_headers
-from proxy.upstream.headers import Credential
+from proxy.upstream.headers import Credential, workspace_header
+from proxy.upstream.redaction import Redactor
 
 _FIXED_HEADERS = {"content-type": "application/json", "accept": "text/event-stream", "accept-encoding": "identity"}
 _MAX_CREDENTIALS = 256
+_NO_CANCEL = (405, 501)
 
 
 class AgentSender:
     """Owns the caller's credential, which lives nowhere else."""
 
-    __slots__ = ("_client", "_credential", "_own", "_refused", "_request", "_seen", "agent")
+    __slots__ = ("_client", "_credential", "_own", "_refused", "_request", "_seen", "_workspace", "agent", "redactor")
 
     def __init__(self, context: Context, route: Route, request: Request, credential: Credential | None) -> None:
         self._client = context.client
-        self._own = context.own_credentials.get(route.name)
+        self._own = context.routes.own_credential_of(route)
+        self._workspace = workspace_header(route.workspace_id)
+        self.redactor = Redactor()
         self.agent, self._request, self._credential = agent_of(route), request, credential
         self._seen = [credential.fingerprint] if credential else []
         self._refused: Mapping[str, str] | None = None
@@ -53,8 +59,23 @@ class AgentSender:
     async def headers(self) -> dict[str, str]:
         refused, self._refused = self._refused, None
         private = await segment_headers(self._credential or Credential(), self._own, refused)
-        return self._request.headers | private | _FIXED_HEADERS
+        return self._request.headers | private | self._workspace | _FIXED_HEADERS
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], data: bytes | None) -> Reply:
         query = self._credential.query if self._credential else ""
-        return await self._client.send(method, addresses.with_query(url, query), headers, data)
+        url = addresses.with_query(url, query)
+        self.redactor.learn(headers, url)
+        return await self._client.send(method, url, headers, data)
+
+    async def cancel(self, url: str) -> bool | None:
+        """Whether the agent stopped, if its answer says."""
+        reply = await self.send("POST", url, await self.headers() | {"accept": "application/json"}, b"{}")
+        status = "cancelled"
+        try:
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                status = str(jsonio.loads(await reply.short_body())["status"])
+        finally:
+            reply.close()
+        if 200 <= reply.status < 300 and reply.content_type != "text/html" and status.lower().startswith("cancel"):
+            return True
+        return False if reply.status in _NO_CANCEL else None

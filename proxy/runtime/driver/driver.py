@@ -4,16 +4,15 @@ import asyncio
 import time
 from typing import Protocol
 
-import structlog
-
 from proxy.config.settings import Route
 from proxy.runtime.context import Context
 from proxy.runtime.driver.agent_sender import AgentSender
 from proxy.runtime.driver.first_status import FirstStatus
-from proxy.runtime.driver.memory import TurnMemory
+from proxy.runtime.driver.memory import Rereading, TurnMemory
 from proxy.runtime.driver.record_writer import RecordWriter
 from proxy.runtime.driver.segment_stream import SegmentStream
 from proxy.runtime.log.turn_log import TurnLog
+from proxy.runtime.observers import logger_of
 from proxy.store.database import StoreUnavailableError
 from proxy.turn import commands as do
 from proxy.turn import inputs, machine
@@ -22,13 +21,13 @@ from proxy.turn.record import Turn
 from proxy.turn.run import Run
 from proxy.upstream.headers import Credential
 
-logger = structlog.get_logger()
-
 
 class Registry(Protocol):
     def remove(self, driver: "Driver") -> None: ...
 
-    async def record_stop(self, turn_id: str, cause: str) -> None: ...
+    async def record_stop(self, turn_id: str, cause: str, by: str | None) -> None: ...
+
+    async def retake(self, turn: Turn, obstacle: inputs.Obstacle) -> None: ...
 
 
 class Driver:
@@ -43,13 +42,14 @@ class Driver:
         log: TurnLog,
         memory: TurnMemory,
         credential: Credential | None,
+        rereading: Rereading | None = None,
     ) -> None:
         self.log, self.memory = log, memory
         self.first_status = FirstStatus()
         self._context, self._registry = context, registry
         self._sender = AgentSender(context, route, turn.request, credential)
         self._writer = RecordWriter(context, log, memory)
-        self._stream: SegmentStream | None = None
+        self._stream = self._new_stream(turn, rereading) if rereading else None
         self._inbox: list[inputs.Input] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = NEVER
@@ -60,9 +60,11 @@ class Driver:
             route,
             context.settings.store.keep_turns,
             self._now(),
+            self._sender.agent.abilities(turn),
             has_credential=self._sender.can_send,
             leaving=context.leaving,
         )
+        log.holds_deltas = self.run.agent.reattaches
 
     @property
     def turn(self) -> Turn:
@@ -79,7 +81,7 @@ class Driver:
                 del self._inbox[0]
         except Exception:
             # The turn is then found without a driver, and taken up again from the store.
-            logger.exception("driver_crashed", turn=self.turn.id)
+            logger_of(self.turn).exception("driver_crashed")
             self.close()
         self._inbox.clear()
 
@@ -92,7 +94,7 @@ class Driver:
         self.log.lose()
         self._writer.close()
         if self._stream:
-            self._stream.drop()
+            self._stream.detach()
         if self._timer:
             self._timer.cancel()
         self._stream = self._timer = None
@@ -113,18 +115,25 @@ class Driver:
         match command:
             case do.WakeAt(due, on_event):
                 self._wake_at(due)
-                if stream:
-                    stream.report_next_event = on_event
+                if stream and stream.reader:
+                    stream.reader.report_next_event = on_event
             case do.Append(change):
                 self.log.append(change.events, change.entries)
                 self.memory.take_in(change)
             case do.Prepare(additions):
-                self._stream = SegmentStream(self._context.tasks, self._sender, self.log, self.memory, self.post)
-                self._stream.prepare(self.turn, additions)
+                self._stream = self._new_stream(self.turn)
+                self._stream.prepare(additions)
             case do.Send() if stream:
                 stream.send()
             case do.CloseAgent() if stream:
                 stream.close()
+            case do.Reattach() if stream:
+                stream.reattach()
+            case do.Detach() if stream:
+                stream.detach()
+            case do.CancelAgent():
+                stream = stream or self._new_stream(self.turn)
+                self._context.tasks.spawn(stream.cancel(self.run.agent_run))
             case do.Commit():
                 self._writer.commit(self.turn, command, self.post)
             case do.Recall():
@@ -134,11 +143,14 @@ class Driver:
                 self.first_status.finish(response=self.log.feed.response)
             case do.SendReadersToStore():
                 self.log.feed.close()
-            case do.RecordStop(cause):
-                self._context.tasks.spawn(self._registry.record_stop(self.turn.id, cause))
+            case do.RecordStop(cause, by):
+                self._context.tasks.spawn(self._registry.record_stop(self.turn.id, cause, by))
+            case do.Retake(obstacle):
+                self._context.tasks.spawn(self._registry.retake(self.turn, obstacle))
             case do.AskAboutReaders():
                 self._context.tasks.spawn(self._ask_about_readers())
             case do.AnswerCaller():
+                self.first_status.request_id = stream.request_id if stream else None
                 self.first_status.finish()
             case do.Discard() if stream:
                 self.first_status.finish(refusal=stream.refusal)
@@ -146,6 +158,9 @@ class Driver:
                 self.close()
             case _:
                 raise ValueError(f"{type(command).__name__} cannot be carried out while {self.run.phase}")
+
+    def _new_stream(self, turn: Turn, rereading: Rereading | None = None) -> SegmentStream:
+        return SegmentStream(turn, self._context.tasks, self._sender, self.log, self.memory, self.post, rereading)
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset

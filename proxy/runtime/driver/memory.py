@@ -1,16 +1,21 @@
 """What a holder keeps in memory of a turn, and how it gets that back from the store."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 
 from proxy.protocol import jsonio, sse
 from proxy.protocol.ids import Ids
 from proxy.protocol.items import Entry
+from proxy.protocol.jsonio import Json
 from proxy.protocol.output import Output
-from proxy.protocol.stitcher import Stitcher, Style
+from proxy.protocol.stitcher import Stitcher
+from proxy.runtime.driver.catch_up import CatchUp, sign_of
 from proxy.store import TurnStore
 from proxy.turn.change import Change
+from proxy.turn.inputs import AgentRun
 from proxy.turn.record import Turn
+from proxy.turn.showing import style_of
 from proxy.turn.transcript import AgentHistory
 
 
@@ -20,15 +25,25 @@ class TurnMemory:
     __slots__ = ("history", "output", "stitcher")
 
     def __init__(self, turn: Turn, ids: Ids, output: Output, history: AgentHistory) -> None:
-        options = turn.request.options
-        style = Style(options.events == "full", options.next_actions, options.approvals == "client")
         self.output = output
         self.history = history
-        self.stitcher = Stitcher(ids, output, style, history.extend)
+        self.stitcher = Stitcher(ids, output, style_of(turn.request), history.extend)
 
     def take_in(self, change: Change) -> None:
         self.output.items += change.new_items
         self.history.extend(change.entries)
+
+    def become(self, other: "TurnMemory") -> None:
+        self.output, self.history, self.stitcher = other.output, other.history, other.stitcher
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """What the log has of the marked segment's run, and the output as it stood before it."""
+
+    run: AgentRun
+    items_before: list[Json]
+    signs: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -36,16 +51,49 @@ class Replay:
     output: Output
     next_sequence: int
     size: int
+    stored_run: StoredRun | None
 
 
-async def replay(store: TurnStore, turn_id: str) -> Replay:
+@dataclass(frozen=True)
+class Rereading:
+    """A memory as it was when the run began. It takes the place of the holder's own once it has caught up."""
+
+    run: AgentRun
+    memory: TurnMemory
+    catch_up: CatchUp
+
+
+async def replay(store: TurnStore, turn_id: str, marked_segment: int | None = None) -> Replay:
     """Fold a turn's stored log."""
     output, cursor, size = Output(), -1, 0
+    stored_run = None
     while (page := await store.events.read(turn_id, cursor)).frames:
         for payload in sse.payloads_of(page.frames):
-            output.apply(jsonio.loads(payload))
+            event = jsonio.loads(payload)
+            stored_run = run_in(event, output, marked_segment, stored_run)
+            output.apply(event)
         cursor, size = page.cursor, size + len(page.frames)
-    return Replay(output, cursor + 1, size)
+    return Replay(output, cursor + 1, size, stored_run)
+
+
+def run_in(event: Json, output: Output, marked_segment: int | None, so_far: StoredRun | None) -> StoredRun | None:
+    if so_far is None:
+        mark = event.get("agent_run") if event["type"] == "keepalive" else None
+        if mark and mark["segment"] == marked_segment:
+            return StoredRun(AgentRun(mark["id"], mark["session"]), list(output.items))
+    elif (sign := sign_of(event)) is not None:
+        so_far.signs.append(sign)
+    return so_far
+
+
+def rereading_of(turn: Turn, stored: StoredRun, earlier: Sequence[Entry], own: Sequence[Entry]) -> Rereading:
+    # Every segment follows an entry that is not the agent's: the input, a checkpoint's reply, a steer or an answer.
+    count = sum(1 for _ in takewhile(lambda entry: entry.kind in ("output", "revision"), reversed(own)))
+    before, output = own[: len(own) - count], Output()
+    output.items = stored.items_before
+    ids = ids_for(turn.id, turn.conversation_id, earlier, before)
+    memory = TurnMemory(turn, ids, output, AgentHistory(earlier, before))
+    return Rereading(stored.run, memory, CatchUp(stored.signs, count))
 
 
 async def earlier_entries(
@@ -57,5 +105,5 @@ async def earlier_entries(
 
 
 def ids_for(turn_id: str, conversation_id: str | None, earlier: Sequence[Entry], own: Sequence[Entry] = ()) -> Ids:
-    """A conversation is one list, so its ids are unique across turns."""
-    return Ids(turn_id, [*earlier, *own] if conversation_id else own)
+    """A conversation is one list, so its ids are unique across turns. Elsewhere input and output are two lists."""
+    return Ids(turn_id, [*earlier, *own] if conversation_id else [each for each in own if each.kind != "input"])

@@ -5,23 +5,24 @@ import concurrent.futures
 from collections.abc import Callable
 from dataclasses import replace
 
-import structlog
-
 from proxy.runtime.context import Context
 from proxy.runtime.driver.memory import TurnMemory
+from proxy.runtime.hooks.events import hooks_of
 from proxy.runtime.log.turn_log import LostError, TurnLog, chunk_of, numbered
+from proxy.runtime.observers import logger_of
+from proxy.runtime.tasks import MANY_BYTES, off_loop
+from proxy.store.database import DataRefusedError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
 from proxy.turn import inputs
 from proxy.turn.change import Change
 from proxy.turn.commands import Commit
 from proxy.turn.errors import RequestError
+from proxy.turn.recognition import digest_at_end
 from proxy.turn.record import Turn, same_record
 
 # The store's thread takes it or `recall` cancels it, never both.
 Permit = concurrent.futures.Future[None]
-
-logger = structlog.get_logger()
 
 
 def write_of(change: Change, next_sequence: int, entry_count: int) -> tuple[Write, list[bytes]]:
@@ -51,8 +52,10 @@ class RecordWriter:
                 result = await self._land(known, commit, permit)
             except (LostError, RequestError):
                 result = inputs.Lost()
+            except DataRefusedError as error:
+                result = inputs.DataRefused(str(error))
             except Exception:
-                logger.exception("commit_crashed", turn=known.id)
+                logger_of(known).exception("commit_crashed")
                 result = inputs.Lost()
             self._writing = None
             post(result)
@@ -77,7 +80,9 @@ class RecordWriter:
         await log.flushed()
         self._count += 1
         move = f"{log.epoch}.{self._count}"
-        write, frames = self._stage(replace(change, turn=replace(change.turn, move=move)), commit.record_only)
+        moved, is_large = replace(change, turn=replace(change.turn, move=move)), log.size > MANY_BYTES
+        write, frames = await off_loop(is_large and change.turn.ended, lambda: self._stage(moved, commit.record_only))
+        write = replace(write, hooks=hooks_of(self._context.settings, write.turn, change.news))
         write = await self._context.store.turns.prepared(write)
 
         def under_lock(stored: Turn) -> Write | None:
@@ -99,8 +104,8 @@ class RecordWriter:
         return inputs.Committed(change, stored)
 
     def _stage(self, change: Change, record_only: bool) -> tuple[Write, list[bytes]]:
+        output = [*self._memory.output.snapshot(), *change.new_items] if change.turn.holder is None else None
         if record_only:
-            return Write(change.turn), []
+            return Write(change.turn, output=output), []
         write, frames = write_of(change, self._log.next_sequence, self._log.entry_count)
-        output = [*self._memory.output.items, *change.new_items] if change.turn.holder is None else None
-        return replace(write, output=output), frames
+        return replace(write, output=output, text_digest=digest_at_end(change.turn, output or ())), frames

@@ -4,12 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
 
+from proxy.agents import agent_of
 from proxy.config.settings import Route
 from proxy.runtime.context import Context
 from proxy.runtime.driver.driver import Driver
-from proxy.runtime.driver.memory import TurnMemory, earlier_entries, ids_for, replay
+from proxy.runtime.driver.memory import Rereading, TurnMemory, earlier_entries, ids_for, replay, rereading_of
 from proxy.runtime.log.flusher import Flusher
 from proxy.runtime.log.turn_log import TurnLog
+from proxy.runtime.observers import logger_of
+from proxy.runtime.tasks import MANY_ITEMS, off_loop
+from proxy.store.database import StoreUnavailableError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
 from proxy.turn import holding, inputs
@@ -18,18 +22,22 @@ from proxy.turn.record import Turn
 from proxy.turn.transcript import AgentHistory
 from proxy.upstream.headers import Credential
 
+_RETAKE_AFTER = 0.2
+
 
 class DriverRegistry:
     """Owns the drivers, at most one for each turn."""
 
     def __init__(self, context: Context) -> None:
-        self.flusher = Flusher(context.store.database, context.health, context.metrics, self._lose)
+        self.flusher = Flusher(context.store.database, context.health, context.metrics, self._lose, self._refuse)
         # Called with a turn's id when a driver takes it up or lets it go.
         self.listeners: list[Callable[[str], None]] = []
         # The ids and epochs of turns that are about to get a driver.
         self.arriving: set[tuple[str, int]] = set()
         self._context = context
         self._by_turn: dict[str, Driver] = {}
+        # Why a turn of this instance's must end, until a driver has been told.
+        self._obstacles: dict[str, inputs.Obstacle] = {}
 
     def __iter__(self) -> Iterator[Driver]:
         return iter(list(self._by_turn.values()))
@@ -64,20 +72,39 @@ class DriverRegistry:
     async def take_if(self, turn_id: str, wanted: Callable[[Turn], bool], credential: Credential | None) -> None:
         await self.change(turn_id, lambda turn: (None, wanted(turn)), credential)
 
-    async def ask_to_stop(self, turn_id: str, cause: str, force_epoch: int | None = None) -> Turn:
+    async def ask_to_stop(
+        self,
+        turn_id: str,
+        cause: str,
+        by: str | None,
+        force_epoch: int | None = None,
+        credential: Credential | None = None,
+    ) -> Turn:
         """Write a Stop into the record. A turn without a holder is taken, or nobody would end it."""
 
         def rule(turn: Turn) -> tuple[Write | None, bool]:
-            asked = holding.asked_to_stop(turn, cause)
+            asked = holding.asked_to_stop(turn, cause, by)
             return None if asked is turn else Write(asked), turn.holder is None or turn.epoch == force_epoch
 
-        turn = await self.change(turn_id, rule, None)
+        turn = await self.change(turn_id, rule, credential)
         self.post(turn_id, inputs.Nudged())
         return turn
 
-    async def record_stop(self, turn_id: str, cause: str) -> None:
+    async def record_stop(self, turn_id: str, cause: str, by: str | None) -> None:
         with contextlib.suppress(RequestError):
-            await until_available(lambda: self.ask_to_stop(turn_id, cause))
+            await until_available(lambda: self.ask_to_stop(turn_id, cause, by))
+
+    async def retake(self, turn: Turn, obstacle: inputs.Obstacle) -> None:
+        if turn.ended:
+            return
+        self._obstacles[turn.id] = obstacle
+        try:
+            with contextlib.suppress(RequestError):
+                # If even its end is refused, the turn is tried again and again, so there is a pause in between.
+                await asyncio.sleep(_RETAKE_AFTER)
+                await until_available(lambda: self.take_if(turn.id, lambda stored: stored.epoch == turn.epoch, None))
+        finally:
+            self._obstacles.pop(turn.id, None)
 
     async def change(
         self, turn_id: str, rule: Callable[[Turn], tuple[Write | None, bool]], credential: Credential | None
@@ -101,34 +128,53 @@ class DriverRegistry:
             self.arriving.add((turn.id, turn.epoch))
             try:
                 await self._adopt(turn, credential, forced=holding.needs_gap(taken_from[0]))
+            except StoreUnavailableError as error:
+                # The change is committed. The turn is found without a driver, and taken again.
+                logger_of(turn).warning("turn_not_taken", cause=str(error))
             finally:
                 self.arriving.discard((turn.id, turn.epoch))
         return turn
 
     async def _adopt(self, turn: Turn, credential: Credential | None, forced: bool) -> None:
         context, store = self._context, self._context.store
-        obstacle = None
+        obstacle = self._obstacles.get(turn.id)
         route = context.route_of(turn)
-        if route is None or route.mode != "turns":
-            obstacle = inputs.Obstacle("route_gone", f"the route {turn.request.route!r} is no longer configured")
+        if route is None or route.mode != "turns" or route.agent != turn.request.agent:
+            gone = f"the route {turn.request.route!r} is no longer configured for a {turn.request.agent} agent"
+            obstacle = inputs.Obstacle("route_gone", gone)
             # It gives the turn the limits to end with. Nothing is ever sent to it.
             route = Route.model_construct(name=turn.request.route, upstream="")
         try:
             earlier = await earlier_entries(store, turn.conversation_id, turn.parent_id, turn.id)
         except RequestError as error:
             earlier, obstacle = [], inputs.Obstacle("history_gone", error.message)
-        own, past = await asyncio.gather(store.entries.of_turn(turn.id), replay(store, turn.id))
-        next_sequence = max(past.next_sequence, turn.next_sequence) + (holding.SEQUENCE_GAP if forced else 0)
-        log = TurnLog(turn, next_sequence, len(own), self.flusher.note)
+        past = await replay(store, turn.id, turn.segments if turn.marked else None)
+        own = await store.entries.of_turn(turn.id, past.output.items)
+        reattaches, stored_run = agent_of(route).abilities(turn).reattaches, past.stored_run
+        gap = holding.SEQUENCE_GAP if forced and not reattaches else 0
+        log = TurnLog(turn, max(past.next_sequence, turn.next_sequence) + gap, len(own), self.flusher.note)
         log.size = past.size
-        ids = ids_for(turn.id, turn.conversation_id, earlier, own)
-        memory = TurnMemory(turn, ids, past.output, AgentHistory(earlier, own))
-        memory.stitcher.close_open_items("incomplete")
-        log.append(*memory.stitcher.take())
+
+        def remember() -> tuple[TurnMemory, Rereading | None]:
+            ids = ids_for(turn.id, turn.conversation_id, earlier, own)
+            rereading = rereading_of(turn, stored_run, earlier, own) if reattaches and stored_run else None
+            return TurnMemory(turn, ids, past.output, AgentHistory(earlier, own)), rereading
+
+        memory, rereading = await off_loop(len(earlier) + len(own) > MANY_ITEMS, remember)
+        if rereading is None:
+            memory.stitcher.close_open_items("incomplete")
+            log.append(*memory.stitcher.take())
         # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
-        accepted = turn.marked and len(own) > turn.entry_count
-        adopted = inputs.Adopted(tuple(memory.output.items), accepted, forced, obstacle)
-        self.launch(Driver(context, self, route, turn, log, memory, credential), adopted)
+        accepted = turn.marked and (len(own) > turn.entry_count or stored_run is not None)
+        items, open_calls = tuple(memory.output.items), tuple(memory.history.open_calls.values())
+        adopted = inputs.Adopted(items, accepted, forced, obstacle, stored_run.run if stored_run else None, open_calls)
+        self.launch(Driver(context, self, route, turn, log, memory, credential, rereading), adopted)
+
+    def _refuse(self, log: TurnLog, reason: str) -> None:
+        driver = self._by_turn.get(log.turn_id)
+        if driver and driver.log is log:
+            driver.post(inputs.DataRefused(reason))
+        log.lose()
 
     def _lose(self, log: TurnLog) -> None:
         driver = self._by_turn.get(log.turn_id)

@@ -20,7 +20,9 @@ class LostError(Exception):
 
 
 def numbered(events: Sequence[Json], first: int) -> list[bytes]:
-    return [sse.frame(jsonio.dumps(event | {"sequence_number": n})) for n, event in enumerate(events, first)]
+    """In slices, because a turn's last event holds all of its output."""
+    slices = (jsonio.dumps_in_slices(event | {"sequence_number": n}) for n, event in enumerate(events, first))
+    return [sse.frame_of_slices(each) for each in slices]
 
 
 def chunk_of(frames: Sequence[bytes], first: int) -> Chunk | None:
@@ -42,6 +44,7 @@ class TurnLog:
         "entry_count",
         "epoch",
         "feed",
+        "holds_deltas",
         "lost",
         "next_sequence",
         "size",
@@ -57,6 +60,8 @@ class TurnLog:
         self.entry_count = entry_count
         self.size = 0
         self.lost = False
+        # For a turn that goes on under another holder, whose readers must not be ahead of the store.
+        self.holds_deltas = False
         self._on_append = on_append
         # What the store does not have yet, and which of it must not be shown until it does.
         self._frames: list[bytes] = []
@@ -94,7 +99,7 @@ class TurnLog:
         if entries:
             self._entries += entries
             self.entry_count += len(entries)
-        self._show()
+        self._show(self._committed)
         self._on_append(self, bool(self._barriers or entries))
 
     def append_delta(self, unclosed: bytes) -> None:
@@ -103,7 +108,7 @@ class TurnLog:
         self._frames.append(frame)
         self.size += len(frame)
         self.next_sequence += 1
-        if not self._barriers:
+        if not (self._barriers or self.holds_deltas):
             self._shown = self.next_sequence
             self.feed.publish([frame])
         self._on_append(self, False)
@@ -124,7 +129,7 @@ class TurnLog:
         while self._barriers and self._barriers[0] < end:
             self._barriers.popleft()
         if self._shown < self.next_sequence:
-            self._show()
+            self._show(end)
         del self._frames[: end - self._committed]
         del self._entries[: len(batch.entries)]
         self._committed = end
@@ -163,8 +168,8 @@ class TurnLog:
         if self.lost:
             raise LostError
 
-    def _show(self) -> None:
-        end = self._barriers[0] if self._barriers else self.next_sequence
+    def _show(self, stored_up_to: int) -> None:
+        end = stored_up_to if self.holds_deltas else self._barriers[0] if self._barriers else self.next_sequence
         if end > self._shown:
             self.feed.publish(self._frames[self._shown - self._committed : end - self._committed])
             self._shown = end

@@ -1,0 +1,189 @@
+"""Databricks' DurableAgentServer. An invocation has a log with cursors, and a session keeps the history."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from proxy.agents import restarts, sessions
+from proxy.agents.interface import Agent, BrokenLogError, SegmentRequest, Translator
+from proxy.protocol import jsonio, sse
+from proxy.protocol.agent_bricks import TemplateEvents
+from proxy.protocol.history import Edit
+from proxy.protocol.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, is_message, text_of, type_of
+from proxy.protocol.jsonio import Json
+from proxy.protocol.segment import MAX_NESTING
+from proxy.protocol.stitcher import Stitcher
+from proxy.turn.inputs import AgentRun
+from proxy.turn.record import Turn
+from proxy.turn.run import Abilities
+from proxy.turn.transcript import AgentHistory
+
+# How far back a call or a request for approval is looked for.
+_RECENT_ITEMS = 200
+
+
+class Durable(Agent):
+    keeps_history = True
+    # 409 is for an id that it has with another body. The id is this segment's alone, so that run is ours.
+    started_statuses = (200, 202, 409)
+
+    def abilities(self, turn: Turn) -> Abilities:
+        return Abilities(reattaches=True, knows_repeats=True)
+
+    def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
+        return sessions.following(replace(turn, request=replace(turn.request, can_cut=False)), last, new_items)
+
+    def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
+        route, run = self.route, _run_of(turn)
+        edits: list[Edit] = []
+        approved: list[str] = []
+        if turn.agent_session:
+            new = sessions.unsent(turn, history, additions)
+            earlier = history.newest(_RECENT_ITEMS + turn.unsent_items)[: -turn.unsent_items or None]
+            given = _resuming(_awaiting_approval(earlier), new, edits, approved)
+        else:
+            whole = history.payload({}, "messages", additions, route.max_request_bytes - 512, route.on_overflow)
+            given, edits = jsonio.loads(whole.data), whole.edits
+        given["messages"] = [_as_template_message(item) for item in given["messages"]]
+        if custom_inputs := turn.request.body.get("custom_inputs"):
+            given["custom_inputs"] = custom_inputs
+        value = given["messages"] if len(given) == 1 else given
+        body = {"id": run.id, "session_id": run.session, "input": value, "background": True, "stream": True}
+        return SegmentRequest(self._url(""), sessions.payload_of(turn, body, route.max_request_bytes, edits, approved))
+
+    def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
+        return _InvocationLog(stitcher, history, _run_of(turn))
+
+    def log_url(self, turn: Turn, run: AgentRun) -> str:
+        return self._url(f"/{run.id}/events")
+
+    def result_url(self, turn: Turn, run: AgentRun) -> str:
+        return self._url(f"/{run.id}")
+
+    def _url(self, ending: str) -> str:
+        """People paste the app's address, or that of its API."""
+        path, mark, query = self.route.upstream.partition("?")
+        return f"{path.removesuffix('/invocations').removesuffix('/api')}/api/invocations{ending}{mark}{query}"
+
+
+def _run_of(turn: Turn) -> AgentRun:
+    """Every holder derives the same id, which is what makes a segment safe to send again."""
+    run_id, session = (str(uuid.uuid5(uuid.NAMESPACE_OID, name)) for name in (f"{turn.id} {turn.segments}", turn.id))
+    return AgentRun(run_id, turn.agent_session or session)
+
+
+def _awaiting_approval(items: Sequence[Json]) -> list[Json]:
+    """The requests that the session is paused on. Anything that it was sent since has ended that pause."""
+    waiting: list[Json] = []
+    for item in items:
+        if type_of(item) == APPROVAL_REQUEST:
+            waiting.append(item)
+        elif type_of(item) == APPROVAL_RESPONSE or is_message(item, "user"):
+            waiting = []
+    return waiting
+
+
+def _resuming(requests: Sequence[Json], new: Sequence[Json], edits: list[Edit], approved: list[str]) -> Json:
+    """A paused session takes one decision for each request, and reads no message but the reason for a rejection."""
+    answers = {item.get("approval_request_id"): item for item in new if type_of(item) == APPROVAL_RESPONSE}
+    messages = [item for item in new if type_of(item) != APPROVAL_RESPONSE]
+    if not requests:
+        return {"messages": messages}
+    reason = "\n\n".join(text_of(item) for item in messages if is_message(item, "user"))
+    decisions = []
+    for request in requests:
+        key, names = call_key(request), {"call_id": request["agent_call_id"]} if "agent_call_id" in request else {}
+        if answers.get(key, {}).get("approve"):
+            approved.append(key)
+            decisions.append({"type": "approve", **names})
+        else:
+            decisions.append({"type": "reject", **names} | ({"message": reason} if reason else {}))
+        if key not in answers:
+            edits.append(("approval_denied", key))
+    return {"messages": messages, "resume": {"decisions": decisions}}
+
+
+def _as_template_message(item: Json) -> Json:
+    text = sessions.plain_text_of(item)
+    return item if text is None else {"role": item.get("role", "user"), "content": text}
+
+
+class _CursorParser(sse.Parser):
+    """Gives each event's `id:` line in the place of its name, which the data repeats."""
+
+    __slots__ = ()
+
+    def events(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
+        lines = chunk.split(b"\n", 5)
+        is_one_event = len(lines) == 5 and not (lines[3] or lines[4]) and self.at_rest and b"\r" not in chunk
+        if is_one_event and lines[0].startswith(b"id: ") and lines[2].startswith(b"data: "):
+            return [(lines[0][4:], lines[2][6:])]
+        return super().events(chunk)
+
+    def _end_line(self, line: bytes, found: list[tuple[bytes, bytes]]) -> None:
+        if not line.startswith(b"event:"):
+            super()._end_line(b"event:" + line[3:] if line.startswith(b"id:") else line, found)
+
+
+class _InvocationLog(Translator):
+    """Passes each event on once. Cursors only rise: they are shared with other runs, so a gap means nothing."""
+
+    ends_with_connection = False
+
+    def __init__(self, stitcher: Stitcher, history: AgentHistory, run: AgentRun) -> None:
+        super().__init__(stitcher, history)
+        self.run = run
+        self._parser, self._cursor = _CursorParser(), -1
+        self._template = TemplateEvents(run.id[:8], lambda: history.newest(_RECENT_ITEMS))
+        self._has_started = False
+        self._failure: Json | None = None
+
+    def reconnect(self) -> str:
+        self._parser = _CursorParser()
+        return f"after={max(0, self._cursor)}"
+
+    def frames(self, chunk: bytes) -> Iterator[bytes]:
+        for cursor, payload in self._parser.events(chunk):
+            if not cursor.isdigit():
+                raise BrokenLogError("an event of the agent's log has no cursor")
+            if int(cursor) > self._cursor and not self.needs_result:
+                self._cursor = int(cursor)
+                self.count += 1
+                yield from self._translated(payload)
+
+    def result_frames(self, result: Any) -> Iterator[bytes]:
+        result = result if isinstance(result, dict) else {}
+        if self._failure is not None:
+            yield _frame({"type": "error", "error": self._failure.get("error") or result.get("error") or "run.failed"})
+        else:
+            only_text = len(self._stitcher.output.items) > self._first_item
+            yield from map(_frame, self._template.of_output(result.get("output"), only_text))
+            yield sse.DONE
+
+    def _translated(self, payload: bytes) -> Iterator[bytes]:
+        try:
+            event = jsonio.loads_within(payload, MAX_NESTING)
+        except ValueError as error:
+            raise BrokenLogError(f"an event is not JSON, or is nested too deeply: {error}") from None
+        kind = event.get("type") if isinstance(event, dict) else None
+        if kind in TemplateEvents.TYPES:
+            yield from map(_frame, self._template.of_event(event))
+        elif kind == "run.started":
+            if self._has_started:
+                restarts.note_restart(self._stitcher, self._first_item)
+            self._has_started = True
+        elif kind == "run.failed":
+            self._failure, self.needs_result = event, True
+        elif kind == "run.completed":
+            own = self._stitcher.output.items[self._first_item :]
+            if restarts.has_message(own) or any(type_of(item) == APPROVAL_REQUEST for item in own):
+                yield sse.DONE
+            else:
+                self.needs_result = True
+        else:
+            yield sse.frame(payload.replace(b"\n", b" "))
+
+
+def _frame(event: Json) -> bytes:
+    return sse.frame(jsonio.dumps(event))

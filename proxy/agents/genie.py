@@ -1,0 +1,89 @@
+"""A Genie agent. It keeps each conversation itself, and takes one user message at a time."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+from proxy.agents import sessions
+from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
+from proxy.protocol import jsonio, sse
+from proxy.protocol.items import Entry, is_message, string_at
+from proxy.protocol.jsonio import Json
+from proxy.protocol.segment import MAX_NESTING
+from proxy.protocol.stitcher import Stitcher
+from proxy.turn.errors import RequestError
+from proxy.turn.inputs import AgentRun
+from proxy.turn.record import Turn
+from proxy.turn.response import endpoint_in
+from proxy.turn.run import Abilities
+from proxy.turn.transcript import AgentHistory
+
+_WAY_OUT = (
+    "A Genie agent takes only a user's text, and keeps the history itself. Send just the new message, "
+    "with `conversation` or `previous_response_id` to go on from an earlier turn of this agent."
+)
+
+
+class Genie(Agent):
+    keeps_history = True
+    busy_statuses = (409,)
+
+    def abilities(self, turn: Turn) -> Abilities:
+        return Abilities(can_cancel=True)
+
+    def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
+        if not re.fullmatch(r"[\w-]{1,200}", self._agent_id(turn), re.ASCII):
+            raise RequestError("invalid_request", "`model` must be the id of a Genie agent.", "model")
+        turn = sessions.following(turn, last, new_items)
+        if _question_of(sessions.unsent(turn, history, ())) is None:
+            raise RequestError("invalid_request", _WAY_OUT, "input")
+        return turn
+
+    def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
+        question = _question_of(sessions.unsent(turn, history, additions))
+        if question is None:
+            raise UnfitError("the Genie agent named no conversation, so it cannot go on from its earlier work")
+        message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": question}]}
+        body: Json = {"input": [message]} | ({"conversation_id": turn.agent_session} if turn.agent_session else {})
+        payload = sessions.payload_of(turn, body, self.route.max_request_bytes)
+        return SegmentRequest(f"{self._url(turn)}/responses", payload)
+
+    def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
+        return _Naming(stitcher, history, turn.agent_session)
+
+    def cancel_url(self, turn: Turn, run: AgentRun) -> str:
+        conversation, response = (quote(each or "", safe="") for each in (run.session, run.id))
+        return f"{self._url(turn)}/conversations/{conversation}/responses/{response}/cancel"
+
+    def _agent_id(self, turn: Turn) -> str:
+        return self.route.endpoint or endpoint_in(turn.request.path) or string_at(turn.request.body, "model")
+
+    def _url(self, turn: Turn) -> str:
+        return f"{self.route.origin}/api/2.0/genie/agents/{quote(self._agent_id(turn), safe='')}"
+
+
+def _question_of(items: Sequence[Json]) -> str | None:
+    """Several of the user's messages go as one."""
+    texts = [sessions.plain_text_of(item) if is_message(item, "user") else None for item in items]
+    return None if None in texts else "\n\n".join(filter(None, texts)) or None
+
+
+class _Naming(Translator):
+    """The stream needs no translation. It is only watched until it has named the response and its conversation."""
+
+    def __init__(self, stitcher: Stitcher, history: AgentHistory, session: str | None) -> None:
+        super().__init__(stitcher, history)
+        self._parser, self._session = sse.Parser(), session
+
+    def frames(self, chunk: bytes) -> Iterable[bytes]:
+        if self.run is None:
+            with contextlib.suppress(ValueError, sse.EventTooLargeError):
+                for payload in self._parser.feed(chunk):
+                    self._look_at(jsonio.loads_within(payload, MAX_NESTING))
+        return (chunk,)
+
+    def _look_at(self, event: object) -> None:
+        response = event.get("response") if isinstance(event, dict) else None
+        if isinstance(response, dict) and (session := string_at(response, "conversation_id") or self._session):
+            self.run = self.run or AgentRun(string_at(response, "id"), session)

@@ -1,0 +1,145 @@
+"""One segment's bytes, on their way into the turn's log."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from proxy.agents.interface import BrokenLogError
+from proxy.protocol.segment import SegmentParser, SegmentReport
+from proxy.runtime.driver.agent_sender import AgentSender
+from proxy.runtime.driver.catch_up import run_mark
+from proxy.runtime.driver.memory import Rereading, TurnMemory
+from proxy.runtime.log.turn_log import TurnLog
+from proxy.turn import inputs, outcomes
+from proxy.turn.record import Turn
+
+
+class SegmentReader:
+    """Owns the parser and the translator. Events go straight to the log, so reading never waits on store or client."""
+
+    __slots__ = (
+        "_last_event",
+        "_log",
+        "_memory",
+        "_post",
+        "_received",
+        "_rereading",
+        "_segment",
+        "_stitcher",
+        "_trace_id",
+        "is_muted",
+        "last_bytes",
+        "parser",
+        "report_next_event",
+        "run",
+        "translator",
+    )
+
+    def __init__(
+        self,
+        turn: Turn,
+        sender: AgentSender,
+        log: TurnLog,
+        memory: TurnMemory,
+        post: Callable[[inputs.Input], None],
+        approved: Sequence[str] = (),
+        rereading: Rereading | None = None,
+    ) -> None:
+        self._segment, self._log, self._memory, self._post = turn.segments, log, memory, post
+        self._rereading = rereading
+        source = rereading.memory if rereading else memory
+        self._stitcher = source.stitcher
+        self.parser = SegmentParser(turn.id, source.stitcher, approved)
+        self.parser.redact = sender.redactor.event
+        self.translator = sender.agent.translator(turn, source.stitcher, source.history)
+        # The run as the log has it.
+        self.run = rereading.run if rereading else None
+        self.report_next_event = self.is_muted = False
+        # Counted beside the log, which lacks the items that are history alone.
+        self._received = 0
+        self._trace_id: str | None = None
+        self.last_bytes = self._last_event = time.monotonic()
+        self._append()
+
+    @property
+    def has_overflowed(self) -> bool:
+        return self._log.size > outcomes.MAX_TURN_BYTES or self._received > outcomes.MAX_TURN_BYTES
+
+    def progress(self) -> inputs.Progress:
+        now, parser = time.monotonic(), self.parser
+        return inputs.Progress(
+            now - self.last_bytes,
+            now - self._last_event,
+            has_checkpoint=parser.report.checkpoint is not None,
+            silence_expected=parser.silence_expected,
+            between_steps=parser.between_steps and not self._rereading,
+        )
+
+    def take(self, chunk: bytes) -> None:
+        """Raises BrokenLogError."""
+        self.last_bytes = time.monotonic()
+        if self.translator is None:
+            self._take_frame(chunk)
+        else:
+            self.take_frames(self.translator.frames(chunk))
+
+    def take_frames(self, frames: Iterable[bytes]) -> None:
+        for frame in frames:
+            if self.run is None:
+                self.mark_run()
+            self._take_frame(frame)
+            # The machine may just have closed or left the segment.
+            if self.is_muted or self.parser.over:
+                break
+
+    def mark_run(self) -> None:
+        if self.run is None and self.translator and self.translator.run:
+            self.run = self.translator.run
+            self._log.append([run_mark(self.run, self._segment)])
+            self._post(inputs.RunNamed(self.run))
+
+    def close(self, ended: inputs.SegmentEnded) -> inputs.SegmentEnded:
+        """Close the open items, and say what the segment came to."""
+        self.is_muted = True
+        complete, report = self.parser.complete, self.parser.close()
+        with contextlib.suppress(BrokenLogError):
+            self._append()
+        if self._rereading:
+            # The stored log is further on than the agent's has come, so it is the one to close.
+            if complete:
+                ended = replace(ended, how="unreadable", detail="the agent's log ends before what it sent earlier")
+            complete, report = False, SegmentReport(error=report.error)
+            self._memory.stitcher.close_open_items("incomplete")
+            self._log.append(*self._memory.stitcher.take())
+        items = tuple(self._memory.output.items)
+        return replace(ended, report=report, complete=complete, items=items, trace_id=self._trace_id)
+
+    def _take_frame(self, frame: bytes) -> None:
+        parser = self.parser
+        self._received += len(frame)
+        if parser.repeat and not (self.report_next_event or self._rereading) and (delta := parser.repeat.take(frame)):
+            self._last_event = self.last_bytes
+            self._log.append_delta(delta)
+            return
+        events, items = parser.event_count, parser.report.item_count
+        parser.feed(frame)
+        if parser.event_count != events:
+            self._last_event = self.last_bytes
+            if not events or self.report_next_event or parser.report.checkpoint or parser.report.item_count != items:
+                self._post(inputs.Progressed(self.progress(), not events, self._memory.output.items))
+            self._append()
+
+    def _append(self) -> None:
+        events, entries = self._stitcher.take()
+        if events:
+            self._trace_id = events[-1].get("trace_id", self._trace_id)
+        if self._rereading is None:
+            self._log.append(events, entries)
+            return
+        catch_up = self._rereading.catch_up
+        unseen = catch_up.unseen(events, entries)
+        if catch_up.is_done:
+            self._memory.become(self._rereading.memory)
+            self._rereading = None
+            self._log.append(*unseen)
