@@ -14,6 +14,7 @@ from proxy.protocol.ids import Ids, derived_id
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.protocol.output import Output
+from proxy.protocol.successors import turn_id_of
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context, new_id
 from proxy.runtime.driver.driver import Driver
@@ -29,7 +30,7 @@ from proxy.store import conversations
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn import follow_up, history_edits, inputs, next_step, recognition, text_answers, transcript
+from proxy.turn import follow_up, history_edits, input_only, inputs, next_step, recognition, text_answers, transcript
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Request, Turn
 
@@ -50,6 +51,8 @@ class Start:
     recognise: bool = False
     # The proxy found the parent, which the client did not name.
     is_recognised: bool = False
+    # False only stores the input, for a later turn to build on.
+    generate: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Starter:
         self._context, self._drivers, self._access, self._presence = context, drivers, access, presence
 
     async def start(self, caller: Caller, start: Start) -> Started:
+        if start.parent_id:
+            start = replace(start, parent_id=turn_id_of(start.parent_id))
         if start.earlier_tries is not None and not start.idempotency_key:
             # Several people may be one owner, so a retry is known by its credential too.
             shown = ascii([start.request.digest, sorted(caller.credential.headers.items()), caller.credential.query])
@@ -215,12 +220,15 @@ class Starter:
         )
         since_last = [*takewhile(lambda entry: entry.kind == "input", reversed(earlier)), *own]
         new_items = sum(1 for entry in since_last if entry.sent)
-        change = next_step.begin(agent_of(start.route).opening(turn, last, history, new_items))
+        turn = agent_of(start.route).opening(turn, last, history, new_items)
+        change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn)
         change.entries = own
         write, frames = write_of(change, 0, 0)
         if not await context.store.turns.create(write, revision, OwnerLimits(**dict(context.settings.limits))):
             return None
         turn = write.turn
+        if turn.ended:
+            return Started(turn)
         log = TurnLog(turn, 0, 0, self._drivers.flusher.note)
         log.add_committed(frames, len(own))
         memory = TurnMemory(turn, ids, Output(), history)

@@ -2,13 +2,42 @@
 
 from aiohttp import web
 
+from proxy.protocol.successors import turn_id_of
+from proxy.turn.errors import RequestError
 from proxy.turn.response import endpoint_in
+from proxy.upstream.addresses import SIDE_CALLS
 from proxy.web import guards, openapi, operations, playground, relay, starts
 from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE
-from proxy.web.replies import errors_as_json
+from proxy.web.chat import handlers as chat
+from proxy.web.replies import Handler, errors_as_json
 from proxy.web.state import STATE, WebState
+from proxy.web.websocket import upgrade
 
-_START_PATHS = {"/invocations", *(f"{base}/responses" for base in BASES)}
+_SOCKET_PATHS = {f"{base}/responses" for base in BASES}
+_START_PATHS = {"/invocations", *_SOCKET_PATHS}
+_SIDE_PATHS = {f"{base}/responses/{call}" for base in BASES for call in SIDE_CALLS}
+_CHAT_HANDLERS = {
+    **{("POST", base + chat.COMPLETIONS): chat.create for base in BASES},
+    **{("GET", base + chat.MODELS): chat.models for base in BASES},
+}
+_SOCKETS = web.AppKey("sockets", upgrade.Sockets)
+
+
+@web.middleware
+async def _upgrades(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """No other handler sees an upgrade: it would answer 200, which tells a socket's client nothing."""
+    if not upgrade.is_asked_for(request):
+        return await handler(request)
+    if request.method != "GET" or relay.normalised(request) not in _SOCKET_PATHS:
+        raise RequestError("not_found", "No WebSocket is served here. Open one at /v1/responses.")
+    return await request.app[_SOCKETS].serve(request)
+
+
+@web.middleware
+async def _successors_as_turns(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if "id" in request.match_info:
+        request.match_info["id"] = turn_id_of(request.match_info["id"])
+    return await handler(request)
 
 
 async def _unrouted(request: web.Request) -> web.StreamResponse:
@@ -16,12 +45,17 @@ async def _unrouted(request: web.Request) -> web.StreamResponse:
     # A doubled or last slash must not turn a long task into a plain relay.
     if request.method == "POST" and (path in _START_PATHS or endpoint_in(path)):
         return await starts.create_at(request, path)
+    if request.method == "POST" and path in _SIDE_PATHS:
+        return await relay.side_call(request, path)
+    if handler := _CHAT_HANDLERS.get((request.method, path)):
+        return await handler(request)
     return await relay.other_path(request, path)
 
 
 def proxy_application(state: WebState) -> web.Application:
-    app = web.Application(middlewares=[errors_as_json, guards.host_and_origin])
+    app = web.Application(middlewares=[errors_as_json, guards.host_and_origin, _upgrades, _successors_as_turns])
     app[STATE] = state
+    app[_SOCKETS] = upgrade.Sockets(state.service.context)
     app.on_response_prepare.append(guards.add_common_headers)
     for base, group in (("", INVOCATIONS), *((base, UNDER_EACH_BASE) for base in BASES)):
         for operation in sorted(group, key=lambda each: each.path):

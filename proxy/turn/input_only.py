@@ -1,0 +1,14 @@
+"""A turn that only stores its input, for a later one to build on. The agent is not called."""
+
+from dataclasses import replace
+
+from proxy.protocol.events import CREATED
+from proxy.turn.change import Change
+from proxy.turn.record import Turn
+from proxy.turn.response import response_of
+
+
+def begin_and_end(turn: Turn) -> Change:
+    ended = replace(turn.entering("completed", turn.created_at), holder=None)
+    events = [(CREATED, turn), ("response.completed", ended)]
+    return Change(ended, [{"type": kind, "response": response_of(each, [])} for kind, each in events])

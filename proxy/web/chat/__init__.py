@@ -1,0 +1,1 @@
+"""Chat Completions. `request` and `chunks` only translate; `handlers` and `reply` speak HTTP."""

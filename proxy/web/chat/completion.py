@@ -1,0 +1,78 @@
+"""An ended turn as a Chat completion."""
+
+from proxy.protocol.calls import ClientTools
+from proxy.protocol.chat_content import content_of
+from proxy.protocol.ids import OWN_PREFIX
+from proxy.protocol.items import CALL, call_key, string_at, type_of
+from proxy.protocol.jsonio import Json
+from proxy.turn import approvals
+from proxy.turn.client_calls import calls_left_in
+from proxy.turn.record import Request
+
+_LONGEST_NAME = 80
+
+
+def completion_of(request: Request, response: Json) -> Json:
+    message: Json = {"role": "assistant", "content": content_of(response["output"]), "refusal": None}
+    tools = approvals.client_tools(request)
+    if steps := "".join(step_line(tools, item) for item in response["output"]):
+        message["reasoning_content"] = steps
+    if calls := tool_calls_of(request, response):
+        message |= {"tool_calls": calls, "content": message["content"] or None}
+    choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason_of(response, calls)}
+    tail = {"choices": [choice], "usage": usage_of(response), "longtask": response["longtask"]}
+    return envelope_of(response, "chat.completion") | side_outputs_of(response) | tail
+
+
+def envelope_of(response: Json, kind: str) -> Json:
+    return {"id": response["id"], "object": kind, "created": response["created_at"], "model": response["model"]}
+
+
+def side_outputs_of(response: Json) -> Json:
+    return {key: response[key] for key in ("custom_outputs", "databricks_output") if key in response}
+
+
+def step_line(tools: ClientTools, item: Json) -> str:
+    """A line about a tool that the agent runs itself, or nothing for any other item."""
+    kind = type_of(item)
+    if not kind.endswith("_call") or call_key(item).startswith(OWN_PREFIX) or tools.runs(item):
+        return ""
+    name = " ".join((string_at(item, "name") or kind.removesuffix("_call"))[:_LONGEST_NAME].split())
+    return f"Calling `{name.replace('`', '')}`\n\n"
+
+
+def tool_calls_of(request: Request, response: Json) -> list[Json]:
+    """Only the turn's end shows which calls are left for the client: the agent may answer one itself."""
+    return [
+        {"id": item["call_id"], "type": "function", "function": {"name": item["name"], "arguments": item["arguments"]}}
+        for item in calls_left_in(request, response)
+        if type_of(item) == CALL
+    ]
+
+
+def finish_reason_of(response: Json, calls: list[Json]) -> str:
+    if details := response["incomplete_details"]:
+        return "content_filter" if details["reason"] == "content_filter" else "length"
+    return "tool_calls" if calls else "stop"
+
+
+def usage_of(response: Json) -> Json:
+    usage = response["usage"]
+    return {
+        "prompt_tokens": usage["input_tokens"],
+        "completion_tokens": usage["output_tokens"],
+        "total_tokens": usage["total_tokens"],
+        "prompt_tokens_details": usage["input_tokens_details"],
+        "completion_tokens_details": usage["output_tokens_details"],
+    }
+
+
+def failure_of(response: Json) -> Json | None:
+    """The agent's output limit is no error in Chat, which has a `finish_reason` for it."""
+    failure: Json | None = response["longtask"]["failure"]
+    return None if failure and failure["code"] == "agent_output_limit_exceeded" else failure
+
+
+def error_of(code: str, message: str, turn_id: str, failure: Json | None = None) -> Json:
+    error = {"type": "server_error", "code": code, "message": message, "param": None}
+    return {"error": error, "longtask": {"response_id": turn_id, "failure": failure}}

@@ -1,0 +1,144 @@
+"""A turn's events as a socket's frames. Where the agent reads a steer, one response ends and its successor begins."""
+
+from proxy.protocol import events, jsonio, sse
+from proxy.protocol.delta_heads import NO_HEAD, head_of
+from proxy.protocol.ids import OWN_PREFIX
+from proxy.protocol.items import string_at
+from proxy.protocol.jsonio import Json
+from proxy.protocol.successors import successor_id
+from proxy.turn.record import Turn
+from proxy.turn.response import response_of
+from proxy.web.websocket.server_events import frame_of, payload_of, text_frame
+from proxy.web.websocket.steers import Submission, required_input_of
+
+_NOT_READ = "The agent did not read this steer. Send it as a new message."
+
+
+class Translation:
+    """Owns what one lane is told of one turn. Events keep the log's numbers, so that HTTP can resume after any."""
+
+    def __init__(self, turn: Turn, stream_id: str | None) -> None:
+        self._turn, self._stream_id = turn, stream_id
+        self._out: list[bytes] = []
+        # The number of the last event, unless that was a delta which passed unread.
+        self._sequence, self._last_delta = 0, b""
+        # How the next delta is likely to begin, in the log and on the socket.
+        self._head = self._new_head = NO_HEAD
+        # The open response: how many came before it, where its items begin, and those that are finished.
+        self._splits = 0
+        self._first_index = 0
+        self._items: dict[int, Json] = {}
+        self._earlier_ids: set[str] = set()
+        # This socket's steers, by the id of the turn's steer that holds them, and those that the turn handed back.
+        self._unread: dict[str, list[Submission]] = {}
+        self._returned: list[Submission] = []
+        # After the turn's end, the steers that wait for the client's next request.
+        self.waiting: list[Submission] = []
+
+    def translate(self, frames: bytes) -> bytes:
+        if frames.startswith(self._head) and frames.find(b"\n") == len(frames) - 2:
+            self._last_delta = frames
+            return text_frame(self._new_head + frames[len(self._head) : -2])
+        for payload in sse.payloads_of(frames):
+            self._head, self._last_delta = NO_HEAD, b""
+            self._take(jsonio.loads(payload), payload)
+        out, self._out = self._out, []
+        return b"".join(out)
+
+    def accept(self, submission: Submission, steer_id: str) -> bytes:
+        self._unread.setdefault(steer_id, []).append(submission)
+        return self.frame_of(submission.accepted())
+
+    def frame_of(self, event: Json) -> bytes:
+        """An event that is not in the log repeats the number of the last one that is."""
+        if self._last_delta:
+            self._sequence, self._last_delta = jsonio.loads(self._last_delta[6:])["sequence_number"], b""
+        return frame_of(event | {"sequence_number": self._sequence}, self._stream_id)
+
+    def _take(self, event: Json, payload: bytes) -> None:
+        kind, self._sequence = event["type"], event["sequence_number"]
+        if kind in events.TERMINAL_TYPES:
+            self._end(event)
+            return
+        if kind == "error":
+            # The SDKs take it for a response's end, and would then take the terminal event for the next one's.
+            return
+        news = event.get("longtask", {}) if kind == "keepalive" else {}
+        if news.get("event") != "steer_returned" and not _is_own_item(event):
+            self._hand_back("successor_creation_failed")
+        self._take_news(news)
+        if kind == "keepalive" and not self._turn.request.options.notices:
+            return
+        if kind == events.ITEM_DONE:
+            self._items[event["output_index"]] = event["item"]
+        shown = payload_of(self._as_successors(event) if self._splits else event, self._stream_id)
+        self._out.append(text_frame(shown))
+        if kind.endswith(".delta") and not self._returned:
+            self._head, self._new_head = head_of(sse.frame(payload), event), head_of(shown, event)
+
+    def _take_news(self, news: Json) -> None:
+        match news.get("event"):
+            case "steer_read" if self._unread.pop(news["id"], None):
+                self._split()
+            case "steer_returned":
+                # Only what follows tells whether the turn ends by asking, in which case the steer is kept.
+                self._returned += self._unread.pop(news["id"], ())
+            case "steer_withdrawn":
+                for each in self._unread.pop(news["id"], ()):
+                    self._add(each.failed("steer_withdrawn", "The steer was withdrawn."))
+            case events.ITEM_REVISED if news["output_index"] in self._items:
+                self._items[news["output_index"]] = news["item"]
+
+    def _split(self) -> None:
+        turn = self._turn
+        items = [self._items[index] for index in sorted(self._items)]
+        steered = {"status": "incomplete", "incomplete_details": {"reason": "steered"}}
+        self._add({"type": "response.incomplete", "response": response_of(turn, items) | self._ids() | steered})
+        self._earlier_ids.update(item["id"] for item in items)
+        self._first_index = max(self._items, default=self._first_index - 1) + 1
+        self._splits, self._items = self._splits + 1, {}
+        self._add({"type": events.CREATED, "response": response_of(turn, []) | self._ids()})
+
+    def _end(self, event: Json) -> None:
+        response = event["response"]
+        output = [item for item in response["output"] if item["id"] not in self._earlier_ids]
+        self._add(event | {"response": response | self._ids() | {"output": output}})
+        # A turn that ends during a store outage may not have told of every steer.
+        self._returned += [each for unread in self._unread.values() for each in unread]
+        self._unread.clear()
+        if self._returned and (required := required_input_of(self._turn.request, response)):
+            self.waiting += self._returned
+            self._returned = []
+            for each in self.waiting:
+                self._add(each.pending(required))
+        self._hand_back("response_already_completed" if response["status"] == "completed" else "response_not_active")
+
+    def _hand_back(self, code: str) -> None:
+        while self._returned:
+            self._add(self._returned.pop(0).failed(code, _NOT_READ))
+
+    def _as_successors(self, event: Json) -> Json:
+        changed: Json = {
+            key: self._id(self._splits) for key in ("id", "response_id") if event.get(key) == self._turn.id
+        }
+        if type(event.get("output_index")) is int:
+            changed["output_index"] = event["output_index"] - self._first_index
+        if event["type"] == "keepalive" and "output_index" in (news := event.get("longtask", {})):
+            changed["longtask"] = news | {"output_index": news["output_index"] - self._first_index}
+        return event | changed
+
+    def _ids(self) -> Json:
+        number = self._splits
+        return {"id": self._id(number), "previous_response_id": self._id(number - 1)} if number else {}
+
+    def _id(self, number: int) -> str:
+        return successor_id(self._turn.id, number) if number else self._turn.id
+
+    def _add(self, event: Json) -> None:
+        self._out.append(self.frame_of(event))
+
+
+def _is_own_item(event: Json) -> bool:
+    """The proxy adds its own items, such as a failure's sentence, only as the turn ends."""
+    item = event.get("item")
+    return (string_at(item, "id") if isinstance(item, dict) else string_at(event, "item_id")).startswith(OWN_PREFIX)
