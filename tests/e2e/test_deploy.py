@@ -15,6 +15,7 @@ from tests.e2e.steps import begin, begin_drain, ending, until_readiness
 from tests.support.api import Api, eventually
 from tests.support.ports import free_port
 from tests.support.processes import ROOT, Server
+from tests.support.sockets import Socket
 from tests.support.wire import message, said
 
 DEPLOY = ROOT / "deploy"
@@ -76,6 +77,22 @@ async def test_nginx_sends_new_turns_past_a_replica_that_drains_and_then_is_gone
     await leaving.exited()
     await start_several()
     assert (len(staying.logged("turn_started")), len(agent.calls)) == (16, 17)
+
+
+async def test_nginx_passes_a_socket_to_the_replica_that_is_staying(balanced, agent, stack):
+    api, (leaving, staying) = balanced
+    await begin(leaving, agent)
+    await begin_drain(leaving)
+    for socket in (await Socket.of_sdk(stack, api), await Socket.open(stack, api, origin=api.url)):
+        await socket.create()
+        call = await agent.next_call()
+        await call.send(*said("Half"))
+        turn_id = (await socket.next())["response"]["id"]
+        assert (await socket.steer(turn_id, "Only Europe"))["type"] == "response.steer.accepted"
+        await call.finish()
+        await (await agent.next_call()).finish(*said("Whole"))
+        assert [(await socket.final())["status"] for _ in range(2)] == ["incomplete", "completed"]
+    assert len(staying.logged("turn_started")) == 2
 
 
 async def test_nginx_never_repeats_a_turn_whose_replica_died(balanced, agent):
