@@ -30,7 +30,17 @@ from proxy.store import conversations
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn import follow_up, history_edits, input_only, inputs, next_step, recognition, text_answers, transcript
+from proxy.turn import (
+    follow_up,
+    history_edits,
+    input_only,
+    inputs,
+    next_step,
+    recognition,
+    text_answers,
+    too_large,
+    transcript,
+)
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Request, Turn
 
@@ -198,6 +208,7 @@ class Starter:
         own, edits = _opening_entries(start, turn_id, last, earlier, input_ids, referenced)
         history = transcript.AgentHistory(earlier, own)
         input_tools = tools_declared_in(entry.sent for entry in (*earlier, *own) if entry.sent)
+        added = list(takewhile(lambda entry: entry.kind == "input", reversed(earlier)))
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
         turn = Turn(
             id=turn_id,
@@ -215,11 +226,11 @@ class Starter:
             conversation_id=start.conversation_id,
             parent_id=start.parent_id,
             idempotency_key=start.idempotency_key and digest(start.idempotency_key),
+            has_large_additions=too_large.may_be_refused(added),
             holder=context.instance_id,
             edits=history_edits.merged({}, history.edits + edits),
         )
-        since_last = [*takewhile(lambda entry: entry.kind == "input", reversed(earlier)), *own]
-        new_items = sum(1 for entry in since_last if entry.sent)
+        new_items = sum(1 for entry in (*added, *own) if entry.sent)
         turn = agent_of(start.route).opening(turn, last, history, new_items)
         change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn)
         change.entries = own

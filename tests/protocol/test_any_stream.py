@@ -26,8 +26,8 @@ def in_any_order(items):
     return sorted(json.dumps(item, sort_keys=True) for item in without_ids(items))
 
 
-def played(rng, segments, form):
-    table = Table(events=form)
+def played(rng, segments, form, **options):
+    table = Table(events=form, **options)
     for number, events in enumerate(segments):
         ending = [wire.checkpoint(f"continue_{number}")] if number < len(segments) else []
         raw = b"".join(map(wire.frame, events + ending))
@@ -84,4 +84,21 @@ def test_every_type_of_the_sdk_is_told_and_none_of_its_events_is_held_back():
         passed |= {event["type"] for event in table.events}
     assert items >= set(sdk.ITEMS) and told >= set(sdk.EVENTS) - ENDINGS
     assert passed >= set(sdk.EVENTS) - ENDINGS - {"response.queued", "response.in_progress"}
+    assert told >= {"response.reasoning.delta", "response.reasoning.done"}
     assert f"{streams.EXTENSION}.progress" in told - passed
+
+
+@pytest.mark.parametrize(("addresses", "values"), list(zip(SPOILED_ADDRESSES, SPOILED_VALUES, strict=True)))
+def test_hiding_the_agents_tools_changes_nothing_else(addresses, values):
+    shown, meant, segments = check(0, addresses, values, list(KINDS))
+    table = played(random.Random(0), segments, "full", tools_in_stream=False)
+    output = table.final()["output"]
+    left = {"message", "reasoning", "image_generation_call", "mcp_approval_request", "compaction", streams.EXTENSION}
+    left |= {"additional_tools", "configuration_update", "current_time_reminder", "reasoning_deadline"}
+    # A call that says that the client runs it stays, and so does its result.
+    clients = {
+        item["call_id"] for item in meant if item["type"].endswith("_call") and item.get("execution") == "client"
+    }
+    kept = [item for item in meant if item["type"] in left or item.get("call_id") in clients]
+    assert without_ids(output) == without_ids(kept)
+    assert len(sdk.read(table.events).output) == len(kept) and table.requests == shown.requests

@@ -1,0 +1,125 @@
+"""Apps that show only text: approvals in words, and a stream without the agent's tools."""
+
+import json
+
+import pytest
+
+from tests.protocol import sdk
+from tests.runtime.talk import assistant, new_conversation, talk
+from tests.support import wire
+from tests.support.table import Table
+from tests.support.wire import said, user
+
+INVOCATIONS = "/serving-endpoints/agent/invocations"
+ARGUMENTS = '{"to":  "é@x.test",\n"body": "``` *now* <b>\\n", "n": 1.50}'
+
+
+def asking(request_id="ap1", **fields):
+    return wire.done(wire.approval(request_id)["item"] | {"arguments": ARGUMENTS} | fields)
+
+
+def verdicts(history):
+    return [(item["approval_request_id"], item["approve"]) for item in history if "approve" in item]
+
+
+class App:
+    """Keeps a chat going in one of the ways that apps do."""
+
+    def __init__(self, api, agent, way):
+        self.api, self.agent, self.way, self.body, self.kept = api, agent, way, {}, []
+
+    async def say(self, text, *events, **how):
+        if self.way == "conversation" and not self.body:
+            self.body = {"conversation": await new_conversation(self.api)}
+        elif self.way not in ("conversation", "previous_response_id"):
+            self.body = {"path": INVOCATIONS, "store": self.way != "unstored items"}
+        turn = await talk(self.api, self.agent, [*self.kept, user(text)], *events, **self.body, **how)
+        if self.way == "previous_response_id":
+            self.body = {self.way: turn.id}
+        elif self.way != "conversation":
+            self.kept += [user(text), *([assistant(turn.text)] if self.way == "text" else turn.output)]
+        return turn
+
+
+WAYS = ["conversation", "previous_response_id", "text", "items"]
+
+
+@pytest.mark.parametrize(
+    ("way", "tools_in_stream"), [*((way, shown) for way in WAYS for shown in (True, False)), ("unstored items", True)]
+)
+async def test_only_the_word_approve_approves(agent, start_proxy, way, tools_in_stream):
+    api = await start_proxy(agent, approvals="text", tools_in_stream=tools_in_stream)
+    for reply, is_granted, is_sent in [(" APPROVE\n", True, False), ("Deny", False, False), ("approve?", False, True)]:
+        app = App(api, agent, way)
+        asked = await app.say("Mail it", *said("I will."), asking(), asking("ap2", name="log"))
+        assert asked.response["status"] == "completed" and asked.text.count(f"\n````\n{ARGUMENTS}\n````\n") == 2
+        assert all(word in asked.text for word in ("I will.\n\n", "`send`", "`log`", "`approve`", "`deny`"))
+        assert wire.kinds(asked.output).count("mcp_approval_request") == 2 * tools_in_stream
+
+        turn = await app.say(reply, wire.result("ap1"), wire.result("ap2"), *said("Done.", "m2"))
+        assert verdicts(turn.history) == [("ap1", is_granted), ("ap2", is_granted)]
+        assert wire.texts(turn.history) == ["Mail it", "I will.", *[reply] * is_sent]
+        assert turn.edits["approval_denied" if is_sent else "answered_in_text"] == ["ap1", "ap2"]
+        # Nothing is asked any more, so the word is only a word.
+        later = await app.say("approve", *said("What?", "m3"))
+        assert later.history[-1] == user("approve") and not any(granted for _, granted in verdicts(later.history))
+
+
+@pytest.mark.parametrize("way", [*WAYS, "unstored items"])
+async def test_an_approved_tool_is_not_run_again_after_a_stop(agent, start_proxy, way):
+    app = App(await start_proxy(agent, approvals="text"), agent, way)
+    await app.say("Mail it", asking())
+    await app.say("approve", stop=True)
+    assert ("ap1", True) not in verdicts((await app.say("Well?", *said("So."))).history)
+
+
+async def test_what_the_user_was_not_shown_cannot_be_approved(agent, start_proxy):
+    api = await start_proxy(agent, approvals="text")
+    app = App(api, agent, "conversation")
+    await app.say("Mail it", asking(), stop=True)
+    assert verdicts((await app.say("approve", *said("No."))).history) == [("ap1", False)]
+
+    asked = await talk(api, agent, "Mail it", asking())
+    altered = [user("Mail it"), assistant(asked.text.replace(":  ", ": ")), user("approve")]
+    assert (await talk(api, agent, altered, *said("What?"))).history == altered
+    taken_back = [user("Mail it"), assistant(asked.text), user("approve"), user("No, wait")]
+    assert (await talk(api, agent, taken_back, *said("What?"))).history == taken_back
+
+
+async def test_an_app_may_still_answer_with_an_item(agent, start_proxy):
+    api = await start_proxy(agent, approvals="text")
+    asked = await talk(api, agent, "Mail it", asking())
+    assert sdk.read(asked.events).output_text == asked.text
+    answer = {"type": "mcp_approval_response", "approval_request_id": asked.output[0]["id"], "approve": False}
+    turn = await talk(api, agent, [answer, user("approve")], *said("No."), previous_response_id=asked.id)
+    assert verdicts(turn.history) == [("ap1", False)]
+
+
+@pytest.mark.parametrize("way", ["conversation", "text"])
+async def test_a_question_is_asked_and_answered_in_text(agent, start_proxy, way):
+    app = App(await start_proxy(agent, approvals="text", question_tools=["ask"]), agent, way)
+    assert '{"q": "Which year?"}' in (await app.say("Why?", wire.call("q1", "ask", '{"q": "Which year?"}'))).text
+    assert (await app.say("2025", *said("So."))).history[-1] == wire.result("q1", "2025")["item"]
+
+
+async def test_the_agents_tools_are_kept_off_the_stream_and_in_the_transcript(agent, start_proxy):
+    api = await start_proxy(agent, tools_in_stream=False)
+    body = {"conversation": await new_conversation(api), "tools": [{"type": "function", "name": "mine"}]}
+    search = wire.done({"type": "web_search_call", "id": "ws", "status": "completed"})
+    events = [*said("First."), *wire.step(output="secret"), search, *said("Then.", "m2"), wire.call("c2", "mine")]
+    turn = await talk(api, agent, "Why?", *events, wire.approval(), **body)
+    assert wire.kinds(turn.output) == ["assistant", "assistant", "function_call", "mcp_approval_request"]
+    assert not any(word in json.dumps(turn.events) for word in ("run_sql", "secret", "web_search"))
+    assert len(sdk.read(turn.events).output) == 4 and await api.turn(turn.id) == turn.response
+    transcript = (await api.get(f"/v1/conversations/{body['conversation']}/items"))["data"]
+    assert len(transcript) == 8 and "secret" in json.dumps(transcript)
+
+
+def test_a_new_holder_goes_on_with_a_stream_that_hides_tools():
+    table = Table(route={"recover": 1}, tools_in_stream=False, approvals="text")
+    table.feed(*wire.step("c1"), *said("One."), wire.call("c2"), wire.delta("Tw", "m2"))
+    table.take_over()
+    table.play(*wire.step("c1"), *said("Three."), asking())
+    assert wire.kinds(table.requests[-1]).count("function_call") == 2
+    texts = [item.content[0].text for item in sdk.read(table.events).output]
+    assert texts[:3] == ["One.", "Tw", "Three."] and ARGUMENTS in texts[3] and len(table.final()["output"]) == 4
