@@ -65,6 +65,8 @@ class Chat:
         self.stall = page.locator(".stall")
         self.verdict = page.get_by_role("dialog").get_by_role("alert")
         self.listed = page.locator("#list a")
+        self.lines = page.locator(".line")
+        self.segments = page.get_by_role("list", name="Segments").get_by_role("listitem")
 
     @property
     def conversation(self):
@@ -78,13 +80,13 @@ class Chat:
 
     async def visit(self, conversation=""):
         await self.page.goto(f"{self.url}/playground/#{conversation}")
-        await expect(self.status).not_to_be_empty()
+        await expect(self.page.locator("#title")).not_to_be_empty()
 
     async def connect(self, extra=None, **fields):
         """Save the Connection dialog, and wait until it has closed or, for another user, the page is new."""
         await self.try_to_connect(extra, **fields)
         await expect(self.page.get_by_role("dialog")).to_be_hidden()
-        await expect(self.status).not_to_be_empty()
+        await expect(self.page.locator("#title")).not_to_be_empty()
 
     async def try_to_connect(self, extra=None, **fields):
         """The simulator's options are extra request fields."""
@@ -124,16 +126,16 @@ class Chat:
         await expect(self.page.locator(".plain:visible")).to_have_count(0)
         return await self.page.locator(".rows > :visible").all_text_contents()
 
-    async def copied(self):
-        await self.button("Copy the answer").click()
-        await self.shows("Copied")
+    async def copied(self, name="Copy the answer"):
+        await self.button(name).click()
+        await expect(self.button(name)).to_have_text("Copied")
         return await self.page.evaluate("navigator.clipboard.readText()")
 
     async def is_accessible(self):
         """axe-core finds nothing, and nothing is wider than the window."""
         found = await Axe().run(self.page)
         assert not found.violations_count, found.generate_report()
-        for element in (self.feed, self.page.locator("html")):
+        for element in (self.page.get_by_role("region"), self.page.locator("html")):
             assert await element.evaluate("(element) => element.scrollWidth <= element.clientWidth")
 
     async def lose_replies(self, pattern):

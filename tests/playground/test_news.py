@@ -11,6 +11,7 @@ from tests.support import wire
     [
         ([wire.message("Done"), wire.DONE], "✓ Finished", ""),
         ([wire.approval(), wire.DONE], "● Awaiting you", "awaiting you"),
+        ([wire.delta("Half a th")], "✕ Failed", "failed"),
     ],
 )
 async def test_a_hidden_tab_tells_of_an_end_or_a_wait_until_it_is_seen(agent, open_chat, events, title, badge):

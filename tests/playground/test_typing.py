@@ -149,11 +149,11 @@ async def test_a_steer_whose_reply_was_lost_is_pending_once_and_not_in_the_box(a
 
 async def test_text_in_a_questions_card_outlives_a_reload_and_the_question(ask):
     chat = await ask("question")
-    await chat.page.get_by_label("Your answer").fill("Margin, I think")
+    await chat.page.get_by_label("Your answer").fill("  Margin,\nI think")
     await chat.page.reload()
-    await expect(chat.page.get_by_label("Your answer")).to_have_value("Margin, I think")
+    await expect(chat.page.get_by_label("Your answer")).to_have_value("  Margin,\nI think")
     await chat.stop.click()
-    await expect(chat.box).to_have_value("Margin, I think")
+    await expect(chat.box).to_have_value("  Margin,\nI think")
 
 
 async def test_a_waiting_turn_takes_no_steer_and_keeps_its_endpoint(ask):

@@ -39,7 +39,7 @@ async def test_the_next_user_finds_nothing_of_the_one_before(workspace, open_cha
     assert (await chat.api.using("bob-1").get("/v1/conversations"))["data"] == []
 
 
-async def test_a_user_who_changes_behind_a_sign_in_is_noticed_at_the_next_load(simulator, open_chat):
+async def test_a_user_who_changes_behind_a_sign_in_is_noticed_at_the_next_load_or_return(simulator, open_chat):
     auth = {"identity": "header", "header": "X-User", "trusted_proxies": ["127.0.0.1"]}
     chat = await open_chat(simulator, auth=auth, device={"extra_http_headers": {"X-User": "ada"}})
     await chat.box.fill("Secret draft")
@@ -47,6 +47,13 @@ async def test_a_user_who_changes_behind_a_sign_in_is_noticed_at_the_next_load(s
     await chat.page.reload()
     await chat.is_("Ready")
     await expect(chat.box).to_be_empty()
+
+    await chat.say("A quick secret?")
+    await chat.ends()
+    await chat.page.set_extra_http_headers({"X-User": "ada"})
+    await chat.page.evaluate("dispatchEvent(new Event('focus'))")
+    await chat.shows("What should the agent work on?")
+    assert "secret" not in await chat.page.content()
 
 
 async def test_the_same_users_fresh_token_keeps_her_work(workspace, open_chat):

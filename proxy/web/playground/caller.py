@@ -1,13 +1,21 @@
-"""`GET /playground/caller`: lets the page tell one user's new token from another user's."""
+"""`GET /playground/caller`: who the page's user is, and what she may do with other people's turns."""
 
 from aiohttp import web
 
-from proxy.service.callers import digest
+from proxy.service.callers import Caller, digest
 from proxy.web.replies import json_reply
 from proxy.web.state import caller_of
 
 
+async def _role(caller: Caller) -> str:
+    auth = caller.settings.auth
+    if await caller.is_among(auth.operators):
+        return "operator"
+    return "admin" if await caller.is_among(auth.admins) else "user"
+
+
 async def serve_caller(request: web.Request) -> web.Response:
-    # Digests, because the page only compares them, and an owner's name holds the workspace's address.
     caller = await caller_of(request)
-    return json_reply({"owners": [digest(owner) for owner in await caller.owners()]})
+    # Digests, because the page only compares them, and an owner's name holds the workspace's address.
+    owners = [digest(owner) for owner in await caller.owners()]
+    return json_reply({"owners": owners, "name": await caller.shown_name(), "role": await _role(caller)})

@@ -1,8 +1,11 @@
 // Joins the logic to the drawing. `logic/` never touches the document, and `view/` keeps no state of a turn.
 
+import { ACTIVITY } from "./logic/activity.js";
 import { Api } from "./logic/api.js";
 import { Connection } from "./logic/connection.js";
 import { Desk } from "./logic/desk.js";
+import { seal } from "./logic/saved.js";
+import { ActivityView } from "./view/activity.js";
 import { Composer } from "./view/composer.js";
 import { ConnectionDialog } from "./view/connection.js";
 import { byId } from "./view/dom.js";
@@ -11,11 +14,13 @@ import { Header } from "./view/header.js";
 import { Sidebar } from "./view/sidebar.js";
 import { drawTabTitle } from "./view/tab.js";
 
-const idInAddress = () => /^#([\w-]+)$/.exec(location.hash)?.[1] ?? null;
+/** A conversation's id, `ACTIVITY`, or null for a new conversation. */
+const placeInAddress = () => /^#([\w-]+)$/.exec(location.hash)?.[1] ?? null;
 
 /** For another user. Only a new page is sure to hold nothing of the one before. */
-function startOver(id) {
-  history.replaceState(null, "", `#${id ?? ""}`);
+function startOver(place) {
+  seal();
+  history.replaceState(null, "", `#${place ?? ""}`);
   location.reload();
 }
 
@@ -23,18 +28,19 @@ async function start(config) {
   const connection = new Connection(config);
   await connection.recognise();
   let drawDue = false;
-  let addressed = idInAddress();
+  let addressed = placeInAddress();
   const desk = new Desk(connection, redraw);
   const dialog = new ConnectionDialog(desk, startOver);
   const feed = new Feed(desk, dialog);
   const composer = new Composer(desk, feed, dialog);
-  const views = [new Sidebar(desk), new Header(desk), dialog, feed, composer];
+  const views = [new ActivityView(desk, dialog), new Sidebar(desk), new Header(desk), dialog, feed, composer];
 
   // However many events arrive, the page is drawn once a frame.
   function redraw() {
-    if (desk.current.id !== addressed) {
-      addressed = desk.current.id;
-      if (addressed !== idInAddress()) history.replaceState(null, "", `#${addressed ?? ""}`);
+    const place = desk.activity.shown ? ACTIVITY : desk.current.id;
+    if (place !== addressed) {
+      addressed = place;
+      if (addressed !== placeInAddress()) history.replaceState(null, "", `#${addressed ?? ""}`);
     }
     composer.showDraft(desk.current);
     // A tab in the background gets no frames.
@@ -48,14 +54,16 @@ async function start(config) {
     });
   }
 
-  addEventListener("hashchange", () => desk.open(idInAddress()));
+  addEventListener("hashchange", () => desk.goTo(placeInAddress()));
+  // Somebody else may have signed in, in another tab.
+  addEventListener("focus", async () => (await connection.recognise()) && startOver(null));
   // A page that the browser kept for Back may be an earlier user's.
   addEventListener("pageshow", (event) => event.persisted && location.reload());
   addEventListener("online", () => desk.comeBack());
   document.addEventListener("visibilitychange", () => desk.setVisible(!document.hidden));
   // For the clocks on the page.
   setInterval(redraw, 1000);
-  desk.start(idInAddress(), !document.hidden);
+  desk.start(placeInAddress(), !document.hidden);
   if (connection.lacksCredentials) dialog.open();
 }
 

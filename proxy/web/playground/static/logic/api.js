@@ -3,6 +3,7 @@
 import { parseReply } from "./json.js";
 
 const PATIENCE = 20_000;
+const PAGE = 50;
 
 export class ApiError extends Error {
   /** Without a `code` the proxy itself never answered: the network failed, or something in front of it replied. */
@@ -64,6 +65,17 @@ export class Api {
   get = (path, query) => this.call("GET", `../v1/${path}${query ? `?${new URLSearchParams(query)}` : ""}`);
   post = (path, body, options) => this.call("POST", `../v1/${path}`, { body, ...options });
   delete = (path) => this.call("DELETE", `../v1/${path}`);
+
+  /** The first pages of a list, as `{data, hasMore}`. */
+  async list(path, pages, query) {
+    const data = [];
+    let page = { has_more: true };
+    for (let count = 0; count < pages && page.has_more; count += 1) {
+      page = await this.get(path, { limit: PAGE, ...query, ...(page.last_id && { after: page.last_id }) });
+      data.push(...page.data);
+    }
+    return { data, hasMore: page.has_more };
+  }
 
   /** A turn's events above `cursor`, in the batches in which they arrive. */
   async *events(turnId, cursor, signal) {

@@ -6,40 +6,53 @@ import { forgetAll, load, save } from "./saved.js";
 // The last two undo what a route may have set for other clients.
 const LONGTASK = { approvals: "hold", next_actions: true, failure_text: false, events: "full", tools_in_output: true };
 const WAIT_FOR_WORKSPACE = 5_000;
+const NOBODY = { owners: [], name: "", role: "user" };
 
 export class Connection {
   constructor(config) {
     this.config = config;
-    const blank = { endpoint: config.endpoints[0] ?? "", token: "", key: "", extra: {}, owners: null };
+    const blank = { endpoint: config.endpoints[0] ?? "", token: "", key: "", extra: {}, caller: null };
     this.chosen = { ...blank, ...load("connection") };
   }
 
-  /** `owners` is what the proxy knows these credentials as, if it has said. */
-  choose(choices, owners) {
-    save("connection", Object.assign(this.chosen, choices, owners && { owners }));
+  get caller() {
+    return this.chosen.caller ?? NOBODY;
   }
 
-  /** At the start. Behind a sign-in, the user can change while the credentials in the tab do not. */
+  /** `caller` is who the proxy takes these credentials for, if it has said. */
+  choose(choices, caller) {
+    // A token that has expired may be known as itself alone, and its user's next one must still be recognised.
+    const known = this.isSomeoneElse(caller) ? [] : this.caller.owners;
+    if (caller) this.chosen.caller = { ...caller, owners: [...new Set([...known, ...caller.owners])] };
+    save("connection", Object.assign(this.chosen, choices));
+  }
+
+  /** Behind a sign-in, the user can change while the credentials in the tab do not. Resolves to whether she has. */
   async recognise() {
-    const { owners } = await this.check(this.chosen);
-    if (this.chosen.owners && this.isSomeoneElse(owners)) forgetAll();
-    this.choose({}, owners);
+    const { caller } = await this.check(this.chosen);
+    const hasChanged = this.chosen.caller !== null && this.isSomeoneElse(caller);
+    if (hasChanged) forgetAll();
+    this.choose({}, caller);
+    return hasChanged;
   }
 
-  isSomeoneElse(owners) {
-    return Boolean(owners) && !owners.some((owner) => this.chosen.owners?.includes(owner));
+  isSomeoneElse(caller) {
+    return Boolean(caller) && !caller.owners.some((owner) => this.caller.owners.includes(owner));
   }
 
-  /** Resolves to the credentials' `owners` or a `refusal`, and to a `doubt` if only the workspace objects to them. */
+  /** Whether a turn's `owner` is somebody else. Only admins are ever shown such a turn, and they have names. */
+  isAnother = (owner) => this.caller.role !== "user" && owner !== this.caller.name;
+
+  /** Resolves to the credentials' `caller` or a `refusal`, and to a `doubt` if only the workspace objects to them. */
   async check(credentials) {
     const isNew = ["token", "key"].some((name) => credentials[name] !== this.chosen[name]);
     try {
-      const { owners } = await this.#api(credentials).call("GET", "caller");
+      const caller = await this.#api(credentials).call("GET", "caller");
       const isDoubted = isNew && (await this.#workspaceRefuses(credentials));
-      return { owners, doubt: isDoubted && "The workspace refused this token." };
+      return { caller, doubt: isDoubted && "The workspace refused this token." };
     } catch (error) {
       // Taking one's credentials out of the tab always works, and leaves it to nobody.
-      if (isNew && !credentials.token && !credentials.key) return { owners: [] };
+      if (isNew && !credentials.token && !credentials.key) return { caller: NOBODY };
       if (error.isRefusal) return { refusal: this.explain(error, credentials) };
       return { refusal: isNew && `Nothing was saved, because it could not be checked. ${error.message}` };
     }

@@ -43,9 +43,9 @@ function copyOf({ text, sections = [], citations }) {
   ];
 }
 
-/** The messages after the last tool call, as Markdown. */
+/** The messages after the last tool call or question at the time limit, as Markdown. */
 export function answerOf(rows) {
-  const afterTheWork = rows.slice(rows.findLastIndex((row) => row.type === "tool") + 1);
+  const afterTheWork = rows.slice(rows.findLastIndex((row) => row.type === "tool" || row.kind === "time_limit") + 1);
   const messages = afterTheWork.filter((row) => row.type === "message");
   return messages.flatMap(copyOf).filter(Boolean).join("\n\n");
 }

@@ -1,9 +1,10 @@
 // Everything that one tab has open: its threads, which of them is on screen, and the clocks that keep them fresh.
 
+import { Activity, ACTIVITY } from "./activity.js";
 import { Api, sleep } from "./api.js";
 import { Connection } from "./connection.js";
 import { Roster } from "./roster.js";
-import { forgetAll, load, save, seal } from "./saved.js";
+import { forgetAll, load, save } from "./saved.js";
 import { LOOK_EVERY } from "./stalls.js";
 import { storageName, Thread } from "./thread.js";
 
@@ -15,19 +16,27 @@ export class Desk {
   threads = [];
   current = null;
   #visible = true;
-  #activity = new WeakMap();
+  #facts = new WeakMap();
 
   constructor(connection, onChange) {
     Object.assign(this, { connection, onChange, api: new Api(() => connection.headers()) });
     this.roster = new Roster(this.api);
+    this.activity = new Activity(this.api, onChange);
   }
 
-  async start(id, visible) {
+  /** Whose the conversation on screen is, if it is not the user's own. */
+  get otherOwner() {
+    const { current, connection, roster } = this;
+    const owner = current.turns.findLast((turn) => turn.status.owner)?.status.owner;
+    return owner && connection.isAnother(owner) && !roster.entries.some(({ id }) => id === current.id) ? owner : null;
+  }
+
+  async start(place, visible) {
     this.#visible = visible;
     this.roster.setWatched(visible);
     // What other conversations have yet to send is still sent after a reload.
     (load("desk").queued ?? []).forEach((each) => this.#thread(each));
-    this.open(id);
+    this.goTo(place);
     setInterval(() => this.threads.forEach((thread) => thread.stalls.look()), LOOK_EVERY);
     for (;;) {
       await this.refresh();
@@ -35,13 +44,15 @@ export class Desk {
     }
   }
 
-  /** Null opens a new conversation. */
-  open(id) {
-    const thread = this.#thread(id);
-    if (thread === this.current) return thread;
-    this.current?.show(false);
+  /** A conversation's id, `ACTIVITY`, or null for a new conversation. */
+  goTo(place) {
+    const { activity } = this;
+    activity.shown = place === ACTIVITY;
+    if (activity.shown) activity.refresh();
+    const thread = activity.shown ? (this.current ?? this.#thread(null)) : this.#thread(place);
+    if (thread !== this.current) this.current?.show(false);
     this.current = thread;
-    thread.show(this.#visible);
+    thread.show(this.#visible && !activity.shown);
     this.onChange();
     return thread;
   }
@@ -49,23 +60,22 @@ export class Desk {
   setVisible(visible) {
     this.#visible = visible;
     this.roster.setWatched(visible);
-    this.current.show(visible);
+    this.current.show(visible && !this.activity.shown);
     this.onChange();
     if (visible) this.refresh();
   }
 
-  /** Leave nothing in the tab for the next user's page but her choices. Returns the conversation to open, if any. */
-  handOver(choices, owners) {
+  /** Leave nothing in the tab for the next user's page but her choices. Returns the place to open, if any. */
+  handOver(choices, caller) {
     const { connection, current } = this;
     // Somebody who opens a link, or starts to type, and only then signs in is still the same person.
     const id = current.turns.length ? null : current.id;
     const texts = connection.isAnonymous ? [...current.queue.takeAll(), current.draft].filter(Boolean) : [];
     forgetAll();
     // On a copy, so that this page's queues can never go out with the next user's token.
-    new Connection(connection.config).choose({ endpoint: connection.chosen.endpoint, ...choices }, owners);
+    new Connection(connection.config).choose({ endpoint: connection.chosen.endpoint, ...choices }, caller);
     save(storageName(id), { draft: texts.join("\n") });
-    seal();
-    return id;
+    return this.activity.shown ? ACTIVITY : id;
   }
 
   /** The network or the credentials have changed. */
@@ -76,6 +86,8 @@ export class Desk {
 
   async refresh() {
     this.threads.forEach((thread) => thread.stopping.sendAgain());
+    // Waited for, so that a slow list is not overtaken by the next request for ever.
+    const activity = this.activity.shown && this.#visible && this.activity.refresh();
     if (await this.roster.refresh()) {
       this.threads.forEach((thread) => thread.reached());
       const listed = new Map(this.roster.entries.map((entry) => [entry.id, entry]));
@@ -90,6 +102,7 @@ export class Desk {
       }
     }
     this.onChange();
+    await activity;
   }
 
   async rename(thread, title) {
@@ -136,7 +149,7 @@ export class Desk {
   #replace(old) {
     old.type("");
     this.threads = this.threads.filter((thread) => thread !== old);
-    return this.open(null);
+    return this.goTo(null);
   }
 
   async #attempt(thread, aftermath, work) {
@@ -160,10 +173,10 @@ export class Desk {
 
   #changed(thread) {
     const turn = thread.liveTurn;
-    const activity = [turn?.id, turn?.status.state, turn?.status.stalled_since, thread.id, thread.hasUnsent];
-    const before = this.#activity.get(thread);
-    this.#activity.set(thread, activity);
-    if (before?.some((value, index) => value !== activity[index])) {
+    const facts = [turn?.id, turn?.status.state, turn?.status.stalled_since, thread.id, thread.hasUnsent];
+    const before = this.#facts.get(thread);
+    this.#facts.set(thread, facts);
+    if (before?.some((value, index) => value !== facts[index])) {
       save("desk", { queued: this.threads.filter((each) => each.hasUnsent).map((each) => each.id) });
       // The list should not lag behind what this tab can see for itself.
       this.roster.refresh().then(this.onChange);

@@ -1,6 +1,5 @@
-// The conversation list, as the proxy last gave it.
+// The list of the user's own conversations, as the proxy last gave it.
 
-const PAGE = 50;
 const FAILURES_UNTIL_UNCERTAIN = 3;
 const BAD_ENDS = ["failed", "incomplete", "cancelled"];
 
@@ -45,14 +44,10 @@ export class Roster {
   async refresh() {
     const attempt = (this.#newest += 1);
     try {
-      const entries = [];
-      let page = { has_more: true };
-      for (let count = 0; count < this.pages && page.has_more; count += 1) {
-        page = await this.api.get("conversations", { limit: PAGE, ...(page.last_id && { after: page.last_id }) });
-        entries.push(...page.data.map((entry) => ({ ...entry, state: stateOf(entry.longtask) })));
-      }
+      const { data, hasMore } = await this.api.list("conversations", this.pages, { mine: true });
       if (attempt !== this.#newest) return false;
-      Object.assign(this, { entries, hasMore: page.has_more, error: null });
+      const entries = data.map((entry) => ({ ...entry, state: stateOf(entry.longtask) }));
+      Object.assign(this, { entries, hasMore, error: null });
       if (this.#watched || !this.#loaded) this.#see();
       this.#loaded = true;
       this.#failures = 0;

@@ -21,6 +21,13 @@ function message({ content }, whole) {
   return { type: "message", text, sections, citations: content.flatMap((part) => part.annotations ?? []) };
 }
 
+/** The transcript has one kind for all of the proxy's messages. Only its reply at the time limit is this one word. */
+const userRow = (kind, text) => ({
+  type: "user",
+  kind: kind === "recovery" && text === "continue" ? "time_limit" : kind,
+  text,
+});
+
 const call = (item) => ({ type: "tool", name: asText(item.name), input: asText(item.arguments) });
 
 /** The key of an item's row, and what the item says about that row. */
@@ -28,7 +35,7 @@ function describe(item, kind) {
   switch (item.type) {
     case "message": {
       const text = textOf(item.content);
-      if (item.role !== "assistant") return [item.id, { type: "user", kind, text }];
+      if (item.role !== "assistant") return [item.id, userRow(kind, text)];
       const agent = AGENT_MARKER.exec(text)?.[1];
       if (agent !== undefined) return [item.id, { type: "agent", text: agent }];
       return [item.id, message(item, text)];
@@ -102,9 +109,15 @@ export class Rows {
     if (key) this.#lastOfStream = this.#put(key, { ...fields, open: false });
   }
 
+  /** The agent has said more of an item that it had finished. */
+  revised(item) {
+    const [key, fields] = this.#describe(item);
+    this.update(this.#byKey.get(key), fields);
+  }
+
   /** A message that joined the turn in its middle: a steer, or the proxy's instruction to go on. */
   interjected(id, kind, text) {
-    this.#put(id, { type: "user", kind, text });
+    this.#put(id, userRow(kind, text));
   }
 
   // The proxy's own items are the suggestions' call and the failure as text, both drawn from the status instead.

@@ -19,9 +19,14 @@ export class Steering {
   /**
    * `claims` says, by steer id, what this tab wants done with the text: `keep`, `edit`, `hurry`, `withdraw`, or it is
    * `settled`. `sending` has the texts that the proxy has yet to accept, each with a key to send it again.
+   * `unstoppable` is an endpoint whose agent has shown that it cannot be stopped after a step.
    */
-  constructor(thread, claims = [], sending = []) {
-    Object.assign(this, { thread, claims: new Map(claims.slice(-REMEMBERED)), sending });
+  constructor(thread, claims = [], sending = [], unstoppable = null) {
+    Object.assign(this, { thread, claims: new Map(claims.slice(-REMEMBERED)), sending, unstoppable });
+  }
+
+  get canHurry() {
+    return this.unstoppable !== this.thread.endpoint;
   }
 
   /** With `at` left out, the route decides when it is read. */
@@ -39,6 +44,7 @@ export class Steering {
     try {
       const steer = await this.#deliver(turn, next);
       if (!this.claims.has(steer.id)) this.claims.set(steer.id, "keep");
+      if (next.at === "step" && steer.at !== "step") this.unstoppable = turn?.endpoint ?? null;
       turn?.noteSteer(steer);
     } catch (error) {
       const tooLate = ["turn_not_running", "turn_waiting"].includes(error.code);

@@ -8,7 +8,7 @@ import { forget, load, save } from "./saved.js";
 import { Stalls } from "./stalls.js";
 import { Steering } from "./steering.js";
 import { Stopping } from "./stopping.js";
-import { Turn } from "./turn.js";
+import { awaitsStopVerdict, Turn } from "./turn.js";
 
 const LIST_MAY_LAG = 10_000;
 const BEFORE_SECOND_TRY = 500;
@@ -39,10 +39,10 @@ export class Thread {
   /** `id` is null until the first message creates the conversation. */
   constructor({ api, connection, onChange }, id) {
     Object.assign(this, { api, connection, onChange, id, loaded: id === null });
-    const { draft = "", queue, claims, sending, answers, stop } = load(storageName(id));
+    const { draft = "", queue, claims, sending, unstoppable, answers, stop } = load(storageName(id));
     this.draft = draft;
     this.queue = new Queue(this, queue);
-    this.steering = new Steering(this, claims, sending);
+    this.steering = new Steering(this, claims, sending, unstoppable);
     this.answering = new Answering(this, answers);
     this.stopping = new Stopping(this, stop);
     this.stalls = new Stalls(this);
@@ -200,7 +200,7 @@ export class Thread {
 
   /** The conversation list's word on this conversation, which may be older than what the stream has said. */
   listed({ metadata, longtask: { state, last_response_id: lastId } }) {
-    const live = this.liveTurn;
+    const [live, last] = [this.liveTurn, this.turns.at(-1)];
     this.metadata = metadata;
     if (this.queue.starting) return;
     if (!this.loaded || this.missing || (lastId && !this.turns.some((turn) => turn.id === lastId))) {
@@ -208,7 +208,7 @@ export class Thread {
     } else if (live) {
       const here = live.waiting ? "waiting" : live.status.stalled_since ? "stalled" : "working";
       if (state !== here && live.silence >= LIST_MAY_LAG) this.check(live);
-    } else if (lastId && (state !== "idle" || this.turns.at(-1).closedHere)) {
+    } else if (lastId && (state !== "idle" || last.closedHere || awaitsStopVerdict(last.status))) {
       this.check(this.turns.findLast((turn) => turn.id === lastId));
     }
     this.queue.resume();
@@ -259,6 +259,7 @@ export class Thread {
       queue: queue.entries.map(({ text, key, tried, stopWanted }) => ({ text, key, tried, stopWanted })),
       claims: [...steering.claims],
       sending: steering.sending,
+      unstoppable: steering.unstoppable,
       answers: answering.drafts,
       stop: stopping.owed,
     };

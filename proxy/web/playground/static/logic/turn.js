@@ -10,6 +10,13 @@ const DELTAS = {
   "response.reasoning_summary_text.delta": "reasoning",
 };
 const STEER_PROGRESS = { pending: 0, reading: 1, read: 2, withdrawn: 2, returned: 2 };
+const VERDICT_WITHIN = 15;
+
+export const hasEnded = (status) => !["running", "waiting"].includes(status.state);
+
+/** Stop does not wait for the agent, so its word reaches the Response a moment after the end, or never. */
+export const awaitsStopVerdict = ({ state, agent_stopped: verdict, ended_at: endedAt }) =>
+  state === "cancelled" && verdict === null && Math.abs(Date.now() / 1000 - endedAt) < VERDICT_WITHIN;
 
 export class Turn {
   rows = new Rows();
@@ -18,6 +25,8 @@ export class Turn {
   steers = new Map();
   /** The number of rows before each checkpoint that the stream told of. */
   checkpoints = [];
+  /** How often the proxy has picked the agent's stream up again. */
+  reattachments = 0;
   startedAt = null;
   endpoint = null;
   retry = null;
@@ -32,7 +41,7 @@ export class Turn {
   }
 
   get ended() {
-    return !["running", "waiting"].includes(this.status.state);
+    return hasEnded(this.status);
   }
 
   get live() {
@@ -68,6 +77,7 @@ export class Turn {
   adopt(response, askedAt = this.cursor) {
     const { longtask } = response;
     const isFinal = longtask.ended_at !== null;
+    this.status.agent_stopped = longtask.agent_stopped ?? this.status.agent_stopped ?? null;
     if (this.ended && this.startedAt !== null) return;
     if (this.startedAt === null) this.heardAt = Date.now();
     this.startedAt = response.created_at;
@@ -120,7 +130,14 @@ export class Turn {
         return this.rows.interjected(notice.id, "recovery", notice.text);
       case "continued":
         if (notice.reason === "checkpoint") this.checkpoints.push(this.rows.streamed);
+        if (notice.reason === "time_limit") this.rows.interjected(notice.id, "recovery", notice.text);
         return this.#set({ stalled_since: null });
+      case "reattached":
+        this.reattachments += 1;
+        this.retry = null;
+        return this.#set({ state: "running", waiting_for: null });
+      case "item_revised":
+        return this.rows.revised(notice.item);
       case "retrying":
         this.retry = notice;
         return;

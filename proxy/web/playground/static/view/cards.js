@@ -1,7 +1,7 @@
 // What a turn asks of the user: approvals, questions, and the one thing to do about a failure.
 
 import { asText } from "../logic/json.js";
-import { button, el, icon } from "./dom.js";
+import { button, el, icon, isSendKey } from "./dom.js";
 import { fields, questionIn } from "./rows.js";
 
 const ABOUT_THE_TOKEN = ["agent_access_denied", "agent_credential_expired"];
@@ -45,7 +45,21 @@ function approval(item, give) {
 function question(item, give, typed) {
   const { question: asked, options } = questionIn(item.arguments);
   const placeholder = options.length ? "Or answer in your own words" : "Your answer";
-  const input = el("input", { ariaLabel: "Your answer", placeholder, required: true, dir: "auto", ...typed });
+  const onkeydown = (event) => {
+    if (!isSendKey(event)) return;
+    event.preventDefault();
+    input.form.requestSubmit();
+  };
+  // Not an `input`, which would join the lines of what is pasted.
+  const input = el("textarea", {
+    ariaLabel: "Your answer",
+    placeholder,
+    required: true,
+    rows: 1,
+    dir: "auto",
+    onkeydown,
+    ...typed,
+  });
   const onsubmit = (event) => {
     event.preventDefault();
     give({ text: input.value });

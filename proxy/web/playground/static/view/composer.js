@@ -1,7 +1,7 @@
 // The box, its buttons, the status line, and the banners above them.
 
 import { minutesSince } from "../logic/stalls.js";
-import { button, byId, el, icon, pieces, restFocus, setText } from "./dom.js";
+import { banner, button, byId, isSendKey, pieces, restFocus, setText } from "./dom.js";
 
 const WAITING = {
   answers: "Awaiting your answer",
@@ -10,13 +10,14 @@ const WAITING = {
 };
 
 /** The status line's text and its tone. */
-function statusOf(thread, isRefused) {
+function statusOf(thread, { roster, otherOwner }) {
   const turn = thread.liveTurn;
   const minutes = thread.stalls.since && minutesSince(thread.stalls.since);
-  if (isRefused) return ["Not signed in", "error"];
+  if (roster.error?.isRefusal) return ["Not signed in", "error"];
   if (thread.stopping.blocked) return ["thread blocked", "error"];
   if (thread.stopping.underWay) return ["Stopping…", "working"];
   if (thread.following.lost) return ["Connection lost. Reconnecting…", "warning"];
+  if (turn?.waiting && otherOwner) return ["Waiting", "waiting"];
   if (turn?.waiting) return [WAITING[turn.status.waiting_for], "waiting"];
   if (thread.stalls.since) return [minutes ? `Silent for ${minutes} min` : "Silent", "warning"];
   if (turn?.retry) return ["The agent is busy. Trying again…", "warning"];
@@ -29,13 +30,11 @@ function statusOf(thread, isRefused) {
 
 /** The send button's label, the placeholder and the usual hint. */
 function modeOf(thread) {
-  if (thread.steerable) return ["Steer", "Steer the agent…", "Enter steers · Ctrl+Enter steers after this step"];
+  const sooner = thread.steering.canHurry ? " · Ctrl+Enter steers after this step" : "";
+  if (thread.steerable) return ["Steer", "Steer the agent…", `Enter steers${sooner}`];
   if (thread.busy) return ["Queue", "Queue a message…", "It is sent when this turn ends"];
   return ["Send", "Ask the agent…", "Enter sends · Shift+Enter adds a line"];
 }
-
-const banner = (tone, text, ...buttons) =>
-  el(`div.banner.${tone}`, { role: "alert" }, icon(tone), el("p", text), el("span.actions", buttons));
 
 export class Composer {
   #box = byId("box");
@@ -72,13 +71,15 @@ export class Composer {
   }
 
   draw(thread) {
+    if (this.desk.activity.shown) return (this.#thread = null);
     if (thread !== this.#thread) {
       this.#thread = thread;
       pieces(byId("banners"), []);
       if (matchMedia("(pointer: fine)").matches) this.#box.focus();
     }
     const [label, placeholder, usualHint] = modeOf(thread);
-    const [status, tone] = statusOf(thread, this.desk.roster.error?.isRefusal);
+    const [status, tone] = statusOf(thread, this.desk);
+    document.body.classList.toggle("read-only", Boolean(this.desk.otherOwner));
     if (this.#box.placeholder !== placeholder) this.#box.placeholder = placeholder;
     setText(byId("send"), label);
     byId("send").disabled = !thread.draft.trim();
@@ -92,7 +93,7 @@ export class Composer {
 
   #banners(thread) {
     const { desk } = this;
-    const { roster } = desk;
+    const { roster, otherOwner } = desk;
     const problem = thread.problem ?? (roster.error?.isRefusal ? roster.error : null);
     const dismiss = () => {
       thread.problem = null;
@@ -124,7 +125,15 @@ export class Composer {
       );
     const words = problem && desk.connection.explain(problem);
     const trouble = () => banner("warning", words, problem.isRefusal ? connect() : button("Dismiss", dismiss));
+    const needsToken = thread.liveTurn?.status.waiting_for === "credential" && !otherOwner && !problem?.isRefusal;
+    const renew = desk.connection.isAnonymous ? "Sign in again" : "Save a new one in Connection";
+    const token = () => banner("warning", `The agent needs a fresh token. ${renew}, and this turn goes on.`, connect());
     return [
+      otherOwner && [
+        { otherOwner },
+        () => banner("info", `This conversation is ${otherOwner}'s. You can only read it.`),
+      ],
+      needsToken && ["token", token],
       thread.stopping.blocked && ["blocked", blocked],
       thread.gone && (thread.turns.length ? ["gone", gone] : ["unseen", unseen]),
       problem && [[words], trouble],
@@ -134,11 +143,9 @@ export class Composer {
   #onKey(event) {
     const thread = this.desk.current;
     if (event.isComposing) return;
-    const steersNow = event.ctrlKey || event.metaKey;
-    // On a phone, Enter is the only way to a new line.
-    if (event.key === "Enter" && !event.shiftKey && (steersNow || !matchMedia("(pointer: coarse)").matches)) {
+    if (isSendKey(event)) {
       event.preventDefault();
-      this.#submit(steersNow ? "step" : undefined);
+      this.#submit(event.ctrlKey || event.metaKey ? "step" : undefined);
     } else if (event.key === "ArrowUp" && !this.#box.value) {
       const [turn, queued] = [thread.liveTurn, thread.queue.waiting.at(-1)];
       if (turn?.pendingSteer) thread.steering.edit(turn, turn.pendingSteer);

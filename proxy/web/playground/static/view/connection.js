@@ -16,7 +16,7 @@ export class ConnectionDialog {
   /** A token that the workspace would not take. A second Save keeps it, since it may be good for one agent alone. */
   #doubted = null;
 
-  /** `startOver` loads the page anew, at the given conversation or at none. */
+  /** `startOver` loads the page anew, at the given place or at none. */
   constructor(desk, startOver) {
     Object.assign(this, { desk, startOver });
     byId("connect").onclick = () => this.open();
@@ -83,7 +83,7 @@ export class ConnectionDialog {
     const credentials = this.#credentials;
     const check = (this.#check = this.desk.connection.check(credentials));
     this.#say("Checking…");
-    const { owners, refusal, doubt } = await check;
+    const { caller, refusal, doubt } = await check;
     // Cancel, or more typing, has overtaken this Save.
     if (check !== this.#check || !this.#dialog.open) return;
     this.#check = null;
@@ -92,17 +92,17 @@ export class ConnectionDialog {
       this.#doubted = credentials.token;
       return this.#say(`${doubt} Save again to keep it anyway.`, "refused");
     }
-    this.#keep(credentials, owners);
+    this.#keep(credentials, caller);
   }
 
-  #keep(credentials, owners) {
+  #keep(credentials, caller) {
     const { desk } = this;
     const { connection, current } = desk;
     const { endpoint, extra } = this.#form.elements;
     const choices = { ...credentials, extra: parsed(extra.value) ?? {} };
     if (!current.busy) choices.endpoint = current.chosenEndpoint = endpoint.value.trim();
-    if (connection.isSomeoneElse(owners)) return this.startOver(desk.handOver(choices, owners));
-    connection.choose(choices, owners);
+    if (connection.isSomeoneElse(caller)) return this.startOver(desk.handOver(choices, caller));
+    connection.choose(choices, caller);
     this.#dialog.close();
     current.problem = null;
     current.changed();

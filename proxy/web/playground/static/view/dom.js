@@ -1,7 +1,9 @@
 // Making elements. Children are nodes or text, never markup.
 
 const SVG = "http://www.w3.org/2000/svg";
+const COPIED_FOR = 1_500;
 const ICONS = {
+  pulse: "M3 12h4l3-7l4 14l3-7h4",
   menu: "M4 6h16M4 12h16M4 18h16",
   pencil: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
   bin: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
@@ -35,12 +37,30 @@ export function button(label, act, { style, ...properties } = {}) {
   return el(style ? `button.${style}` : "button", { type: "button", onclick, ...properties }, label);
 }
 
+/** Hidden on plain HTTP, where there is no clipboard. */
+export function copyButton(ariaLabel, textOf) {
+  const copy = async () => {
+    element.textContent = await navigator.clipboard.writeText(textOf()).then(
+      () => "Copied",
+      () => "Not allowed",
+    );
+    setTimeout(() => (element.textContent = "Copy"), COPIED_FOR);
+  };
+  const element = button("Copy", copy, { style: "quiet", ariaLabel, hidden: !navigator.clipboard });
+  return element;
+}
+
+/** On a phone, Enter is the only way to a new line. */
+export const isSendKey = ({ key, shiftKey, ctrlKey, metaKey, isComposing }) =>
+  key === "Enter" && !shiftKey && !isComposing && (ctrlKey || metaKey || !matchMedia("(pointer: coarse)").matches);
+
 /** An element that may scroll needs the focus, or the keyboard cannot scroll it. */
 export const scrolling = (element) => Object.assign(element, { tabIndex: 0 });
 
 /** For when the button that was pressed goes away. A phone's keyboard must not spring up for that. */
 export function restFocus() {
-  byId(matchMedia("(pointer: fine)").matches ? "box" : "scroller").focus({ preventScroll: true });
+  const places = [matchMedia("(pointer: fine)").matches && "box", "scroller", "activity"].filter(Boolean).map(byId);
+  places.find((place) => place.checkVisibility()).focus({ preventScroll: true });
 }
 
 export function icon(name) {
@@ -57,7 +77,8 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+export const banner = (tone, text, ...buttons) =>
+  el(`div.banner.${tone}`, { role: "alert" }, icon(tone), el("p", text), el("span.actions", buttons));
 
 /** Make these the children, moving none that is in its place: a move would lose focus and selection. */
 export function arrange(parent, children) {

@@ -1,10 +1,11 @@
 // The title bar, and its dialogs to rename and to delete.
 
 import { byId, icon, setText } from "./dom.js";
-import { titleOf } from "./sidebar.js";
+import { titleOf } from "./words.js";
 
 export class Header {
   constructor(desk) {
+    this.desk = desk;
     const renaming = byId("renaming").firstElementChild;
     byId("rename").append(icon("pencil"));
     byId("delete").append(icon("bin"));
@@ -22,8 +23,10 @@ export class Header {
 
   draw(thread) {
     const isKnown = thread.loaded && (!thread.missing || thread.turns.length);
-    setText(byId("title"), thread.id ? (isKnown ? titleOf(thread.metadata) : "Conversation") : "New conversation");
-    byId("rename").hidden = byId("delete").hidden = !thread.id || !thread.loaded || thread.missing;
+    const title = thread.id ? (isKnown ? titleOf(thread.metadata) : "Conversation") : "New conversation";
+    const { shown } = this.desk.activity;
+    setText(byId("title"), shown ? "Activity" : title);
+    byId("rename").hidden = byId("delete").hidden = shown || !thread.id || !thread.loaded || thread.missing;
     byId("delete").disabled = thread.busy;
   }
 }

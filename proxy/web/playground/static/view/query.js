@@ -2,7 +2,8 @@
 
 import { withoutBlankEnds } from "../logic/content.js";
 import { asText } from "../logic/json.js";
-import { counted, el, scrolling } from "./dom.js";
+import { el, scrolling } from "./dom.js";
+import { counted } from "./words.js";
 
 const MOST_ROWS = 500;
 

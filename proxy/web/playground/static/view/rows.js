@@ -5,7 +5,11 @@ import { el, icon, scrolling, setText } from "./dom.js";
 import { message } from "./message.js";
 
 const TOOL_ICONS = { running: "ring", waiting: "pause", approved: "tick", done: "tick" };
-const USER_NOTES = { steer: "Read while working", recovery: "Sent by the proxy, after a broken step" };
+const USER_NOTES = {
+  steer: "Read while working",
+  recovery: "Sent by the proxy, after a broken step",
+  time_limit: "Sent by the proxy, because the agent reached its time limit",
+};
 const LONGEST_SHOWN = 100_000;
 
 /** Arguments or a result for people: an object as a list of fields, anything else as it is. */

@@ -2,17 +2,16 @@
 
 import { minutesSince } from "../logic/stalls.js";
 import { byId, el, icon, pieces, setText } from "./dom.js";
+import { ENDS, titleOf } from "./words.js";
 
 // In the order of their priority in the summary.
 const STATES = { working: "working", stalled: "stuck", waiting: "awaiting you" };
-const ENDS = { failed: "failed", incomplete: "cut short", cancelled: "stopped" };
-
-export const titleOf = (metadata) => metadata.title || "Untitled conversation";
 
 export class Sidebar {
   constructor(desk) {
     this.desk = desk;
     byId("menu").append(icon("menu"));
+    byId("to-activity").prepend(icon("pulse"));
     byId("menu").onclick = () => this.#setOpen(true);
     byId("scrim").onclick = () => this.#setOpen(false);
     // Listeners, because an `onkeydown` that returns false swallows the key.
@@ -39,7 +38,7 @@ export class Sidebar {
     const focused = document.activeElement.closest("#list a");
     pieces(byId("list"), list);
     for (const link of byId("list").querySelectorAll("a")) {
-      const current = link.hash === `#${thread.id}` ? "page" : null;
+      const current = link.hash === `#${thread.id}` && !this.desk.activity.shown ? "page" : null;
       if (link.ariaCurrent !== current) link.ariaCurrent = current;
       if (focused?.hash === link.hash && focused !== link) link.focus({ preventScroll: true });
     }

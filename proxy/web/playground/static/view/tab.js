@@ -1,6 +1,6 @@
 // The tab's title. In the background it tells of turns that have ended or begun to wait.
 
-import { titleOf } from "./sidebar.js";
+import { titleOf } from "./words.js";
 
 // The most urgent first.
 const NEWS = {
@@ -11,12 +11,13 @@ const NEWS = {
   idle: "✓ Finished",
 };
 
-function headline({ roster, current }) {
+function headline({ roster, current, activity }) {
   const { news } = roster;
   for (const [state, words] of Object.entries(NEWS)) {
     const entry = news.find((each) => each.state === state);
     if (entry) return [words + (news.length > 1 ? ` (+${news.length - 1})` : ""), titleOf(entry.metadata)];
   }
+  if (activity.shown) return ["Activity"];
   if (!current.id || !current.loaded) return [];
   return [`${current.liveTurn?.waiting ? "● " : ""}${titleOf(current.metadata)}`];
 }

@@ -1,13 +1,15 @@
 // What stands under the newest turn: a stall warning, pending steers, suggestions and the queue.
 
 import { minutesSince } from "../logic/stalls.js";
-import { button, counted, el, icon } from "./dom.js";
+import { button, el, icon } from "./dom.js";
 import { bubble } from "./rows.js";
+import { counted } from "./words.js";
 
 const WHEN_READ = {
   checkpoint: "Will be read at the next checkpoint, or at the end",
   step: "Will be read after the current step",
 };
+const UNSTOPPABLE = "This agent cannot be interrupted, so it will read this when it has finished";
 const VERDICTS = { running: "Checked: it is still running.", "no answer": "The check got no answer." };
 
 const link = (label, onclick) => button(label, onclick, { style: "link" });
@@ -42,8 +44,8 @@ function pendingSteer({ steering }, turn, steer) {
   return dimmed(
     "steer",
     steer.text,
-    el("span", WHEN_READ[steer.at]),
-    steer.at !== "step" && link("Send now", () => steering.hurry(turn, steer)),
+    el("span", steering.canHurry ? WHEN_READ[steer.at] : UNSTOPPABLE),
+    steer.at !== "step" && steering.canHurry && link("Send now", () => steering.hurry(turn, steer)),
     link("Edit", () => steering.edit(turn, steer)),
     link("Withdraw", () => steering.withdraw(turn, steer)),
   );
@@ -64,7 +66,7 @@ function steers(thread, turn) {
       link(steer.state === "withdrawn" ? "Put back in the box" : "Edit", () => steering.reclaim(steer)),
     );
   return [
-    ...unsettled.map((steer) => [steer, () => pendingSteer(thread, turn, steer)]),
+    ...unsettled.map((steer) => [[steer, steering.canHurry], () => pendingSteer(thread, turn, steer)]),
     ...sending.map(({ text }, index) => [["steer", index, text], () => dimmed("steer", text, "Sending…")]),
     ...steering.unread(turn).map((steer) => [["unread", steer], () => unread(steer)]),
   ];

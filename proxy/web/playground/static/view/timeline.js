@@ -1,15 +1,9 @@
 // A turn's steps, checkpoints and elapsed time, in one line.
 
-import { counted, el, pieces, setText } from "./dom.js";
+import { el, pieces, setText } from "./dom.js";
+import { counted, duration } from "./words.js";
 
 const MOST_MARKS = 24;
-
-function duration(seconds) {
-  const whole = Math.max(0, Math.floor(seconds));
-  if (whole < 60) return `${whole} s`;
-  const minutes = Math.floor(whole / 60);
-  return minutes < 60 ? `${minutes} min ${whole % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-}
 
 export class Timeline {
   #marks = el("span.marks", { ariaHidden: "true" });

@@ -2,20 +2,25 @@
 
 import { answerOf } from "../logic/content.js";
 import { askCard, failureBlock } from "./cards.js";
-import { arrange, button, el, pieces } from "./dom.js";
+import { arrange, banner, button, copyButton, el, pieces } from "./dom.js";
 import { MAKERS } from "./rows.js";
 import { Timeline } from "./timeline.js";
+import { stopWords } from "./words.js";
 
-const COPIED_FOR = 1_500;
 // The browser skips whole groups when it lays out and paints, so a frame costs the same in a turn of any length.
 const ROWS_IN_A_GROUP = 32;
+
+const note = (text) => text && [text, () => el("p.note", text)];
+
+const reattachedWords = (count) =>
+  `The proxy reattached to the agent${count > 1 ? ` ${count} times` : ""}, and read on. Nothing was lost or run twice.`;
 
 export class TurnView {
   #groups = el("div");
   #below = el("div.below");
   #asks = el("div.below");
   #timeline = new Timeline();
-  #copy = button("Copy", () => this.#copyAnswer(), { style: "quiet", ariaLabel: "Copy the answer" });
+  #copy = copyButton("Copy the answer", () => answerOf(this.turn.rows.list));
   #raw = button("Raw text", () => this.#toggleRaw(), { style: "quiet", ariaPressed: "false" });
   #foot = el("div.foot", this.#timeline.element, this.#copy, this.#raw);
   #drawn = new Map();
@@ -43,12 +48,12 @@ export class TurnView {
       this.#asks,
       asks.map((ask) => [ask.id, () => askCard(ask, turn, thread.answering)]),
     );
+    const stopped = stopWords(turn.status);
     pieces(this.#below, [
+      turn.reattachments && note(reattachedWords(turn.reattachments)),
       failure && [[failure, busy], () => failureBlock(failure, { act, busy, connect: this.tools.connect })],
-      turn.closedHere && [
-        ["closed"],
-        () => el("p.note.closed", "Closed on this page. The proxy has not said how it ended."),
-      ],
+      turn.status.agent_stopped === false ? [stopped, () => banner("warning", stopped)] : note(stopped),
+      turn.closedHere && note("Closed on this page. The proxy has not said how it ended."),
     ]);
   }
 
@@ -76,7 +81,6 @@ export class TurnView {
     });
     if (rearranged) this.#arrange(elements);
     this.#timeline.count(turn, steps);
-    // There is no clipboard on plain HTTP.
     this.#copy.hidden = turn.live || !navigator.clipboard || !answerOf(turn.rows.list);
     this.#raw.hidden = !turn.rows.list.some((row) => row.type === "message" && !row.open);
   }
@@ -95,13 +99,5 @@ export class TurnView {
   #toggleRaw() {
     this.#raw.ariaPressed = String(!this.#isRaw);
     this.#drawRows();
-  }
-
-  async #copyAnswer() {
-    this.#copy.textContent = await navigator.clipboard.writeText(answerOf(this.turn.rows.list)).then(
-      () => "Copied",
-      () => "Not allowed",
-    );
-    setTimeout(() => (this.#copy.textContent = "Copy"), COPIED_FOR);
   }
 }

@@ -1,0 +1,112 @@
+// The list of turns that the caller may see, its filters, and the one turn that is open in it.
+
+import { load, save } from "./saved.js";
+import { awaitsStopVerdict, hasEnded } from "./turn.js";
+
+export const ACTIVITY = "activity";
+const NO_FILTERS = { state: "attention", within: "", route: "", owner: "", code: "" };
+// A request takes one state, so the first choice needs two.
+const STATES = { attention: [{ status: "in_progress" }, { state: "failed" }], any: [{}] };
+
+function queriesOf({ state, within, ...names }) {
+  const since = within && Math.floor(Date.now() / 1000 - within);
+  const given = Object.entries({ ...names, created_after: since }).filter(([, value]) => value);
+  return (STATES[state] ?? [{ state }]).map((each) => ({ ...each, ...Object.fromEntries(given), summary: true }));
+}
+
+export class Activity {
+  shown = false;
+  filters = { ...NO_FILTERS, ...load(ACTIVITY) };
+  /** Responses without their output. Null until the list has come for these filters. */
+  listed = null;
+  hasMore = false;
+  error = null;
+  /** `{turn, wasUnfinished, segments, error, stopping, stopError}`. It keeps its place until it is closed. */
+  opened = null;
+  #pages = 1;
+  #newest = 0;
+
+  constructor(api, onChange) {
+    Object.assign(this, { api, onChange });
+  }
+
+  /** The unfinished ones first, and then the newest. */
+  get turns() {
+    const { opened } = this;
+    const byId = new Map((this.listed ?? []).map((turn) => [turn.id, turn]));
+    if (opened) byId.set(opened.turn.id, opened.turn);
+    const isFirst = (turn) => (turn === opened?.turn ? opened.wasUnfinished : !hasEnded(turn.longtask));
+    return [...byId.values()].sort(
+      (a, b) => isFirst(b) - isFirst(a) || b.created_at - a.created_at || a.id.localeCompare(b.id),
+    );
+  }
+
+  get isFiltered() {
+    return Object.entries(NO_FILTERS).some(([name, value]) => this.filters[name] !== value);
+  }
+
+  /** Those that are left out are cleared. */
+  filter(filters = {}) {
+    Object.assign(this, { filters: { ...NO_FILTERS, ...filters }, listed: null, opened: null, error: null });
+    save(ACTIVITY, this.filters);
+    this.hasMore = false;
+    this.#pages = 1;
+    this.refresh();
+    this.onChange();
+  }
+
+  showOlder() {
+    this.#pages += 1;
+    this.refresh();
+  }
+
+  toggle(id) {
+    const turn = id !== this.opened?.turn.id && this.turns.find((each) => each.id === id);
+    this.opened = turn ? { turn, wasUnfinished: !hasEnded(turn.longtask), segments: null } : null;
+    if (turn) this.#read(this.opened);
+    this.onChange();
+  }
+
+  async refresh() {
+    const attempt = (this.#newest += 1);
+    try {
+      const read = (query) => this.api.list("responses", this.#pages, query);
+      const lists = await Promise.all(queriesOf(this.filters).map(read));
+      if (attempt !== this.#newest) return;
+      const hasMore = lists.some((list) => list.hasMore);
+      Object.assign(this, { listed: lists.flatMap((list) => list.data), hasMore, error: null });
+      if (this.opened) await this.#read(this.opened);
+    } catch (error) {
+      if (attempt === this.#newest) this.error = error;
+    }
+    this.onChange();
+  }
+
+  /** Stop the open turn. */
+  async stop() {
+    const { opened } = this;
+    Object.assign(opened, { stopping: true, stopError: null });
+    this.onChange();
+    try {
+      opened.turn = await this.api.post(`responses/${opened.turn.id}/cancel`);
+    } catch (error) {
+      opened.stopError = error;
+    }
+    opened.stopping = false;
+    await this.refresh();
+  }
+
+  async #read(opened) {
+    const { id, longtask } = opened.turn;
+    try {
+      let turn = this.listed?.find((each) => each.id === id);
+      if (!turn && (!hasEnded(longtask) || awaitsStopVerdict(longtask))) turn = await this.api.get(`responses/${id}`);
+      // A reply from before the Stop must not bring the turn back to life.
+      if (turn && hasEnded(turn.longtask) >= hasEnded(opened.turn.longtask)) opened.turn = turn;
+      Object.assign(opened, { segments: (await this.api.get(`responses/${id}/segments`)).data, error: null });
+    } catch (error) {
+      opened.error = error;
+    }
+    this.onChange();
+  }
+}

@@ -1,0 +1,109 @@
+// The turn that is open in Activity: how it stands, its segments on a time axis, and Stop.
+
+import { hasEnded } from "../logic/turn.js";
+import { banner, button, byId, copyButton, el, pieces, setText } from "./dom.js";
+import { counted, duration, stopWords } from "./words.js";
+
+const REASONS = {
+  start: "The question",
+  checkpoint: "After a checkpoint",
+  end: "A steer, at the end",
+  step: "A steer, after a step",
+  answers: "The user's answers",
+  recovery: "After a broken step",
+  time_limit: "After the time limit",
+};
+
+const joined = (...facts) => facts.filter(Boolean).join(" · ");
+const clock = (seconds) => new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+
+function copyable(name, id) {
+  const copy = copyButton(`Copy the ${name.toLowerCase()} ${id}`, () => id);
+  return id && el("p.copyable", el("span", name), el("code", id), copy);
+}
+
+function segment({ index, reason, outcome, status, attempts, steps, usage, request_id: request, trace_id: trace }) {
+  const facts = joined(
+    outcome,
+    status && status !== 200 && `HTTP ${status}`,
+    attempts > 1 && counted(attempts, "attempt"),
+    steps && counted(steps, "step"),
+    usage && counted((usage.input_tokens ?? 0) + (usage.output_tokens ?? 0), "token"),
+  );
+  return el(
+    "li",
+    el("p", el("strong", `${index}. ${REASONS[reason] ?? "Not recorded"}`), el("span.took"), el("span", facts)),
+    el("div.axis", el(`i.${["broken", "refused"].includes(outcome) ? "broken" : outcome ? "over" : "open"}`)),
+    copyable("Request id", request),
+    copyable("Trace id", trace),
+  );
+}
+
+function failureOf({ failure, state }) {
+  if (!failure || state === "cancelled") return null;
+  return el("p", failure.message, " ", el("span.note", failure.detail));
+}
+
+export class Details {
+  #facts = el("p.note");
+  #standing = el("div");
+  #segments = el("ol.segments", { ariaLabel: "Segments" });
+  #actions = el("div.actions");
+  #element = el("div.details", this.#facts, this.#standing, this.#segments, this.#actions);
+
+  constructor(desk) {
+    this.desk = desk;
+    byId("stopping").firstElementChild.onsubmit = () => desk.activity.stop();
+  }
+
+  /** Returns the element. */
+  draw({ turn, segments, error, stopping, stopError }) {
+    const { connection } = this.desk;
+    const { id, longtask: status, conversation } = turn;
+    const until = status.ended_at ?? Date.now() / 1000;
+    const took = `${hasEnded(status) ? "took" : "so far"} ${duration(until - turn.created_at)}`;
+    setText(this.#facts, joined(`Started ${clock(turn.created_at)}`, took, turn.model));
+    const stopped = stopWords(status);
+    const unconfirmed = stopError && !hasEnded(status) && `Stop was not confirmed. ${connection.explain(stopError)}`;
+    const trouble = unconfirmed || (error && connection.explain(error));
+    pieces(this.#standing, [
+      [id, () => copyable("Turn id", id)],
+      failureOf(status) && [status.failure, () => failureOf(status)],
+      stopped && [stopped, () => el("p", stopped)],
+      trouble && [trouble, () => banner("warning", trouble)],
+    ]);
+    this.#drawSegments(segments ?? [], until);
+    const mayStop = !hasEnded(status) && (connection.caller.role !== "admin" || !connection.isAnother(status.owner));
+    const stop = () =>
+      button(stopping ? "Stopping…" : "Stop this turn", () => this.#confirm(status), {
+        style: "danger",
+        disabled: stopping,
+      });
+    pieces(this.#actions, [
+      conversation && [conversation, () => el("a.button", { href: `#${conversation.id}` }, "Open the conversation")],
+      mayStop && [[id, stopping], stop],
+    ]);
+    return this.#element;
+  }
+
+  /** The clock moves bars and times in place, so that a Copy button keeps its focus. */
+  #drawSegments(segments, until) {
+    pieces(
+      this.#segments,
+      segments.map((each) => [each, () => segment(each)]),
+    );
+    const from = segments.find((each) => each.started_at)?.started_at;
+    const share = (seconds) => `${(100 * seconds) / Math.max(until - from, 0.001)}%`;
+    for (const [position, { started_at: start, ended_at: end }] of segments.entries()) {
+      if (!start) continue;
+      const [row, seconds] = [this.#segments.children[position], Math.max(0, (end ?? until) - start)];
+      setText(row.querySelector(".took"), seconds < 10 && end ? `${seconds.toFixed(1)} s` : duration(seconds));
+      Object.assign(row.querySelector(".axis i").style, { marginLeft: share(start - from), width: share(seconds) });
+    }
+  }
+
+  #confirm({ owner, route }) {
+    setText(byId("stopping-whose"), `${owner}'s turn on ${route}`);
+    byId("stopping").showModal();
+  }
+}
