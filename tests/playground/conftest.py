@@ -48,7 +48,8 @@ def open_chat(start_proxy, open_tab):
     """Starts a proxy, whose Api is the chat's `api`, and opens its page."""
 
     async def open_(upstream, clock=False, device=None, **settings):
-        api = await start_proxy(upstream, **{"endpoint": ENDPOINT, "question_tools": [QUESTION_TOOL]} | settings)
+        usual = {} if "agent" in settings else {"endpoint": ENDPOINT, "question_tools": [QUESTION_TOOL]}
+        api = await start_proxy(upstream, **usual | settings)
         chat = await open_tab(api.url, clock=clock, **device or {})
         chat.api = api
         return chat

@@ -37,6 +37,7 @@ async def test_it_can_be_turned_off(agent, start_proxy):
         ("", {"endpoint": "mas-2"}, ["mas-2"]),
         ("", {"endpoint": "mas-2", "match": "sales"}, ["sales"]),
         ("/invocations", {}, ["supervisor"]),
+        ("", {"agent": "durable", "name": "app"}, ["app"]),
     ],
 )
 async def test_the_config_offers_only_names_that_reach_an_agent(agent, start_proxy, path, route, endpoints):

@@ -3,8 +3,9 @@
 import { Api } from "./api.js";
 import { forgetAll, load, save } from "./saved.js";
 
-// The last two undo what a route may have set for other clients.
-const LONGTASK = { approvals: "hold", next_actions: true, failure_text: false, events: "full", tools_in_output: true };
+// A route may leave these out for other clients.
+const EVERYTHING = { events: "full", notices: true, tools_in_output: true, tools_in_stream: true };
+const LONGTASK = { approvals: "hold", next_actions: true, failure_text: false, ...EVERYTHING };
 const WAIT_FOR_WORKSPACE = 5_000;
 const NOBODY = { owners: [], name: "", role: "user" };
 

@@ -83,12 +83,8 @@ export class Rows {
     const [key, fields] = this.#describe(item, item.longtask.kind);
     if (!key) return;
     if (!this.#lastOfTranscript && this.#byKey.has("opening")) this.#byKey.set(key, this.#byKey.get("opening"));
-    const known = this.#byKey.get(key);
     const row = this.#put(key, { ...fields, open: false }, this.list.lastIndexOf(this.#lastOfTranscript) + 1);
-    // A result belongs to a row further up, and must not pull what follows back there.
-    if (!known || this.list.lastIndexOf(row) > this.list.lastIndexOf(this.#lastOfTranscript)) {
-      this.#lastOfTranscript = row;
-    }
+    this.#lastOfTranscript = this.#lower(row, this.#lastOfTranscript);
   }
 
   opened(item) {
@@ -106,7 +102,8 @@ export class Rows {
 
   finished(item) {
     const [key, fields] = this.#describe(item);
-    if (key) this.#lastOfStream = this.#put(key, { ...fields, open: false });
+    if (!key) return;
+    this.#lastOfStream = this.#lower(this.#put(key, { ...fields, open: false }), this.#lastOfStream);
   }
 
   /** The agent has said more of an item that it had finished. */
@@ -120,8 +117,16 @@ export class Rows {
     this.#put(id, userRow(kind, text));
   }
 
+  /** The calls up to here that have no result will get none. */
+  leaveBehind(position = this.streamed) {
+    for (const row of this.list.slice(0, position)) row.leftBehind = true;
+  }
+
   // The proxy's own items are the suggestions' call and the failure as text, both drawn from the status instead.
   #describe = (item, kind) => (item.id?.startsWith(OWN_PREFIX) ? [null] : describe(item, kind));
+
+  // A result belongs to a row further up, and must not pull what follows back there.
+  #lower = (row, other) => (this.list.lastIndexOf(row) > this.list.lastIndexOf(other) ? row : other);
 
   #put(key, fields, position = this.list.length) {
     const row = this.#byKey.get(key);
@@ -131,9 +136,7 @@ export class Rows {
 
   #add(key, fields, position) {
     const row = { version: 0, ...fields };
-    if (row.kind === "recovery") {
-      for (const earlier of this.list.slice(0, position)) earlier.leftBehind = true;
-    }
+    if (row.kind === "recovery") this.leaveBehind(position);
     this.#byKey.set(key, row);
     this.list.splice(position, 0, row);
     return row;

@@ -27,6 +27,8 @@ export class Turn {
   checkpoints = [];
   /** How often the proxy has picked the agent's stream up again. */
   reattachments = 0;
+  /** The agent crashed, and began its run again. */
+  agentRestarted = false;
   startedAt = null;
   endpoint = null;
   retry = null;
@@ -100,11 +102,15 @@ export class Turn {
     this.version += 1;
   }
 
-  /** Replies and replayed notices arrive in any order, so a steer only ever moves forward. */
+  /**
+   * Replies and replayed notices arrive in any order, so a steer only ever moves forward.
+   * It is `deferred` if the agent could not be stopped for it after all.
+   */
   noteSteer({ id, text, state, at }) {
     const known = this.steers.get(id);
     const progress = known ? STEER_PROGRESS[state] - STEER_PROGRESS[known.state] || text.length - known.text.length : 1;
     if (progress > 0) this.steers.set(id, { id, text, state, at });
+    else if (!progress && known.at === "step" && at !== "step") Object.assign(known, { at, deferred: true });
     this.version += 1;
   }
 
@@ -136,6 +142,9 @@ export class Turn {
         this.reattachments += 1;
         this.retry = null;
         return this.#set({ state: "running", waiting_for: null });
+      case "agent_restarted":
+        this.agentRestarted = true;
+        return this.rows.leaveBehind();
       case "item_revised":
         return this.rows.revised(notice.item);
       case "retrying":

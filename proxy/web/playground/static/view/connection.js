@@ -1,7 +1,7 @@
 // The Connection dialog. It asks the proxy about credentials before it keeps them.
 
 import { parsed } from "../logic/json.js";
-import { byId, el, setText } from "./dom.js";
+import { button, byId, el, setText } from "./dom.js";
 
 const CREDENTIAL = /^[!-~]*$/;
 
@@ -20,6 +20,7 @@ export class ConnectionDialog {
   constructor(desk, startOver) {
     Object.assign(this, { desk, startOver });
     byId("connect").onclick = () => this.open();
+    this.#offerRoutes(desk.connection.config.endpoints);
     this.#form.oninput = () => this.#validate();
     this.#form.elements.token.onchange = () => this.#listEndpoints();
     this.#form.onsubmit = (event) => {
@@ -30,10 +31,10 @@ export class ConnectionDialog {
 
   draw(thread) {
     setText(byId("connect"), thread.endpoint || "Choose an endpoint");
-    this.#form.elements.endpoint.disabled = thread.busy;
+    this.#form.elements.endpoint.disabled = byId("routes-here").hidden = thread.busy;
     setText(
       byId("endpoint-note"),
-      thread.busy ? "It cannot change until this turn ends." : "The agent's serving endpoint.",
+      thread.busy ? "It cannot change until this turn ends." : "The agent's serving endpoint, or a Genie agent's id.",
     );
   }
 
@@ -54,6 +55,12 @@ export class ConnectionDialog {
   get #credentials() {
     const { token, key } = this.#form.elements;
     return { token: bare(token), key: bare(key) };
+  }
+
+  /** The field's own list hides every name that does not match what it already holds. */
+  #offerRoutes(names) {
+    const choice = (name) => button(name, () => (this.#form.elements.endpoint.value = name));
+    if (names.length > 1) byId("routes-here").append(...names.map(choice));
   }
 
   async #listEndpoints() {

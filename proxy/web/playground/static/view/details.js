@@ -13,6 +13,14 @@ const REASONS = {
   recovery: "After a broken step",
   time_limit: "After the time limit",
 };
+// Any other outcome is the code of a failure.
+const OUTCOMES = {
+  completed: "finished",
+  checkpoint: "reached a checkpoint",
+  steered: "cut for a steer",
+  cancelled: "stopped",
+  unsent: "not sent",
+};
 
 const joined = (...facts) => facts.filter(Boolean).join(" · ");
 const clock = (seconds) => new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
@@ -24,7 +32,7 @@ function copyable(name, id) {
 
 function segment({ index, reason, outcome, status, attempts, steps, usage, request_id: request, trace_id: trace }) {
   const facts = joined(
-    outcome,
+    OUTCOMES[outcome] ?? outcome,
     status && status !== 200 && `HTTP ${status}`,
     attempts > 1 && counted(attempts, "attempt"),
     steps && counted(steps, "step"),
@@ -33,7 +41,7 @@ function segment({ index, reason, outcome, status, attempts, steps, usage, reque
   return el(
     "li",
     el("p", el("strong", `${index}. ${REASONS[reason] ?? "Not recorded"}`), el("span.took"), el("span", facts)),
-    el("div.axis", el(`i.${["broken", "refused"].includes(outcome) ? "broken" : outcome ? "over" : "open"}`)),
+    el("div.axis", el(`i.${outcome ? (outcome in OUTCOMES ? "over" : "broken") : "open"}`)),
     copyable("Request id", request),
     copyable("Trace id", trace),
   );

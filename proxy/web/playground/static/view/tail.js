@@ -41,11 +41,12 @@ function stallWarning({ stalls, stopping }) {
 
 function pendingSteer({ steering }, turn, steer) {
   if (steer.state === "reading") return dimmed("steer", steer.text, "Being read now");
+  const canHurry = steering.canHurry && !steer.deferred;
   return dimmed(
     "steer",
     steer.text,
-    el("span", steering.canHurry ? WHEN_READ[steer.at] : UNSTOPPABLE),
-    steer.at !== "step" && steering.canHurry && link("Send now", () => steering.hurry(turn, steer)),
+    el("span", canHurry ? WHEN_READ[steer.at] : UNSTOPPABLE),
+    steer.at !== "step" && canHurry && link("Send now", () => steering.hurry(turn, steer)),
     link("Edit", () => steering.edit(turn, steer)),
     link("Withdraw", () => steering.withdraw(turn, steer)),
   );

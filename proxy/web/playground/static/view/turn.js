@@ -12,8 +12,11 @@ const ROWS_IN_A_GROUP = 32;
 
 const note = (text) => text && [text, () => el("p.note", text)];
 
-const reattachedWords = (count) =>
-  `The proxy reattached to the agent${count > 1 ? ` ${count} times` : ""}, and read on. Nothing was lost or run twice.`;
+const warning = (text) => [text, () => banner("warning", text)];
+
+const RESTARTED = "The agent crashed and began again, so it may have run a tool twice.";
+const reattached = (count) =>
+  `The proxy reattached to the agent${count > 1 ? ` ${count} times` : ""}, and read on from where it was.`;
 
 export class TurnView {
   #groups = el("div");
@@ -50,9 +53,10 @@ export class TurnView {
     );
     const stopped = stopWords(turn.status);
     pieces(this.#below, [
-      turn.reattachments && note(reattachedWords(turn.reattachments)),
+      turn.reattachments && note(reattached(turn.reattachments)),
+      turn.agentRestarted && warning(RESTARTED),
       failure && [[failure, busy], () => failureBlock(failure, { act, busy, connect: this.tools.connect })],
-      turn.status.agent_stopped === false ? [stopped, () => banner("warning", stopped)] : note(stopped),
+      turn.status.agent_stopped === false ? warning(stopped) : note(stopped),
       turn.closedHere && note("Closed on this page. The proxy has not said how it ended."),
     ]);
   }
