@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 import click
 
 from proxy.app import STARTUP_ERRORS
+from proxy.config.kinds import UNUSABLE
 from proxy.config.loading import load
-from proxy.config.settings import ConfigError, Route, Settings
+from proxy.config.settings import ConfigError, Route, Settings, Webhook
 from proxy.runtime.hooks.receivers import receivers_of
 
 T = TypeVar("T")
@@ -73,10 +74,18 @@ def stop_signals() -> asyncio.Queue[None]:
 
 def describe_route(route: Route) -> str:
     long_task = {True: "on", False: "off", "client": "as the client says"}[route.long_task]
-    how = "relayed" if route.mode == "relay" else f"long_task {long_task}, credentials: {route.credentials}"
+    traits = [] if route.agent == "supervisor" else [f"{route.agent} agent"]
+    traits += [] if "long_task" in UNUSABLE[route.agent] else [f"long_task {long_task}"]
+    how = "relayed" if route.mode == "relay" else ", ".join([*traits, f"credentials: {route.credentials}"])
     endpoint = f", endpoint {route.endpoint}" if route.endpoint else ""
     endpoint += f", workspace {route.workspace_id}" if route.workspace_id else ""
     return f"{route.name}: {route.match or 'all but databricks-*'} -> {route.upstream}{endpoint} ({how})"
+
+
+def describe_webhook(webhook: Webhook) -> str:
+    """Without its address, which may hold a secret."""
+    routes = f" on {', '.join(webhook.routes)}" if webhook.routes else ""
+    return f"{webhook.receiver}: {', '.join(webhook.events or ['all events'])} of {webhook.turns} turns{routes}"
 
 
 def duration(seconds: float) -> str:

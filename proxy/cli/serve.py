@@ -17,7 +17,7 @@ import structlog
 from proxy import __version__
 from proxy.app import Proxy, running
 from proxy.cli import logs
-from proxy.cli.common import config_option, describe_route, duration, run, settings_from, stop_signals
+from proxy.cli.common import config_option, describe_route, describe_webhook, duration, run, settings_from, stop_signals
 from proxy.config.loading import load
 from proxy.config.settings import ConfigError, Settings
 
@@ -82,7 +82,7 @@ def _banner(proxy: Proxy) -> str:
     kept = f"events for {duration(store.keep_events)}, turns for {duration(store.keep_turns)}"
     rows = [
         *(("Route", describe_route(route)) for route in settings.routes),
-        *(("Webhook", f"{each.receiver} ({each.turns} turns)") for each in settings.webhooks),
+        *(("Webhook", describe_webhook(each)) for each in settings.webhooks),
         ("Store", proxy.state.service.context.store.database.description),
         ("Keeps", f"prompts, answers and tool results ({kept}); never tokens"),
         ("Your app", f"base_url={proxy.url}/serving-endpoints"),

@@ -113,7 +113,7 @@ def header_name(text: str) -> str:
 
 def variable_name(text: str) -> str:
     """Checked here, where no value is quoted: a secret pasted in its place must not reach a later message."""
-    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", text) or re.match("dapi[0-9a-f]{32}", text):
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", text) or re.match("dapi[0-9a-f]{32}|whsec_", text):
         raise ValueError("write the name of an environment variable, such as AGENT_TOKEN, with no $ and not its value")
     return text
 

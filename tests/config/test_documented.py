@@ -7,7 +7,7 @@ import pytest
 
 from proxy.cli import main
 from proxy.config.loading import load
-from proxy.config.settings import Auth, Limits, Overrides, Route, Server, Settings, Store
+from proxy.config.settings import Auth, Limits, Overrides, Route, Server, Settings, Store, Webhook
 from tests.support import manual
 from tests.support.processes import ROOT
 
@@ -28,6 +28,11 @@ def test_the_example_holds_the_defaults():
 def test_the_example_shows_every_setting(section):
     text = EXAMPLE.read_text().partition(f"\n{section}")[2].partition("\n[")[0]
     assert set(re.findall(r"^(?:# )?(\w+) = ", text, re.MULTILINE)) == set(defaults(section))
+
+
+def test_the_example_shows_every_key_of_a_webhook():
+    text = EXAMPLE.read_text().partition("[[webhooks]]")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^# +(\w+) = ", text, re.MULTILINE)) == set(Webhook.model_fields)
 
 
 @pytest.mark.parametrize("section", SECTIONS)
