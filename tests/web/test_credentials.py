@@ -4,10 +4,13 @@ import asyncio
 import os
 
 import pytest
+from aiohttp import web
 
+from proxy.app import listening
 from proxy.config.settings import ConfigError
+from proxy.simulator import Simulator
 from tests.support import wire
-from tests.support.api import scenario
+from tests.support.api import SimulatorControls, scenario
 
 OWN_TOKEN = {"credentials": "token", "token_env": "T", "match": "mas-*", "environ": {"T": "the-routes-own"}}
 SIGN_IN = {"credentials": "databricks", "match": "*"}
@@ -90,3 +93,38 @@ async def test_a_failed_sign_in_is_named_without_the_secret(
     error = await (await start_proxy(workspace, **SIGN_IN)).post("/v1/responses", {"input": "Why?"}, expect=400)
     assert error["error_code"] == "agent_access_denied" and "invalid_client" in error["message"]
     assert "a-wrong-secret" not in str(error) and await workspace.get("/simulator/tasks") == {}
+
+
+BLIPS = {
+    "429": lambda request: web.json_response({"error": "slow_down"}, status=429),
+    "a gateway's page": lambda request: web.Response(status=503, text="<h1>Later</h1>", content_type="text/html"),
+    "a page called JSON": lambda request: web.Response(status=502, text="<h1>", content_type="application/json"),
+    "no body": lambda request: web.Response(status=503),
+    "a reset": lambda request: request.transport.close() or web.Response(),
+}
+
+
+@pytest.mark.parametrize("blip", BLIPS.values(), ids=BLIPS)
+async def test_a_token_endpoint_that_fails_once_ends_no_task(stack, http, start_proxy, service_principal, blip):
+    """It fails at the first sign-in, and again when the token has to be replaced."""
+    asked = []
+
+    @web.middleware
+    async def every_other_fails(request, handler):
+        if request.path == "/oidc/v1/token":
+            asked.append(request)
+            if len(asked) % 2:
+                return blip(request)
+        return await handler(request)
+
+    app = Simulator(tokens={}).app
+    app.middlewares.append(every_other_fails)
+    workspace = SimulatorControls(http, await stack.enter_async_context(listening(app, "127.0.0.1", 0)))
+    api = await start_proxy(workspace, **SIGN_IN)
+    stream = await api.resume(await api.start(**scenario(hold="checkpoint:2")))
+    await stream.until("continued")
+    await workspace.wait("task", "holding")
+    await workspace.delete("/simulator/oauth-tokens")
+    await workspace.release("task")
+    assert (await stream.final())["status"] == "completed" and len(asked) == 4
+    assert (await workspace.task("task"))["statuses"] == [200, 200, 403, 200]

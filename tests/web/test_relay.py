@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
+from proxy.web.api import BASES
 from tests.support import wire
 
 CHAT = b'{ "messages":[{"role": "user", "content": "\\u00e9"}], "n": 1.0 }'
@@ -152,3 +153,26 @@ async def test_no_redirect_is_followed(agent, start_proxy, path, status):
     _, reply = await relayed(await start_proxy(agent), agent, path, ITEMS % b"mas-1", moved, allow_redirects=False)
     assert reply.status == status and len(agent.calls) == 1
     assert "/elsewhere" in reply.headers.get("Location", await reply.text())
+
+
+@pytest.mark.parametrize("name", ["compact", "input_tokens"])
+async def test_a_call_beside_responses_is_relayed_under_every_prefix(agent, start_proxy, name):
+    api = (await start_proxy(agent, server={"relay_paths": []}, **OWN)).using("the-callers")
+    for base in BASES:
+        call, reply = await relayed(api, agent, f"{base}/responses/{name}", ITEMS % b"mas-1")
+        place = base if base.startswith("/ai-gateway/") else "/serving-endpoints"
+        assert (call.path, call.data, await reply.text()) == (f"{place}/responses/{name}", ITEMS % b"mas-1", "ok")
+        assert call.headers["Authorization"] == "Bearer the-callers"
+
+
+@pytest.mark.parametrize(
+    ("upstream", "sent"),
+    [
+        ("/openai/v1/responses?v=1", "/openai/v1/responses/compact?v=1&a=b"),
+        ("/invocations", "/responses/compact?a=b"),
+        ("/serving-endpoints/mas-1/invocations", "/serving-endpoints/responses/compact?a=b"),
+    ],
+)
+async def test_it_goes_beside_the_upstream_of_its_models_route(agent, simulator, start_proxy, upstream, sent):
+    api = await start_proxy(simulator, match="a", routes=[{"name": "b", "upstream": agent.url + upstream}])
+    assert (await relayed(api, agent, "/v1/responses/compact?a=b", ITEMS % b"mas-1"))[0].path == sent
