@@ -8,12 +8,12 @@ from proxy.web.application import proxy_application
 from tests.support import wire
 from tests.support.api import scenario
 
-NAMES = ("ann", "bob", "root")
+NAMES = ("ann", "bob", "root", "olga")
 IDENTITIES = {
     "token": {},
-    "databricks": {"admins": ["root"]},
-    "header": {"admins": ["root"], "trusted_proxies": ["127.0.0.1"]},
-    "keys": {"admins": ["root"], "keys": [{"name": name, "key_env": name} for name in NAMES]},
+    "databricks": {"admins": ["root"], "operators": ["olga"]},
+    "header": {"admins": ["root"], "operators": ["olga"], "trusted_proxies": ["127.0.0.1"]},
+    "keys": {"admins": ["root"], "operators": ["olga"], "keys": [{"name": name, "key_env": name} for name in NAMES]},
 }
 SECRET = "only-for-ann"
 FILTERS = ("summary=true", "state=waiting", "status=completed", "route=supervisor", "created_after=1")
@@ -121,3 +121,30 @@ async def test_an_admin_reads_everything_and_changes_nothing(scene, identity):
             reply = await root.call(method, path, body, expect=200 if method == "GET" else 403)
             assert names_a_thing or len(reply["data"]) == 3
     assert await scene.as_ann_sees_it() == before
+
+
+@pytest.mark.parametrize("identity", ["databricks", "header", "keys"])
+async def test_an_operator_may_also_stop_and_nothing_more(scene, identity):
+    scene = await scene(identity)
+    before, olga = await scene.as_ann_sees_it(), scene.person("olga")
+    for method, path, body, names_a_thing in scene.requests():
+        if names_a_thing and not path.endswith("/cancel"):
+            await olga.call(method, path, body, expect=200 if method == "GET" else 403)
+    assert await scene.as_ann_sees_it() == before
+
+    ended, waiting, running = [(await olga.stop(each["responses"]))["longtask"] for each in scene.things]
+    assert (ended["state"], ended["stopped_by"]) == ("completed", None)
+    for status in (waiting, running):
+        assert (status["state"], status["owner"], status["stopped_by"]) == ("cancelled", "ann", "olga")
+    assert (await scene.person("ann").turn(scene.things[2]["responses"]))["longtask"] == running
+    assert [steer["state"] for steer in running["steering"]] == ["returned"]
+
+
+async def test_an_operator_stops_a_turn_that_another_instance_runs(agent, start_proxy, postgres_store):
+    auth = {"identity": "header"} | IDENTITIES["header"]
+    holder, other = [await start_proxy(agent, store=postgres_store, auth=auth) for _ in range(2)]
+    turn_id = await holder.using(X_Forwarded_User="ann").start()
+    call = await agent.next_call()
+    await other.using(X_Forwarded_User="root").post(f"/v1/responses/{turn_id}/cancel", expect=403)
+    assert (await other.using(X_Forwarded_User="olga").stop(turn_id))["longtask"]["stopped_by"] == "olga"
+    await call.closed_by_proxy()
