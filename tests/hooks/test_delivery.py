@@ -53,6 +53,7 @@ async def test_a_hook_is_sent_again_under_its_id_until_it_is_taken(agent, simula
                 return web.Response()
             case 4:
                 await never_answer(request)
+        return None
 
     receiver.misbehave = fail_in_every_way
     api = await start_with(simulator, receiver.table(name="r"))
