@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Iterator
 
@@ -23,16 +24,19 @@ from proxy.web.replies import ID_HEADER, error_body, error_reply, json_reply
 from proxy.web.state import STATE
 
 _CUT_OFF = (RequestError, StoreUnavailableError, asyncio.CancelledError)
+# Anything else could break the reply's headers, in a client or in a load balancer.
+_REQUEST_ID = re.compile("[ -~]{1,200}")
 
 
 class TurnReply:
     """Owns the HTTP reply to one request about a turn."""
 
-    __slots__ = ("_caller", "_request", "_state", "_turn")
+    __slots__ = ("_caller", "_headers", "_request", "_state", "_turn")
 
     def __init__(self, request: web.Request, caller: Caller, turn: Turn) -> None:
         self._request, self._caller, self._turn = request, caller, turn
         self._state = request.app[STATE]
+        self._headers = {ID_HEADER: turn.id}
 
     async def started(self, started: Started, stream: bool) -> web.StreamResponse:
         """Headers wait for the agent's first status, so that a refusal can still be an HTTP error."""
@@ -40,7 +44,7 @@ class TurnReply:
         if turn.request.background and not stream:
             # A new turn is answered from memory: an error now would make the client start another.
             response = response_of(turn, []) if started.first_status else await service.responses.acknowledged(turn)
-            return json_reply(response, headers={ID_HEADER: turn.id})
+            return json_reply(response, headers=self._headers)
         if stream and started.events_expired:
             raise stream_expired()
         deadline = time.monotonic() + self._state.settings.server.heartbeat
@@ -50,6 +54,8 @@ class TurnReply:
                 await follower.wait_for(status, deadline - time.monotonic())
                 if refusal := status.refusal:
                     return web.Response(status=refusal.status, headers=refusal.headers, body=refusal.body)
+                if status.request_id and _REQUEST_ID.fullmatch(status.request_id):
+                    self._headers["X-Request-Id"] = status.request_id
                 if status.response:
                     return self._ended(status.response)
             return await (self._stream(follower, -1) if stream else self._whole(follower, deadline))
@@ -75,7 +81,7 @@ class TurnReply:
             self._state.followers.discard(task)
 
     async def _open(self, content_type: str) -> LiveBody:
-        response = web.StreamResponse(headers=UNBUFFERED | {"Content-Type": content_type, ID_HEADER: self._turn.id})
+        response = web.StreamResponse(headers=UNBUFFERED | {"Content-Type": content_type} | self._headers)
         return await LiveBody.open(self._request, response, self._state.settings.server.heartbeat)
 
     async def _stream(self, follower: Follower, cursor: int) -> web.StreamResponse:
@@ -120,17 +126,16 @@ class TurnReply:
             body.drop()
 
     def _ended(self, response: Json) -> web.Response:
-        headers = {ID_HEADER: self._turn.id}
         failure = _failure_of(response)
         if failure is None:
-            return json_reply(response, headers=headers)
+            return json_reply(response, headers=self._headers)
         # No client repeats a 504 or a 400 that carries this header, and a repeat would run the task again.
         status = 504 if failure["severity"] == "error" else 400
         # databricks-sdk repeats a request whose `error` has words such as "Unexpected error", so the agent's stay out.
         body = error_body(status, failure["code"], f"{failure['message']} ({self._turn.id} has the cause)")
         body["message"] = f"{failure['message']} ({failure['detail']})"
         longtask = {"longtask": {"failure": failure, "response_id": self._turn.id}}
-        return json_reply(body | longtask, status, headers | {"x-should-retry": "false"})
+        return json_reply(body | longtask, status, self._headers | {"x-should-retry": "false"})
 
     def _interruption(self, cause: BaseException) -> RequestError:
         """The reader is cut off, while the turn itself may go on. A client that left is told nothing."""
