@@ -16,6 +16,8 @@ from proxy.turn.record import SteerAt
 MAX_BODY = 16 * 2**20
 MAX_HEADER = 64 * 1024
 MAX_NESTING = 200
+# Parsing holds up every other request, and these are what it spends its time on.
+MAX_CONTAINERS = 250_000
 MAX_INPUT_ITEMS = 50_000
 _BODY_TIMEOUT = 120
 
@@ -44,6 +46,9 @@ async def read_body(request: web.Request) -> bytes:
 
 
 def parse_json(data: bytes) -> Json:
+    if _containers_in(data) > MAX_CONTAINERS and _containers_in(_without_strings(data)) > MAX_CONTAINERS:
+        message = f"The JSON has more than the limit of {MAX_CONTAINERS:,} objects and arrays."
+        raise RequestError("request_too_large", message)
     try:
         value = jsonio.loads_within(data, MAX_NESTING) if data.strip() else {}
     except jsonio.TooDeepError:
@@ -55,6 +60,14 @@ def parse_json(data: bytes) -> Json:
     if not isinstance(value, dict):
         raise RequestError("invalid_json", "The body must be a JSON object.")
     return value
+
+
+def _containers_in(data: bytes) -> int:
+    return data.count(b"{") + data.count(b"[")
+
+
+def _without_strings(data: bytes) -> bytes:
+    return b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
 
 
 def checked(model: type[Model], value: Any) -> Model:

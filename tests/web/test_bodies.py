@@ -22,6 +22,7 @@ def nested(levels):
         pytest.param(nested(100_000), 400, "limit of 200", id="100,000 levels"),
         pytest.param(b" " * (16 * 2**20 + 1), 413, "16 MiB", id="too large"),
         pytest.param(json.dumps({"input": [{"a": 1}] * 50_001}).encode(), 400, "50,000 items", id="too many items"),
+        pytest.param(b'{"x": "\\\\", "y": [' + b"[]," * 250_000 + b"1]}", 413, "250,000 objects", id="too many arrays"),
         (b'{"input": 5}', 400, "input: give a string"),
         (b'{"input": ["Hi"]}', 400, "input: give a string"),
         (b'{"input": "Hi", "stream": "yes"}', 400, "stream"),
@@ -46,6 +47,12 @@ async def test_a_bad_body_gets_its_cause_and_reaches_no_agent(agent, start_proxy
 async def test_a_body_within_the_limits_reaches_the_agent_unchanged(agent, start_proxy, data):
     await (await start_proxy(agent)).request("POST", "/v1/responses", data=data)
     assert (await agent.next_call()).body["x"] == json.loads(data)["x"]
+
+
+async def test_json_inside_a_text_counts_as_text(agent, start_proxy):
+    text = json.dumps([{"a": "\\"}] * 250_001)
+    await (await start_proxy(agent, max_request_bytes=2**24)).start(text)
+    assert wire.texts((await agent.next_call()).history) == [text]
 
 
 async def test_the_limit_applies_to_what_a_compressed_body_unpacks_to(agent, start_proxy):
