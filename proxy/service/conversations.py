@@ -8,6 +8,7 @@ from proxy.protocol.ids import Ids
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context, new_id
+from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.service.access import Access
 from proxy.service.callers import Caller
 from proxy.store.conversations import Conversation
@@ -64,16 +65,22 @@ class Conversations:
         return found
 
     async def add_items(self, caller: Caller, conversation_id: str, items: list[Json]) -> list[Listed]:
-        conversation, earlier = await self._open_for_change(caller, conversation_id)
+        conversation = await self._access.conversation(caller, conversation_id, write=True)
+        earlier = await self._store.entries.of_conversation(conversation_id)
         referenced = await self._referenced(caller, items)
-        added, _ = transcript.input_entries(items, earlier, Ids(conversation_id, earlier), referenced)
+        added, _ = await off_loop(
+            len(earlier) > MANY_ITEMS,
+            lambda: transcript.input_entries(items, earlier, Ids(conversation_id, earlier), referenced),
+        )
         await self._store.conversations.change_items(conversation, time.time(), add=added)
         return [Listed(entry.shown, entry.kind, conversation_id) for entry in added if entry.shown]
 
     async def delete_item(self, caller: Caller, conversation_id: str, item_id: str) -> Conversation:
         """A call and its replies go together, since none of them is valid alone."""
-        conversation, entries = await self._open_for_change(caller, conversation_id)
-        doomed = transcript.with_its_replies(entries, item_id)
+        conversation = await self._access.conversation(caller, conversation_id, write=True)
+        # A user must be able to delete an item, however long the history is.
+        entries = await self._store.entries.of_conversation(conversation_id, any_size=True)
+        doomed = await off_loop(len(entries) > MANY_ITEMS, lambda: transcript.with_its_replies(entries, item_id))
         if not doomed:
             raise _no_such_item()
         await self._store.conversations.change_items(conversation, time.time(), remove=doomed)
@@ -82,7 +89,3 @@ class Conversations:
     async def _referenced(self, caller: Caller, items: list[Json]) -> dict[str, Entry]:
         item_ids = inputs.referenced_ids(items)
         return await self._store.entries.owned_items(await caller.owners(), item_ids) if item_ids else {}
-
-    async def _open_for_change(self, caller: Caller, conversation_id: str) -> tuple[Conversation, list[Entry]]:
-        conversation = await self._access.conversation(caller, conversation_id, write=True)
-        return conversation, await self._store.entries.of_conversation(conversation_id)

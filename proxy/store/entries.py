@@ -12,6 +12,9 @@ from proxy.store.paging import Page, PageQuery
 from proxy.turn.errors import RequestError
 
 MAX_REFERENCED_BYTES = 32 * 2**20
+# Each new turn holds its whole history in memory.
+MAX_HISTORY_ITEMS = 100_000
+MAX_HISTORY_BYTES = 256 * 2**20
 _SLICE_ROWS = 1000
 _SLICE_BYTES = 2**20
 _IDS_A_QUERY = 500
@@ -26,6 +29,12 @@ WITH RECURSIVE chain (id, parent_id, conversation_id, depth) AS (
     FROM turns JOIN chain ON turns.id = chain.parent_id
 )
 SELECT id, parent_id, conversation_id FROM chain ORDER BY depth DESC
+"""
+_BYTES_AT = """
+SELECT coalesce(sum(coalesce(length(shown), length(sent))), 0) + (
+    SELECT coalesce(sum(length(text)), 0) FROM texts
+    WHERE lasting = 1 AND turn_id IN (SELECT turn_id FROM entries WHERE ord = ANY($1))
+) FROM entries WHERE ord = ANY($1)
 """
 _NEWEST_OWNED = """
 SELECT ids.value, (
@@ -70,9 +79,9 @@ class Entries:
             entries.append(entry)
         return entries
 
-    async def of_conversation(self, conversation_id: str, but_turn: str = "") -> list[Entry]:
+    async def of_conversation(self, conversation_id: str, but_turn: str = "", any_size: bool = False) -> list[Entry]:
         sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND turn_id <> $2 AND {_KEPT} ORDER BY ord"
-        return await self._entries_at(await self._database.fetch(sql, conversation_id, but_turn))
+        return await self._history_at(await self._database.fetch(sql, conversation_id, but_turn), any_size)
 
     async def up_to(self, turn_id: str) -> list[Entry]:
         """A turn's entries, after those of everything that it was built on."""
@@ -91,7 +100,7 @@ class Entries:
             sql = "SELECT ord FROM entries WHERE turn_id = ANY($1) ORDER BY ord"
             return rows + await session.fetch(sql, [row[0] for row in chain])
 
-        return await self._entries_at(await self._database.read(work))
+        return await self._history_at(await self._database.read(work))
 
     async def owned_items(self, owners: list[str], item_ids: Sequence[str]) -> dict[str, Entry]:
         """For each of these ids, the newest entry that has it in these owners' kept turns and conversations."""
@@ -142,8 +151,14 @@ class Entries:
                 listed.append(Listed(found.entry.shown, found.entry.kind, found.turn_id))
         return Page(listed, len(ords) > limit)
 
-    async def _entries_at(self, rows: list[Row]) -> list[Entry]:
-        return [found.entry async for found in self._read([row[0] for row in rows])]
+    async def _history_at(self, rows: list[Row], any_size: bool = False) -> list[Entry]:
+        ords = [row[0] for row in rows]
+        if ords and not any_size:
+            if len(ords) > MAX_HISTORY_ITEMS:
+                raise _too_long(f"{MAX_HISTORY_ITEMS:,} items")
+            if (await self._database.fetch(_BYTES_AT, ords))[0][0] > MAX_HISTORY_BYTES:
+                raise _too_long(f"{MAX_HISTORY_BYTES // 2**20} MiB")
+        return [found.entry async for found in self._read(ords)]
 
     async def _revised(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
         """As `_read`, but an item that the agent corrected later is given as it was corrected."""
@@ -213,6 +228,10 @@ class Entries:
             await session.fetch(sql, row[0], row[-1])
 
         await self._database.write(work)
+
+
+def _too_long(limit: str) -> RequestError:
+    return RequestError("request_too_large", f"The stored history is past the limit of {limit}. Start a new one.")
 
 
 def _item(data: bytes | None) -> Json | None:
