@@ -7,6 +7,7 @@ from proxy.protocol.jsonio import Json
 from proxy.runtime.context import Context
 from proxy.runtime.driver.memory import replay
 from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.log.readers import shown
 from proxy.runtime.log.turn_log import LostError
 from proxy.service.access import Access
 from proxy.service.callers import Caller
@@ -72,7 +73,7 @@ class Responses:
     async def _render(self, stored: Stored) -> Json:
         turn = stored.turn
         if stored.output is not None:
-            return response_of(turn, stored.output)
+            return await shown(turn, stored.output)
         if driver := self._drivers.get(turn.id):
             if driver.log.feed.response:
                 return driver.log.feed.response
@@ -81,12 +82,12 @@ class Responses:
                 # A poll may no more see an uncommitted item than a stream may.
                 if not driver.log.all_shown:
                     await asyncio.wait_for(driver.log.flushed(), _COMMIT_WITHIN)
-                return response_of(turn, items)
+                return await shown(turn, items)
             except TimeoutError:
                 raise StoreUnavailableError("the turn's newest items are not committed yet") from None
             except LostError:
                 pass
-        return response_of(turn, (await replay(self._store, turn.id)).output.snapshot())
+        return await shown(turn, (await replay(self._store, turn.id)).output.snapshot())
 
 
 def _summary_of(turn: Turn) -> Json:

@@ -1,5 +1,6 @@
 """Each turn's log, read by cursor."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from proxy.protocol import sse
 from proxy.store import damage, packing, texts
 from proxy.store.database import Database, Row, Session
 from proxy.store.paging import how_many_fit
+from proxy.store.sharing import LARGE_BYTES, Shared
 
 _PAGE_ROWS = 1000
 _PAGE_BYTES = 512 * 1024
@@ -24,6 +26,7 @@ class LogPage:
 class Events:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._large: Shared[LogPage] = Shared()
 
     async def read(self, turn_id: str, cursor: int) -> LogPage:
         """Some of the frames above `cursor`; none only if there are none."""
@@ -39,22 +42,19 @@ class Events:
             if not (sizes := await session.fetch(sql, turn_id, cursor)):
                 return turn, []
             limit = sizes[how_many_fit([row[1] for row in sizes], _PAGE_BYTES) - 1][0]
-            sql = f"SELECT first, last, frames {above} AND last <= $3 ORDER BY last"
+            sql = f"SELECT first, last, frames, size {above} AND last <= $3 ORDER BY last"
             return turn, await session.fetch(sql, turn_id, cursor, limit)
 
-        chunks = None
-        while chunks is None:
+        page = None
+        while page is None:
             turn, rows = await self._database.read(work)
-            chunks = await self._unpacked(turn_id, rows)
-        if not turn:
-            return LogPage(b"", cursor, None, False)
-        pieces, reached = [], cursor
-        for (first, last, _), frames in zip(rows, chunks, strict=True):
-            # A chunk sent again after a lost acknowledgement overlaps the one before it.
-            pieces.append(sse.skip_frames(frames, reached + 1 - first))
-            reached = last
-        stage, next_sequence = turn[0]
-        return LogPage(b"".join(pieces), reached, stage, stage in ("ended", "expired") and reached >= next_sequence - 1)
+            if not turn:
+                return LogPage(b"", cursor, None, False)
+            load = functools.partial(self._page_of, turn_id, cursor, turn[0], rows)
+            # A large row is alone on its page.
+            is_large = bool(rows) and (rows[0][3] or 0) > LARGE_BYTES
+            page = await (self._large.get((turn_id, cursor, *turn[0]), load) if is_large else load())
+        return page
 
     async def heads(self, turn_ids: list[str]) -> dict[str, tuple[str, int]]:
         """The stage and the last sequence number of each of these turns that still exists."""
@@ -66,10 +66,21 @@ class Events:
 
         return {row[0]: (row[1], row[2]) for row in await self._database.read(work)}
 
+    async def _page_of(self, turn_id: str, cursor: int, turn: Row, rows: Sequence[Row]) -> LogPage | None:
+        if (chunks := await self._unpacked(turn_id, rows)) is None:
+            return None
+        pieces, reached = [], cursor
+        for (first, last, _, _), frames in zip(rows, chunks, strict=True):
+            # A chunk sent again after a lost acknowledgement overlaps the one before it.
+            pieces.append(sse.skip_frames(frames, reached + 1 - first))
+            reached = last
+        stage, next_sequence = turn
+        return LogPage(b"".join(pieces), reached, stage, stage in ("ended", "expired") and reached >= next_sequence - 1)
+
     async def _unpacked(self, turn_id: str, rows: Sequence[Row]) -> list[bytes] | None:
         """Each row's frames. None if one was damaged, and is now out of the way."""
         skeletons = []
-        for _, last, value in rows:
+        for _, last, value, _ in rows:
             try:
                 skeletons.append((turn_id, await packing.inflated(value)))
                 if not packing.is_packed(value):

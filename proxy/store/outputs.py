@@ -1,19 +1,48 @@
 """Reads a turn's stored output, in slices."""
 
 import asyncio
+from dataclasses import dataclass
 
 from proxy.protocol import jsonio
 from proxy.protocol.jsonio import Json
 from proxy.store import damage, packing, texts
 from proxy.store.database import Database, Session
 from proxy.store.entries import Entries
+from proxy.store.sharing import LARGE_BYTES, Shared
 from proxy.turn.record import Turn
 
 _SLICE_BYTES = 256 * 1024
 
 
-async def output_of(database: Database, turn: Turn, value: bytes | None) -> list[Json] | None:
-    """`value` is the turn's `output` column. An ended turn that has lost it still has its entries."""
+@dataclass(frozen=True)
+class _Output:
+    items: list[Json] | None
+
+
+class Outputs:
+    """Owns the large outputs that requests are still sending."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._large: Shared[_Output] = Shared()
+
+    async def of(self, turn: Turn, value: bytes | None, size: int | None) -> list[Json] | None:
+        """`value` and `size` are the turn's columns. An ended turn that has lost its output still has its entries."""
+
+        async def load() -> _Output:
+            return _Output(await _items_of(self._database, turn, value))
+
+        if (size or 0) <= LARGE_BYTES:
+            return (await load()).items
+        output = await self._large.get((turn.id, turn.epoch, turn.next_sequence), load)
+        task = asyncio.current_task()
+        assert output and task
+        # A request's task ends once its reply is sent, and until then it keeps the output for others to share.
+        task.add_done_callback(lambda _: output)
+        return output.items
+
+
+async def _items_of(database: Database, turn: Turn, value: bytes | None) -> list[Json] | None:
     try:
         if value is not None:
             return await _parsed(database, turn.id, value)

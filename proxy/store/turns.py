@@ -69,6 +69,7 @@ class Turns:
 
     def __init__(self, database: Database, doubts: Doubts) -> None:
         self._database, self._doubts = database, doubts
+        self._outputs = outputs.Outputs(database)
 
     async def prepared(self, write: Write) -> Write:
         """Do ahead of its transaction, and beside the event loop, the work that grows with a write's size."""
@@ -200,7 +201,7 @@ class Turns:
     async def _stored_of(self, row: Row, output: bool) -> Stored | None:
         if not (turn := await records.sound_turn_of(self._database, row)):
             return None
-        items = await outputs.output_of(self._database, turn, row[4]) if output else None
+        items = await self._outputs.of(turn, row[4], row[5]) if output else None
         return Stored(turn, row[3] == "expired", items)
 
     def _rows_of(self, write: Write, stored: Container[str] = ()) -> packing.Rows:
@@ -214,4 +215,4 @@ class Turns:
 
 
 def _columns(output: bool) -> str:
-    return f"{records.COLUMNS}, output" if output else records.COLUMNS
+    return f"{records.COLUMNS}, output, output_size" if output else records.COLUMNS

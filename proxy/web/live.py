@@ -1,7 +1,7 @@
 """A reply's body that is written as a turn goes on, and kept alive in between."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import Self
 
 from aiohttp import HttpVersion11, web
@@ -18,6 +18,20 @@ UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "n
 
 class ReaderGoneError(Exception):
     pass
+
+
+async def at_readers_pace(slices: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """A large reply is made as fast as its client reads it, and other work goes on in between."""
+    task = asyncio.current_task()
+    assert task is not None
+    for each in slices:
+        # aiohttp would wait forever for a client that reads nothing.
+        limit = task.get_loop().call_later(_LONGEST_CONGESTION, task.cancel)
+        try:
+            yield each
+        finally:
+            limit.cancel()
+        await asyncio.sleep(0)
 
 
 class LiveBody:

@@ -1,9 +1,8 @@
 """JSON replies, and the one shape of the proxy's errors."""
 
-import asyncio
 import itertools
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import structlog
@@ -15,6 +14,7 @@ from proxy.store.database import DataRefusedError, StoreUnavailableError
 from proxy.store.entries import Listed
 from proxy.store.paging import Page
 from proxy.turn.errors import RequestError
+from proxy.web.live import at_readers_pace
 
 ID_HEADER = "X-Longtask-Response-Id"
 
@@ -29,15 +29,8 @@ def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = N
     headers = {"Cache-Control": "no-store", **(headers or {})}
     slices = jsonio.dumps_in_slices(value)
     first = list(itertools.islice(slices, 2))
-    body = first[0] if len(first) == 1 else _in_turn(itertools.chain(first, slices))
+    body = first[0] if len(first) == 1 else at_readers_pace(itertools.chain(first, slices))
     return web.Response(body=body, status=status, content_type="application/json", headers=headers)
-
-
-async def _in_turn(slices: Iterable[bytes]) -> AsyncIterator[bytes]:
-    """A large reply is made as fast as its client reads it, and other work goes on in between."""
-    for each in slices:
-        yield each
-        await asyncio.sleep(0)
 
 
 def list_reply(page: Page[Json]) -> web.Response:

@@ -1,5 +1,6 @@
 """A text is stored once, and comes back as it was."""
 
+import asyncio
 import json
 import random
 from dataclasses import replace
@@ -58,6 +59,19 @@ async def test_a_result_is_stored_once_and_read_back_byte_for_byte(store, size, 
     assert await frames(store, "t") == log
     await store.retention.sweep(100, 0)
     assert (await store.entries.of_turn("t"), (await store.turns.get("t")).output) == (entries, items)
+
+
+async def test_readers_of_a_large_turn_share_one_copy_and_none_is_kept(store):
+    await run(store, "t", [noise(2**20, 0), noise(2**20, 1)])
+    outputs = [each.output for each in await asyncio.gather(*(store.turns.get("t") for _ in range(3)))]
+    pages = await asyncio.gather(*(store.events.read("t", 4) for _ in range(3)))
+    assert outputs[0] is outputs[1] is outputs[2] and pages[0] is pages[1] is pages[2]
+    assert json.loads(pages[0].frames[6:])["response"]["output"] == outputs[0]
+    frames_read = pages[0].frames
+    del pages
+    await asyncio.sleep(0)
+    assert (await store.turns.get("t")).output is not outputs[0]
+    assert (await store.events.read("t", 4)).frames is not frames_read
 
 
 async def test_turns_share_no_text(store):

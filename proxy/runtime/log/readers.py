@@ -7,11 +7,13 @@ from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.feed import BEYOND_EVERY_EVENT, NOWHERE, Feed, Sink
 from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.runtime.timings import READER_PATIENCE
 from proxy.store import turns
 from proxy.store.events import LogPage
 from proxy.store.retry import until_available
 from proxy.turn.errors import RequestError
+from proxy.turn.record import Turn
 from proxy.turn.response import response_of
 
 OnCredentialWanted = Callable[[], Awaitable[None]]
@@ -19,6 +21,10 @@ OnCredentialWanted = Callable[[], Awaitable[None]]
 
 def stream_expired() -> RequestError:
     return RequestError("stream_expired", "The turn's events are no longer kept. Retrieve it without `stream`.")
+
+
+async def shown(turn: Turn, items: list[Json]) -> Json:
+    return await off_loop(len(items) > MANY_ITEMS, lambda: response_of(turn, items))
 
 
 class Readers:
@@ -47,6 +53,8 @@ class Readers:
                 sink.push(page.frames)
             cursor = page.cursor
             if page.at_end:
+                # Others who read a large page meanwhile share it, for as long as this reader has it.
+                await sink.drain()
                 return None
             if page.frames:
                 continue
@@ -69,7 +77,7 @@ class Readers:
         stored = await self._context.store.turns.get(turn_id)
         if stored is None:
             raise turns.not_found(turn_id)
-        return response_of(stored.turn, stored.output or [])
+        return await shown(stored.turn, stored.output or [])
 
     def _feed_of(self, turn_id: str) -> Feed | None:
         driver = self._drivers.get(turn_id)
