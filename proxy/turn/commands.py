@@ -27,8 +27,12 @@ class Send(Command):
     """Send the prepared request. Then `Accepted` or `SegmentEnded`."""
 
 
+@dataclass(frozen=True)
 class CloseAgent(Command):
     """Drop the request or its connection. Then `SegmentEnded`, at once."""
+
+    # Goes into the log ahead of the events that close the run's items, so that no later holder reads on past them.
+    left_as: str | None = None
 
 
 class Reattach(Command):

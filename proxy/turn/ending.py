@@ -37,7 +37,7 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
         _add_failure(change, run, failure)
     elif change.turn.pending and change.turn.request.options.approvals == "text":
         _add_prompt(change, run)
-    elif change.turn.next_actions:
+    elif change.turn.next_actions and change.turn.request.options.tools_in_stream:
         _add_suggestions(change, run)
     turn = change.turn
     terminal = "incomplete" if turn.state == "cancelled" else turn.state

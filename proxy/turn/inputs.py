@@ -50,6 +50,8 @@ class Adopted(Input):
     obstacle: Obstacle | None = None
     agent_run: AgentRun | None = None
     open_calls: Sequence[Json] = ()
+    # What the last holder's `CloseAgent` said of that run.
+    left_as: str | None = None
 
 
 @dataclass(frozen=True)

@@ -85,12 +85,11 @@ def _proceed(run: Run) -> Commands:
 
 
 def _move_on(run: Run) -> Commands:
-    can_leave = run.phase in ("streaming", "reattaching") and run.accepted and reattaching.can_reattach(run)
     if run.phase == "deciding" and run.outcome and run.outcome.kind == "detached":
         # It was about to be handed over, but a Stop came first.
         if run.halt and not run.writing and not next_step.is_only_leaving(run):
             yield _close(run, Outcome("broken", run.halt))
-    elif can_leave and next_step.is_only_leaving(run) and run.tell_at is None:
+    elif reattaching.can_leave(run) and next_step.is_only_leaving(run) and run.tell_at is None:
         yield reattaching.detach(run)
     elif run.phase in IN_SEGMENT and run.halt:
         yield _close(run, Outcome("broken", run.halt))
@@ -153,7 +152,9 @@ def _adopt(run: Run, event: inputs.Adopted) -> Commands:
     _take_record(run, run.turn)
     if not run.turn.marked:
         return
-    if reattaching.can_reattach(run):
+    if event.left_as:
+        yield from _end_as_left(run, event.left_as)
+    elif reattaching.can_reattach(run):
         run.halt = run.halt or next_step.waited_too_long(run, run.turn)
         reattaching.begin(run, "the instance that read it stopped")
         if not (run.has_credential or run.halt):
@@ -163,6 +164,16 @@ def _adopt(run: Run, event: inputs.Adopted) -> Commands:
     else:
         run.outcome = Outcome("broken", Failure("proxy_interrupted", "the instance that ran the segment stopped"))
         yield from _leave_run(run)
+
+
+def _end_as_left(run: Run, left_as: str) -> Commands:
+    """The last holder closed the segment, and stopped before the record had what follows from that."""
+    if left_as == reattaching.FOR_A_STEER:
+        run.outcome = Outcome("cut")
+        return
+    failure = Failure(left_as, "the instance that closed the segment stopped before it had stored the cause")
+    run.outcome, run.halt = Outcome("broken", failure), run.halt or (failure if left_as == "cancelled" else None)
+    yield from _leave_run(run)
 
 
 def _prepare(run: Run) -> Command:

@@ -74,7 +74,8 @@ def is_only_leaving(run: Run) -> bool:
 def must_move(run: Run) -> bool:
     """Whether the next segment is for another driver to send."""
     turn = run.turn
-    return not run.has_credential or (run.leaving and (turn.request.background or turn.state == "waiting"))
+    can_move = turn.request.background or turn.state == "waiting" or run.agent.reattaches
+    return not run.has_credential or (run.leaving and can_move)
 
 
 def _absorb(change: Change, outcome: Outcome) -> None:

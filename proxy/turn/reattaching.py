@@ -11,6 +11,7 @@ from proxy.turn.commands import Command, Commands
 from proxy.turn.failures import Failure
 from proxy.turn.run import Outcome, Run
 
+FOR_A_STEER = "steered"
 # A connection that lasted this long was sound, even if the agent had nothing to say.
 _SOUND_AFTER = 5
 _LONGEST_PAUSE = 5
@@ -20,6 +21,13 @@ _LAST_TRY = 10
 
 def can_reattach(run: Run) -> bool:
     return run.agent.reattaches and run.agent_run is not None
+
+
+def can_leave(run: Run) -> bool:
+    """Whether another holder could go on with the segment under way, by reading on or by sending it again."""
+    if run.accepted:
+        return run.phase in ("streaming", "reattaching") and can_reattach(run)
+    return run.phase in ("sending", "reattaching") and run.agent.knows_repeats
 
 
 def note_run(run: Run, event: inputs.RunNamed) -> None:
@@ -77,7 +85,8 @@ def detach(run: Run, because: Outcome | None = None) -> Command:
 
 def close(run: Run, outcome: Outcome) -> Command:
     run.phase, run.outcome = "closing", outcome
-    return do.CloseAgent()
+    left_as = outcome.failure.code if outcome.failure else FOR_A_STEER if outcome.kind == "cut" else None
+    return do.CloseAgent(left_as if can_reattach(run) else None)
 
 
 def cut(run: Run) -> Commands:

@@ -21,16 +21,18 @@ from tests.support.well_formed import assert_well_formed
 class Table:
     """With `patient`, a commit waits for `land`, so that a test can let anything happen in between."""
 
-    def __init__(self, body=None, route=None, request=None, patient=False, **options):
+    def __init__(self, body=None, route=None, request=None, patient=False, agent=None, **options):
         self.route = Route(upstream="http://127.0.0.1", max_segments=1000, **route or {})
-        self.patient, self.now = patient, 1.0
+        self.patient, self.now, self.agent = patient, 1.0, agent
+        # What the log calls the run of the marked segment, the cancels that have no answer yet, and the hooks.
+        self.agent_run, self.cancels, self.news = None, [], []
         self.events, self.requests, self.commands = [], [], []
         self.segment = self.commit = self.told = None
         self.entries, _ = transcript.input_entries([wire.user("Why?")], [], Ids("in_1_in"))
         request = Request(
             "route", "/responses", body or {}, Options(**options), **{"background": True} | (request or {})
         )
-        begun = next_step.begin(Turn("resp_1", "owner", request, 1, 1, holder="here"))
+        begun = next_step.begin(Turn("resp_1", "key owner", request, 1, 1, holder="here"))
         self.write(begun)
         self._hold(Output(), inputs.Begun())
 
@@ -53,13 +55,16 @@ class Table:
         """Gives the input that answers the command at once, if there is one."""
         match command:
             case do.Prepare(additions):
-                agent = agent_of(self.route)
+                agent, self.agent_run, self.left_as = agent_of(self.route), None, None
                 self.payload = agent.request(self.run.turn, self.memory.history, additions).payload
                 self.segment = SegmentParser("resp_1", self.stitcher, self.payload.approved)
             case do.Send():
                 self.requests.append(json.loads(self.payload.data)["input"])
-            case do.CloseAgent():
+            case do.CloseAgent(left_as):
+                self.left_as = left_as
                 return self.ended("closed")
+            case do.CancelAgent():
+                self.cancels.append(self.run.turn.segments)
             case do.Append(change):
                 self._log(change.events, change.entries)
                 self.memory.take_in(change)
@@ -74,7 +79,7 @@ class Table:
             case do.WakeAt():
                 self.wake = command
             case do.Release():
-                self.segment = self.commit = None
+                self.commit, self.cancels = None, []
         return None
 
     # The store
@@ -96,6 +101,7 @@ class Table:
         (known, commit), self.commit = self.commit, None
         if not same_record(known, self.turn):
             return inputs.RecordChanged(self.turn)
+        self.news += commit.change.news
         if commit.record_only:
             self.amend(commit.change.turn)
         else:
@@ -103,26 +109,37 @@ class Table:
             self.memory.take_in(commit.change)
         return inputs.Committed(commit.change, self.turn)
 
-    def take_over(self, has_credential=True):
+    def take_over(self, has_credential=True, obstacle=None):
         """A new holder, which knows only what the store has."""
-        self.segment = self.commit = self.told = None
+        self.commit, self.told, self.cancels = None, None, []
         self.amend(holding.taken(self.turn, "here"))
-        output = Output()
-        for event in self.events:
-            output.apply(event)
-        accepted = self.turn.marked and len(self.entries) > self.turn.entry_count
-        self._hold(output, None, has_credential)
-        self.stitcher.close_open_items("incomplete")
-        self._log(*self.stitcher.take())
-        self.post(inputs.Adopted(tuple(output.items), accepted))
+        rejoined = self.agent_run if self.turn.marked and self.agent.reattaches else None
+        accepted = self.turn.marked and (len(self.entries) > self.turn.entry_count or rejoined is not None)
+        if rejoined and not self.left_as:
+            # Reading the agent's log again leads to the memory that the last holder had.
+            self._new_run(has_credential)
+            self.segment = self.segment or SegmentParser("resp_1", self.stitcher, ())
+        else:
+            self.segment, output = None, Output()
+            for event in self.events:
+                output.apply(event)
+            self._hold(output, None, has_credential)
+            self.stitcher.close_open_items("incomplete")
+            self._log(*self.stitcher.take())
+        known = {"obstacle": obstacle, "agent_run": rejoined, "left_as": rejoined and self.left_as}
+        self.post(inputs.Adopted(tuple(self.output.items), accepted, **known))
 
     def _hold(self, output, first, has_credential=True):
         history = transcript.AgentHistory([], self.entries)
         self.memory = TurnMemory(self.turn, Ids("resp_1", self.entries), output, history)
-        can_send = has_credential or not self.turn.request.needs_caller
-        self.run = Run(self.turn, self.route, 3600, self.now, has_credential=can_send)
+        self._new_run(has_credential)
         if first:
             self.post(first)
+
+    def _new_run(self, has_credential):
+        can_send = has_credential or not self.turn.request.needs_caller
+        self.agent = self.agent or agent_of(self.route).abilities(self.turn)
+        self.run = Run(self.turn, self.route, 3600, self.now, self.agent, has_credential=can_send)
 
     def _log(self, events, entries):
         self.entries = [*self.entries, *entries]
@@ -140,7 +157,11 @@ class Table:
         """False if the machine closed the segment first, having learnt of a Stop."""
         if self.run.phase == "preparing":
             self.send()
-        self.post(inputs.Accepted())
+        if self.run.phase == "sending":
+            self.post(inputs.Accepted())
+        if self.run.phase == "streaming" and not self.agent_run and (self.agent.reattaches or self.agent.can_cancel):
+            self.agent_run = inputs.AgentRun(f"run {len(self.requests)}")
+            self.post(inputs.RunNamed(self.agent_run))
         if self.run.phase != "streaming":
             return False
         for event in events:

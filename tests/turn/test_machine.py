@@ -18,11 +18,19 @@ from proxy.simulator import check_history
 from proxy.turn import approvals, holding, inputs, machine, steering, transcript
 from proxy.turn import commands as do
 from proxy.turn.errors import RequestError
+from proxy.turn.run import Abilities
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.well_formed import TERMINAL
 
 ENDINGS = ["checkpoint"] * 3 + ["approval", "two", "approval and checkpoint", "answer", "answer"]
+ENDINGS.append("time limit")
+AGENTS = [
+    Abilities(asks_at_time_limit=True),
+    Abilities(can_cancel=True),
+    Abilities(reattaches=True, can_cancel=True),
+    Abilities(reattaches=True, knows_repeats=True),
+]
 
 
 def phase_is(*phases):
@@ -43,13 +51,18 @@ class World(RuleBasedStateMachine):
         request=st.fixed_dictionaries({"background": st.booleans(), "needs_caller": st.booleans()}),
         patient=st.booleans(),
         calm=st.integers(0, 30),
+        agent=st.sampled_from(AGENTS),
     )
-    def start(self, recover, form, request, patient, calm):
+    def start(self, recover, form, request, patient, calm, agent):
         options = {"approvals": "hold", "question_tools": ["ask"], "events": form}
-        self.table = Table(route={"recover": recover}, request=request, patient=patient, **options)
+        route = {"recover": recover, "credential_wait": 400}
+        request |= {"can_cut": agent.can_cancel or not agent.reattaches}
+        self.table = Table(route=route, request=request, patient=patient, agent=agent, **options)
+        if not request["background"]:
+            self.table.post(inputs.ReaderCame())
         self.numbers, self.steps, self.calm = count(), 0, calm
         self.steers = {}
-        self.resumes = 0
+        self.resumes, self.last_commit = 0, None
         self.requests_at_stop = None
         # The positions of the requests that the agent refused, and so may get again.
         self.refused = set()
@@ -74,6 +87,15 @@ class World(RuleBasedStateMachine):
     def outage(self, down_for):
         if self.table.patient:
             self.table.post(inputs.StoreLost(down_for, "it is down"))
+
+    @late
+    @rule()
+    def data_is_refused(self):
+        table = self.table
+        if not table.turn.ended:
+            table.post(inputs.DataRefused("it is too large"))
+            retake = next(each for each in reversed(table.commands) if isinstance(each, do.Retake))
+            table.take_over(obstacle=retake.obstacle)
 
     # The owner
 
@@ -114,7 +136,7 @@ class World(RuleBasedStateMachine):
             self.table.amend(holding.asked_to_stop(self.table.turn, "stopped"))
 
     @held
-    @rule(event=st.sampled_from([inputs.ReaderCame, inputs.ReaderLeft, inputs.CredentialOffered]))
+    @rule(event=st.sampled_from([inputs.ReaderCame, inputs.ReaderLeft, inputs.Polled, inputs.CredentialOffered]))
     def owner_shows_up_or_leaves(self, event):
         self.table.post(event())
 
@@ -151,13 +173,21 @@ class World(RuleBasedStateMachine):
             table.amend(holding.asked_to_stop(table.turn, recorded.cause))
         # A Stop that neither the store nor a reader had heard of is sent again by its caller.
         self.requests_at_stop = self.requests_at_stop if table.turn.stop else None
-        table.take_over(has_credential)
+        self._allow_a_repeat_that_the_agent_knows()
+        if not table.turn.ended:
+            table.take_over(has_credential)
 
     @precondition(lambda self: self.is_free and self.table.turn.waiting_for != "answers")
     @rule()
     def taken_after_a_hand_over(self):
         self.requests_at_stop = None
+        self._allow_a_repeat_that_the_agent_knows()
         self.table.take_over()
+
+    def _allow_a_repeat_that_the_agent_knows(self):
+        table = self.table
+        if table.agent.knows_repeats and table.turn.marked and not table.agent_run:
+            self.refused.add(len(table.requests) - 1)
 
     @property
     def is_free(self):
@@ -187,6 +217,7 @@ class World(RuleBasedStateMachine):
             "two": [approval, wire.call("q", "ask")],
             "approval and checkpoint": [approval, checkpoint],
             "answer": wire.said("Done", "end"),
+            "time limit": wire.said("I reached the time limit. Continue or wrap up?", f"limit{number}"),
         }[ending]
         if self.table.run.phase != "preparing" or self.table.send():
             self.table.play(*events)
@@ -201,6 +232,24 @@ class World(RuleBasedStateMachine):
     def agent_refuses(self, status, can_renew):
         self.refused.add(len(self.table.requests) - 1)
         self.table.refuse(status, can_renew=can_renew and status == 403)
+
+    @precondition(lambda self: self.table.agent.reattaches and self.table.run.phase in machine.WATCHED)
+    @rule(had_news=st.booleans(), status=st.sampled_from([None, None, None, 503, 403, 404]), is_brief=st.booleans())
+    def connection_is_lost(self, had_news, status, is_brief):
+        if self.table.run.phase == "reattaching" or self.table.feed():
+            self.table.post(inputs.Disconnected("it broke", had_news, status, credential="old"))
+        if is_brief:
+            self.table.post(inputs.Reattached())
+
+    @phase_is("reattaching")
+    @rule()
+    def log_is_read_again(self):
+        self.table.post(inputs.Reattached())
+
+    @precondition(lambda self: self.table.cancels)
+    @rule(stopped=st.sampled_from([True, True, False, None]))
+    def cancel_is_answered(self, stopped):
+        self.table.post(inputs.AgentCancelled(self.table.cancels.pop(0), stopped))
 
     # What must hold
 
@@ -230,7 +279,34 @@ class World(RuleBasedStateMachine):
     @invariant()
     def a_holder_always_waits_for_something(self):
         table = self.table
-        assert table.run.phase == "done" or table.commit or table.wake.time < float("inf")
+        is_owed_an_answer = table.commit or table.cancels or table.run.asking_about_readers
+        assert table.run.phase == "done" or is_owed_an_answer or table.wake.time < float("inf")
+
+    @invariant()
+    def no_segment_is_marked_for_nobody(self):
+        run = self.table.run
+        if run.writing and run.writing is not self.last_commit and run.writing.change.turn.segments > run.turn.segments:
+            is_wanted = run.turn.request.background or run.followed or run.asked_after
+            assert is_wanted or run.writing.change.turn.planned.reason == "answers"
+        self.last_commit = run.writing
+
+    @invariant()
+    def a_run_that_can_be_rejoined_is_never_interrupted_by_a_takeover(self):
+        table, failure = self.table, self.table.turn.failure
+        if failure and table.agent.knows_repeats:
+            assert failure.detail != "the instance that ran the segment stopped"
+
+    @invariant()
+    def an_end_has_one_hook(self):
+        turn = self.table.turn
+        ends = [each for each in self.table.news if each.startswith("response.")]
+        assert ends == [f"response.{turn.state}"] * turn.ended
+
+    @invariant()
+    def every_segment_is_accounted_for(self):
+        turn = self.table.turn
+        assert len(turn.segment_log) == turn.segments
+        assert all(each["outcome"] for each in turn.segment_log[: None if turn.ended else -1])
 
     @invariant()
     def the_terminal_event_is_the_last(self):

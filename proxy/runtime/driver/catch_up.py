@@ -13,9 +13,10 @@ from proxy.turn.inputs import AgentRun
 _FROM_THE_AGENT = (event_types.ITEM_REVISED, AGENT_RESTARTED)
 
 
-def run_mark(run: AgentRun, segment: int) -> Json:
+def run_mark(run: AgentRun, segment: int, left_as: str | None = None) -> Json:
     """Goes into the log ahead of the run's events, so the store never has those without the way back to the run."""
-    return {"type": "keepalive", "agent_run": {"id": run.id, "session": run.session, "segment": segment}}
+    mark = {"id": run.id, "session": run.session, "segment": segment}
+    return {"type": "keepalive", "agent_run": mark | ({"left_as": left_as} if left_as else {})}
 
 
 def sign_of(event: Json) -> int | None:

@@ -125,8 +125,8 @@ class Driver:
                 self._stream.prepare(additions)
             case do.Send() if stream:
                 stream.send()
-            case do.CloseAgent() if stream:
-                stream.close()
+            case do.CloseAgent(left_as) if stream:
+                stream.close(left_as)
             case do.Reattach() if stream:
                 stream.reattach()
             case do.Detach() if stream:

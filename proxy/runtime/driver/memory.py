@@ -44,6 +44,7 @@ class StoredRun:
     run: AgentRun
     items_before: list[Json]
     signs: list[int] = field(default_factory=list)
+    left_as: str | None = None
 
 
 @dataclass(frozen=True)
@@ -77,11 +78,10 @@ async def replay(store: TurnStore, turn_id: str, marked_segment: int | None = No
 
 
 def run_in(event: Json, output: Output, marked_segment: int | None, so_far: StoredRun | None) -> StoredRun | None:
-    if so_far is None:
-        mark = event.get("agent_run") if event["type"] == "keepalive" else None
-        if mark and mark["segment"] == marked_segment:
-            return StoredRun(AgentRun(mark["id"], mark["session"]), list(output.items))
-    elif (sign := sign_of(event)) is not None:
+    mark = event.get("agent_run") if event["type"] == "keepalive" else None
+    if mark and mark["segment"] == marked_segment:
+        return StoredRun(AgentRun(mark["id"], mark["session"]), list(output.items), left_as=mark.get("left_as"))
+    if so_far and (sign := sign_of(event)) is not None:
         so_far.signs.append(sign)
     return so_far
 

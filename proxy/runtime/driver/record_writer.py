@@ -82,8 +82,8 @@ class RecordWriter:
         move = f"{log.epoch}.{self._count}"
         moved, is_large = replace(change, turn=replace(change.turn, move=move)), log.size > MANY_BYTES
         write, frames = await off_loop(is_large and change.turn.ended, lambda: self._stage(moved, commit.record_only))
-        write = replace(write, hooks=hooks_of(self._context.settings, write.turn, change.news))
-        write = await self._context.store.turns.prepared(write)
+        staged = replace(write, hooks=hooks_of(self._context.settings, write.turn, change.news))
+        write = await until_available(lambda: self._context.store.turns.prepared(staged))
 
         def under_lock(stored: Turn) -> Write | None:
             may_land = same_record(stored, known) and (permit.running() or permit.set_running_or_notify_cancel())

@@ -151,13 +151,15 @@ class DriverRegistry:
         past = await replay(store, turn.id, turn.segments if turn.marked else None)
         own = await store.entries.of_turn(turn.id, past.output.items)
         reattaches, stored_run = agent_of(route).abilities(turn).reattaches, past.stored_run
+        run, left_as = (stored_run.run, stored_run.left_as) if stored_run else (None, None)
         gap = holding.SEQUENCE_GAP if forced and not reattaches else 0
         log = TurnLog(turn, max(past.next_sequence, turn.next_sequence) + gap, len(own), self.flusher.note)
         log.size = past.size
 
         def remember() -> tuple[TurnMemory, Rereading | None]:
             ids = ids_for(turn.id, turn.conversation_id, earlier, own)
-            rereading = rereading_of(turn, stored_run, earlier, own) if reattaches and stored_run else None
+            goes_on = stored_run if reattaches and not left_as else None
+            rereading = rereading_of(turn, goes_on, earlier, own) if goes_on else None
             return TurnMemory(turn, ids, past.output, AgentHistory(earlier, own)), rereading
 
         memory, rereading = await off_loop(len(earlier) + len(own) > MANY_ITEMS, remember)
@@ -167,7 +169,7 @@ class DriverRegistry:
         # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
         accepted = turn.marked and (len(own) > turn.entry_count or stored_run is not None)
         items, open_calls = tuple(memory.output.items), tuple(memory.history.open_calls.values())
-        adopted = inputs.Adopted(items, accepted, forced, obstacle, stored_run.run if stored_run else None, open_calls)
+        adopted = inputs.Adopted(items, accepted, forced, obstacle, run, open_calls, left_as)
         self.launch(Driver(context, self, route, turn, log, memory, credential, rereading), adopted)
 
     def _refuse(self, log: TurnLog, reason: str) -> None:

@@ -11,6 +11,7 @@ from proxy.agents.interface import BrokenLogError, UnfitError
 from proxy.protocol import jsonio, sse
 from proxy.protocol.items import Entry
 from proxy.runtime.driver.agent_sender import AgentSender
+from proxy.runtime.driver.catch_up import run_mark
 from proxy.runtime.driver.memory import Rereading, TurnMemory
 from proxy.runtime.driver.segment_reader import SegmentReader
 from proxy.runtime.log.turn_log import TurnLog
@@ -64,7 +65,9 @@ class SegmentStream:
     def reattach(self) -> None:
         self._start(self._reattach)
 
-    def close(self) -> None:
+    def close(self, left_as: str | None) -> None:
+        if left_as and self._run:
+            self._log.append([run_mark(self._run, self._turn.segments, left_as)])
         # A run that has no name yet cannot be cancelled, so `cancel` is left the connection to learn it from.
         lingers = self._can.can_cancel and self._is_sent and self._run is None
         self._end(inputs.SegmentEnded("closed"), keep_connection=lingers)

@@ -1,0 +1,65 @@
+"""Agents that keep the history get only what is new."""
+
+import asyncio
+
+from tests.agents.conftest import only
+from tests.support.wire import completed, message, message_item, texts, user
+
+KEEPING = only("durable", "genie")
+
+
+@only("durable")
+async def test_a_session_gets_each_message_once(kind, agent):
+    kind.vendor.relay_to(agent)
+    api, bodies, link = await kind.proxy(), [], {}
+    for question in ("First?", "Second?"):
+        turn_id = await api.start(question, **link)
+        call = await agent.next_call()
+        await call.end(message("Yes"))
+        await (await api.resume(turn_id)).final()
+        bodies, link = [*bodies, call.body], {"previous_response_id": turn_id}
+    assert [body["input"] for body in bodies] == [[user("First?")], [user("Second?")]]
+    assert bodies[0]["session_id"] == bodies[1]["session_id"] and bodies[0]["id"] != bodies[1]["id"]
+
+
+@only("genie")
+async def test_a_genie_agent_that_is_still_busy_is_asked_again_and_the_caller_does_not_see_it(kind, agent):
+    kind.url = agent.url
+    api = await kind.proxy()
+    asking = asyncio.create_task(api.post("/v1/responses", {"input": "Why?"}))
+    (await agent.next_call()).refuse(409)
+    await (await agent.next_call()).end(completed(message_item("Because"), conversation_id="c1"))
+    first = await asking
+    await api.start("And?", previous_response_id=first["id"])
+    question = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "And?"}]}
+    assert (await agent.next_call()).body == {"input": [question], "conversation_id": "c1"}
+
+
+@KEEPING
+async def test_an_app_that_replays_its_history_stays_in_the_agents_session(kind):
+    api, chosen = await kind.proxy(), await kind.playing("echo")
+    first = await api.post("/v1/responses", {"input": [user("First?")], **chosen})
+    history = [user("First?"), *first["output"], user("Second?")]
+    second = await api.post("/v1/responses", {"input": history, **chosen})
+    assert "Second?" in texts(second["output"])[-1]
+    assert second["longtask"]["history_edits"]["history_recognised"]["ids"] == [first["id"]]
+    assert (await kind.simulator.task("task"))["user_messages"] == ["First?", "Second?"]
+
+
+@KEEPING
+async def test_a_history_that_is_not_recognised_goes_whole_or_is_refused_with_the_way_out(kind):
+    api = await kind.proxy()
+    history = [user("First?"), {"role": "assistant", "content": "Elsewhere"}, user("Second?")]
+    body = {"input": history, **await kind.playing("echo")}
+    if kind.name == "genie":
+        assert "previous_response_id" in (await api.post("/v1/responses", body, 400))["error"]["message"]
+    else:
+        assert (await api.post("/v1/responses", body))["status"] == "completed"
+        assert (await kind.simulator.task("task"))["user_messages"] == ["First?", "Second?"]
+
+
+@KEEPING
+async def test_what_the_agent_cannot_take_is_on_the_record(kind):
+    api = await kind.proxy()
+    response = await api.post("/v1/responses", {"input": "Why?", "instructions": "Be brief", **await kind.playing()})
+    assert response["longtask"]["history_edits"]["not_taken"]["ids"] == ["instructions"]

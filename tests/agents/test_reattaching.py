@@ -1,0 +1,191 @@
+"""A run that outlives its connection, and the instance that read it."""
+
+import aiohttp
+import pytest
+
+from benchmarks.faults_fleet import Fleet
+from proxy.runtime.driver.record_writer import RecordWriter
+from proxy.turn.inputs import StopRequested
+from tests.agents.conftest import only
+from tests.support.api import eventually
+from tests.support.well_formed import assert_well_formed
+from tests.support.wire import created, notices, step, streamed_text, texts
+
+REATTACHING = only("background", "durable")
+
+
+async def undisturbed(kind, api, **options):
+    response = await (await api.stream(**await kind.playing(task="undisturbed", **options))).final()
+    return texts(response["output"])
+
+
+async def in_mid_sentence(kind, api, **options):
+    stream = await api.stream(**await kind.playing(hold="text", **options))
+    await kind.simulator.wait("task", "holding")
+    await stream.until("response.output_text.delta")
+    return stream
+
+
+async def assert_whole_and_run_once(kind, events, expected):
+    response = assert_well_formed(events)
+    assert (response["status"], texts(response["output"])) == ("completed", expected)
+    assert streamed_text(events) == "".join(expected) and notices(events, "reattached")
+    record = await kind.simulator.task("task")
+    assert record["runs"] == 1 and set(record["tool_runs"].values()) == {1}
+
+
+@REATTACHING
+async def test_a_cut_connection_loses_and_doubles_no_word(kind):
+    api = await kind.proxy()
+    expected = await undisturbed(kind, api)
+    stream = await in_mid_sentence(kind, api)
+    await kind.cut_connections()
+    await stream.until("reattached")
+    await kind.simulator.release("task")
+    await assert_whole_and_run_once(kind, await stream.rest(), expected)
+
+
+@only("background")
+@pytest.mark.parametrize("spoiled", [{}, {"on_resume": "repeat"}], ids=["plain", "repeating"])
+async def test_a_connection_that_is_cut_again_and_again_still_gives_the_answer(kind, spoiled):
+    api = await kind.proxy()
+    expected = await undisturbed(kind, api)
+    stream = await api.stream(**await kind.playing(cut_every=11, **spoiled))
+    await assert_whole_and_run_once(kind, await stream.rest(), expected)
+
+
+@only("background")
+@pytest.mark.parametrize(
+    ("on_resume", "code"),
+    [
+        ("ignore_cursor", None),
+        ("lose_cursor", "agent_connection_lost"),
+        ("not_found", "agent_connection_lost"),
+        ("unavailable", "agent_connection_lost"),
+        ("skip", "agent_protocol_error"),
+        ("restart", "agent_error"),
+    ],
+)
+async def test_a_spoiled_log_gives_the_whole_answer_or_a_named_failure(kind, on_resume, code):
+    api = await kind.proxy(retry_for=0.3)
+    expected = await undisturbed(kind, api)
+    stream = await in_mid_sentence(kind, api, on_resume=on_resume)
+    await kind.cut_connections()
+    if on_resume in ("ignore_cursor", "skip"):
+        await stream.until("reattached")
+        await kind.simulator.release("task")
+    response = await stream.final()
+    if code is None:
+        await assert_whole_and_run_once(kind, stream.events, expected)
+    else:
+        assert response["longtask"]["failure"]["code"] == code
+        assert "".join(expected).startswith("".join(texts(response["output"])[:-1]))
+
+
+@REATTACHING
+async def test_a_drain_hands_the_turn_over_at_once(kind):
+    api = await kind.proxy()
+    expected = await undisturbed(kind, api)
+    stream = await in_mid_sentence(kind, api)
+    await api.shut_down()
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await stream.rest()
+    rest = await (await kind.proxy()).resume(stream.id, after=stream.events[-1]["sequence_number"])
+    await rest.until("reattached")
+    await kind.simulator.release("task")
+    await assert_whole_and_run_once(kind, stream.events + await rest.rest(), expected)
+
+
+@REATTACHING
+@pytest.mark.parametrize("where", ["restarted", "another instance"])
+async def test_after_kill_9_a_reader_resumes_by_its_own_cursor(kind, servers, http, request, where):
+    store = request.getfixturevalue("postgres_store") if where == "another instance" else {}
+    fleet = Fleet(servers, http, kind.url, store=store, **kind.route)
+    await fleet.grow(2 if store else 1)
+    api = fleet.serving[0]
+    expected = await undisturbed(kind, api, deltas=40)
+    stream = await in_mid_sentence(kind, api, deltas=40)
+    api.kill()
+    await kind.simulator.release("task")
+    with pytest.raises(aiohttp.ClientError):
+        await stream.rest()
+    successor = fleet.serving[1] if store else await fleet.replace(api)
+    rest = await successor.resume(stream.id, after=stream.events[-1]["sequence_number"])
+    await assert_whole_and_run_once(kind, stream.events + await rest.rest(), expected)
+    assert fleet.crashes == []
+
+
+@only("background")
+async def test_a_forwarded_token_is_waited_for_after_a_hand_over(kind):
+    first = await kind.proxy()
+    expected = await undisturbed(kind, first)
+    stream = await in_mid_sentence(kind, first.using("ana"))
+    await first.shut_down()
+    api = (await kind.proxy()).using("ana")
+    assert (await kind.simulator.task("task"))["cursors"] == []
+    again = await api.resume(stream.id)
+    await again.until("reattached")
+    await kind.simulator.release("task")
+    await assert_whole_and_run_once(kind, await again.rest(), expected)
+    assert notices(again.events, "waiting")[0]["waiting_for"] == "credential"
+
+
+@only("background")
+async def test_stop_before_the_agent_has_named_its_run_still_cancels_it(kind, agent):
+    kind.url = agent.url
+    api = await kind.proxy()
+    turn_id = await api.start()
+    call = await agent.next_call()
+    assert (await api.stop(turn_id))["status"] == "cancelled"
+    await call.send(created() | {"sequence_number": 0})
+    assert (await agent.next_call()).path.endswith("/responses/resp_agent/cancel")
+
+
+@only("background")
+async def test_an_agent_that_cannot_cancel_is_not_cut_for_a_steer_and_stop_says_that_it_runs_on(kind, agent):
+    kind.url = agent.url
+    api = await kind.proxy()
+    stream, call = await api.resume(await api.start()), await agent.next_call()
+    await call.send(*(event | {"sequence_number": n} for n, event in enumerate([created(), *step()])))
+    await api.steer(stream.id, "Only Europe", at="step")
+    (await agent.next_call()).refuse(501)
+    again = await agent.next_call()
+    assert again.request.method == "GET"
+    await again.send()
+    while (await stream.until("steer_pending"))["longtask"]["at"] != "checkpoint":
+        pass
+    await api.stop(stream.id)
+    (await agent.next_call()).refuse(501)
+
+    async def is_known_to_run_on():
+        return (await api.turn(stream.id))["longtask"]["agent_stopped"] is False
+
+    assert await eventually(is_known_to_run_on)
+
+
+@only("durable")
+async def test_a_drain_hands_over_a_request_that_has_no_answer_yet(kind, agent):
+    kind.url = agent.url
+    first = await kind.proxy(server={"heartbeat": 0.1})
+    stream, unanswered = await first.stream(), await agent.next_call()
+    await first.shut_down()
+    api = await kind.proxy()
+    again = await api.resume(stream.id)
+    assert (await agent.next_call()).body == unanswered.body
+    again.leave()
+
+
+@REATTACHING
+async def test_a_stop_that_reached_the_log_and_not_the_record_is_still_a_stop(kind, monkeypatch):
+    first = await kind.proxy()
+    stream = await in_mid_sentence(kind, first)
+    driver = first.proxy.state.service.drivers.get(stream.id)
+    with monkeypatch.context() as patch:
+        # As if the instance died between the two writes.
+        patch.setattr(RecordWriter, "commit", lambda *_: None)
+        driver.post(StopRequested("stopped"))
+    await driver.log.flushed()
+    driver.close()
+    response = await (await first.resume(stream.id)).final()
+    assert response["status"] == "cancelled" and texts(response["output"])[0]
+    await kind.simulator.release("task")
