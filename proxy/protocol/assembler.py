@@ -1,18 +1,21 @@
 """Puts each item of one segment together from all that the agent says of it, and hands it to the stitcher."""
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
 from proxy.protocol import calls, dialect, events, parts
-from proxy.protocol.items import Entry, call_key, is_message, string_at, type_of
+from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, is_message, string_at, type_of
 from proxy.protocol.jsonio import Json
 from proxy.protocol.listings import Listings, Told, mark_of
-from proxy.protocol.matching import OpenItems, are_different_calls
-from proxy.protocol.merging import merged
+from proxy.protocol.matching import MAX_OPEN_ITEMS, OpenItems, are_different_calls
+from proxy.protocol.merging import is_empty, merged, substance
 from proxy.protocol.parts import Draft, Part, PartKind, Place
 from proxy.protocol.progress import Progress
 from proxy.protocol.steps import Steps
 from proxy.protocol.stitcher import Stitcher
+
+_NAMELESS = {"id": None, "status": None}
 
 
 class Assembler:
@@ -21,6 +24,7 @@ class Assembler:
     __slots__ = (
         "_begun",
         "_deferred",
+        "_echoes",
         "_in_lifecycle",
         "_indexes",
         "_lifecycle",
@@ -30,6 +34,8 @@ class Assembler:
         "_steps",
         "_stitcher",
         "_told",
+        "_unclaimed",
+        "_waiting",
         "checkpoint",
         "item_count",
     )
@@ -46,10 +52,15 @@ class Assembler:
         self._told: list[Told] = []
         # The last finished item of each type and id.
         self._newest: dict[tuple[str, str], Told] = {}
-        # Calls that finished without arguments. The terminal event may yet bring them.
+        # Calls that finished without arguments, name or call id. The terminal event may yet bring them.
         self._deferred: dict[Draft, Json] = {}
         # The agent's ids and places, and the `output_index` that each has for clients.
         self._indexes: dict[Hashable, int] = {}
+        # What was streamed of items that were never announced, by type and id.
+        self._unclaimed: dict[tuple[str, str], Draft] = {}
+        # By the agent's call id: how many calls wait for a result, and else the last result, which may come again.
+        self._waiting: Counter[str] = Counter()
+        self._echoes: dict[str, Told] = {}
 
     def begin_lifecycle(self) -> None:
         self._lifecycle += 1
@@ -85,16 +96,15 @@ class Assembler:
 
     def progress(self, event: Json, progress: Progress) -> None:
         draft = self._named(progress.item_type, event)
-        if draft is None:
-            if not self._stitcher.hides_tools:
-                self.carry(event)
+        if draft:
+            _note_progress(draft, progress.field, event)
+            self._stitcher.events.append(event | {"item_id": draft.item["id"], "output_index": draft.index})
             return
-        if name := progress.field:
-            if event["type"].endswith(".done"):
-                draft.whole[name] = string_at(event, name)
-            else:
-                draft.pieces.setdefault(name, []).append(string_at(event, "delta"))
-        self._stitcher.events.append(event | {"item_id": draft.item["id"], "output_index": draft.index})
+        sign = progress.item_type, string_at(event, "item_id")
+        if progress.field and sign not in self._newest and len(self._unclaimed) < MAX_OPEN_ITEMS:
+            _note_progress(self._unclaimed.setdefault(sign, Draft(0, {}, {})), progress.field, event)
+        if not self._stitcher.hides_tools:
+            self.carry(event)
 
     def carry(self, event: Any) -> None:
         """Pass on an event that clients would raise on, with the address that its item has for them."""
@@ -196,7 +206,10 @@ class Assembler:
         return event["item"] if event else draft.as_told(with_annotations=False)
 
     def _repeated(self, item: Json, place: Place | None) -> Told | None:
-        """The finished item that a `done` event tells of again: at the same index, or after the terminal event."""
+        """The finished item that a `done` event tells of again: a result, at one index, or after the last event."""
+        told = self._echoes.get(call_key(item)) if calls.result_kind(item) else None
+        if told and substance(told.item | _NAMELESS) == substance(item | _NAMELESS):
+            return told
         told = self._newest.get((type_of(item), string_at(item, "id"))) if item.get("id") else None
         if told is None or not (told.only_listed or (place and place == told.place)):
             return None
@@ -210,15 +223,21 @@ class Assembler:
     def _fill_deferred(self, draft: Draft, listed: Json) -> None:
         event = self._deferred[draft]
         ids = {key: event["item"][key] for key in ("id", "call_id") if event["item"].get(key)}
-        self._deferred[draft] = event | {"item": merged(event["item"], listed) | ids}
+        item = merged(event["item"], listed) | ids
+        self._deferred[draft] = event | {"item": item if "call_id" in ids else self._stitcher.identify(draft, item)}
 
     def _finish(self, draft: Draft | None, event: Json, place: Place | None, may_defer: bool) -> None:
+        item = event["item"]
+        if streamed := self._unclaimed.pop((type_of(item), string_at(item, "id")), None):
+            event = event | {"item": merged(streamed.as_told(), item)}
         if draft:
             self._open.remove(draft)
             item = merged(draft.as_told(with_annotations=False), event["item"])
+            # Servers refuse a history in which two items have one id.
+            if draft.received.get("id") and self._indexes.get(string_at(item, "id"), draft.index) != draft.index:
+                item = item | {"id": draft.received["id"]}
             event = event | {"item": self._stitcher.identify(draft, item)}
-            kind = calls.call_kind(item)
-            if may_defer and kind and kind.payload and item.get(kind.payload) in (None, "", {}):
+            if may_defer and _is_unfinished_call(item):
                 self._deferred[draft] = event
                 return
         self._release_deferred()
@@ -247,6 +266,17 @@ class Assembler:
             told.index, told.entry = draft.index, self._stitcher.finish(draft, event, item)
             self.item_count += 1
             self._steps.finished(told.entry)
+            self._note_reply(told)
+
+    def _note_reply(self, told: Told) -> None:
+        key = call_key(told.item)
+        if calls.call_kind(told.item) or type_of(told.item) == APPROVAL_REQUEST:
+            self._echoes.pop(key, None)
+            self._waiting[key] += 1
+        elif calls.result_kind(told.item) and self._waiting[key]:
+            self._waiting[key] -= 1
+            if not self._waiting[key]:
+                self._echoes[key] = told
 
     def _revise(self, told: Told, item: Json) -> None:
         if told.entry:
@@ -256,3 +286,18 @@ class Assembler:
 
 def _is_hidden(item: Json) -> bool:
     return type_of(item) in (dialect.CHECKPOINT, dialect.CHECKPOINT_REPLY) or is_message(item, "user")
+
+
+def _is_unfinished_call(item: Json) -> bool:
+    kind = calls.call_kind(item)
+    needed = ("call_id", kind.payload, "name" if kind.named else "") if kind else ()
+    return any(is_empty(item.get(key)) for key in needed if key)
+
+
+def _note_progress(draft: Draft, field: str, event: Json) -> None:
+    if field and event["type"].endswith(".done"):
+        draft.whole[field] = string_at(event, field)
+        if name := string_at(event, "name"):
+            draft.whole["name"] = name
+    elif field:
+        draft.pieces.setdefault(field, []).append(string_at(event, "delta"))

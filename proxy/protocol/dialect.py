@@ -20,6 +20,8 @@ _HAND_OFF_NOTE = re.compile(r"\s*(handed off|(successfully )?transferred) to\b",
 class AgentError:
     code: str
     message: str
+    # OpenAI's errors have a broad type beside their code.
+    type: str = ""
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.code, self.message) if part)
@@ -62,7 +64,11 @@ def error_in(event: Json) -> AgentError | None:
         return describe(response.get("error") or "the response was cancelled at the agent")
     if event.get("error"):
         return describe(event["error"])
-    if kind in ("error", "response.error") or (kind is None and event.get("error_code")):
+    if (
+        kind in ("error", "response.error")
+        or event.get("object") == "error"
+        or (kind is None and event.get("error_code"))
+    ):
         return describe(event)
     platform = event.get(PLATFORM_OUTPUT)
     if isinstance(platform, dict) and platform.get("error"):
@@ -76,4 +82,4 @@ def describe(error: Any) -> AgentError:
     # Without a code, the type of OpenAI's errors is the best sign of their cause.
     kind = "" if error.get("type") in ("error", "response.error") else error.get("type")
     code = error.get("error_code") or error.get("code") or kind or ""
-    return AgentError(as_text(code), as_text(error.get("message") or error))
+    return AgentError(as_text(code), as_text(error.get("message") or error), as_text(kind or ""))

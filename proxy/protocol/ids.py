@@ -1,6 +1,6 @@
 """Ids toward clients. Agents repeat and omit them, and the SDKs raise on either."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 
 from proxy.protocol.calls import call_kind, result_kind
@@ -19,6 +19,8 @@ from proxy.protocol.jsonio import Json
 
 MAX_ID_LENGTH = 64
 OWN_PREFIX = "ltp_"
+# The OpenAI Agents SDK gives it to every item of every turn, so a reference to it would name the wrong one.
+_PLACEHOLDER = "__fake_id__"
 _PREFIXES = {"message": "msg", CALL: "fc", RESULT: "fco", "reasoning": "rs"}
 
 
@@ -35,11 +37,12 @@ def own_id(turn_id: str, name: str) -> str:
 class Ids:
     """Keeps an id where it is usable, replaces it where not, and pairs each result with its own call."""
 
-    __slots__ = ("_calls", "_count", "_items", "_last_call", "_open_calls", "_owner_id")
+    __slots__ = ("_calls", "_counts", "_items", "_last_call", "_open_calls", "_owner_id")
 
     def __init__(self, owner_id: str, earlier: Iterable[Entry] = ()) -> None:
         self._owner_id = owner_id
-        self._count = 0
+        # A new id has the lowest free number of its prefix, so a holder that replays a segment makes the same ids.
+        self._counts: Counter[str] = Counter()
         self._items: set[str] = set()
         self._calls: set[str] = set()
         self._open_calls: OrderedDict[str, deque[str]] = OrderedDict()
@@ -95,8 +98,6 @@ class Ids:
     def abandon_open_calls(self) -> None:
         """A call left open by one segment must not take the result of a later call with its id."""
         self._open_calls.clear()
-        # So that a holder which replays the next segment makes the same ids.
-        self._count = 0
 
     def _call_of_result(self, key: str) -> str:
         if not key:
@@ -109,12 +110,12 @@ class Ids:
 
     def _unique(self, wanted: str, prefix: str, taken: set[str]) -> str:
         while not _usable(wanted) or wanted in taken:
-            self._count += 1
-            wanted = derived_id(prefix, self._owner_id, self._count)
+            self._counts[prefix] += 1
+            wanted = derived_id(prefix, self._owner_id, self._counts[prefix])
         taken.add(wanted)
         return wanted
 
 
 def _usable(candidate: str) -> bool:
     # Ids end up in URLs and in a text column, which takes neither NUL nor a lone surrogate.
-    return 0 < len(candidate) <= MAX_ID_LENGTH and candidate.isprintable()
+    return 0 < len(candidate) <= MAX_ID_LENGTH and candidate.isprintable() and candidate != _PLACEHOLDER

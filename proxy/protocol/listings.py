@@ -31,7 +31,7 @@ def mark_of(item: Json) -> Hashable:
     if kind != APPROVAL_REQUEST and (key := call_key(item)):
         return kind, key
     if kind in ("message", "reasoning") and (text := text_of(item) or text_of({"content": item.get("summary")})):
-        return kind, text
+        return kind, text.strip()
     rest = {key: value for key, value in item.items() if key not in ("id", "status", "role")}
     return kind, hash(jsonio.dumps(sorted(substance(rest).items())))
 
@@ -65,8 +65,10 @@ class Listings:
             if position not in pairs and seen[signs.mark] < self._earlier[signs.mark]:
                 seen[signs.mark] += 1
                 pairs[position] = None
+        _pass_over_joined(listed, free, pairs)
         for test in _BY_NAME:
             _pair_by(test, listed, own, free, pairs)
+        _pair_in_order(listed, free, pairs)
         found = [(item, pairs.get(position)) for position, item in enumerate(listed) if pairs.get(position, True)]
         self._unmarked = [item for item, _ in found] + [each.item for each in free]
         return found
@@ -104,3 +106,26 @@ def _pair_by(
         if queue and (call_key(queue[0].item) == call_key(item) or not are_different_calls(queue[0].item, item)):
             pairs[position] = told = queue.popleft()
             del free[told]
+
+
+def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told | None]) -> None:
+    """Some agents list as one message what they streamed as several."""
+    pieces = [told for told in free if type_of(told.item) == "message" and text_of(told.item).strip()]
+    if len(pieces) < 2:
+        return
+    joined = "".join("".join(text_of(told.item) for told in pieces).split())
+    for position, item in enumerate(listed):
+        if position not in pairs and type_of(item) == "message" and "".join(text_of(item).split()) == joined:
+            pairs[position] = None
+            for told in pieces:
+                del free[told]
+            return
+
+
+def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told | None]) -> None:
+    """A listing that leaves an item out shifts the rest. As many messages on both sides are still the same ones."""
+    told = [each for each in free if type_of(each.item) == "message" and each.place]
+    left = [at for at, item in enumerate(listed) if at not in pairs and type_of(item) == "message"]
+    for position, each in zip(left, told, strict=True) if len(left) == len(told) else ():
+        pairs[position] = each
+        del free[each]

@@ -28,6 +28,7 @@ _BARE_ITEMS = {
     "message": "content",
     "reasoning": "summary",
 }
+_BARE_TYPES = frozenset((*_BARE_ITEMS, *(f"response.{kind}" for kind in calls.BY_RESULT_TYPE)))
 _EVENT_KEYS = ("sequence_number", "output_index", "response_id", *agent_response.SIDE_KEYS)
 
 
@@ -54,9 +55,11 @@ class SegmentParser:
 
     __slots__ = (
         "_assembler",
+        "_earlier_usage",
         "_ended_cleanly",
         "_parser",
         "_repeat",
+        "_response_id",
         "_saw_terminal",
         "_steps",
         "_stitcher",
@@ -82,6 +85,8 @@ class SegmentParser:
         self._parser = sse.Parser()
         self._steps = Steps(approved)
         self._saw_terminal = self._ended_cleanly = False
+        self._earlier_usage: Json = {}
+        self._response_id: Any = None
         self._assembler = Assembler(stitcher, self._steps)
 
     @property
@@ -167,8 +172,10 @@ class SegmentParser:
             if type(event) is not dict or not self._note_side_keys(event):
                 self._assembler.carry(event)
             return
-        if kind in _BARE_ITEMS and (_BARE_ITEMS[kind] in event or "call_id" in event):
-            kind, event = events.ITEM_DONE, _as_finished(event)
+        if kind in _BARE_TYPES and (finished := _as_finished(event)):
+            kind, event = events.ITEM_DONE, finished
+        elif kind == "response.done":
+            kind = event["type"] = "response.completed"
         if "id" in event:
             event["id"] = self._turn_id
         delta_kind = parts.BY_DELTA_TYPE.get(kind)
@@ -252,7 +259,10 @@ class SegmentParser:
 
     def _take_response(self, response: Json, is_whole: bool) -> None:
         report = self.report
-        usage = add_usage(report.usage, response.get("usage"))
+        # A second terminal event of one lifecycle corrects the first, and costs nothing more.
+        if not (self._saw_terminal and response.get("id") == self._response_id):
+            self._earlier_usage, self._response_id = report.usage, response.get("id")
+        usage = add_usage(self._earlier_usage, response["usage"]) if response.get("usage") else report.usage
         if len(jsonio.dumps(usage)) <= agent_response.MAX_USAGE_BYTES:
             report.usage = usage
         report.agent_response = agent_response.passing_fields(response) or report.agent_response
@@ -267,10 +277,15 @@ class SegmentParser:
             report.checkpoint, report.checkpoint_output = event["item"], event.get(dialect.PLATFORM_OUTPUT)
 
 
-def _as_finished(item: Json) -> Json:
+def _as_finished(bare: Json) -> Json | None:
     """An item that came as an event of its own, in the event that it should have had."""
-    event = {key: item.pop(key) for key in _EVENT_KEYS if key in item}
-    return {"type": events.ITEM_DONE, **event, "item": item}
+    kind = bare["type"].removeprefix("response.")
+    if is_item(bare.get("item")) and type_of(bare["item"]) == kind:
+        return bare | {"type": events.ITEM_DONE}
+    if _BARE_ITEMS[kind] not in bare and "call_id" not in bare:
+        return None
+    event = {key: bare.pop(key) for key in _EVENT_KEYS if key in bare}
+    return {"type": events.ITEM_DONE, **event, "item": bare | {"type": kind}}
 
 
 def _as_left(listed: list[Json]) -> list[Json]:

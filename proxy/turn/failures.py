@@ -61,7 +61,9 @@ SENTENCES = frozenset(kind.message for kind in TABLE.values())
 RECOVERABLE = ("agent_timeout", "agent_connection_lost", "proxy_interrupted")
 
 _STOPPED_ENDPOINT = re.compile(r"endpoint\b.{0,80}\b(is|was|been) stopped", re.IGNORECASE)
-_TOO_LARGE = re.compile(r"request.{0,40}(too large|size.{0,40}(exceed|limit))|\b4,?194,?304\b", re.IGNORECASE)
+_TOO_LARGE = re.compile(
+    r"(request|payload|body).{0,40}(too large|size.{0,40}(exceed|limit))|\b4,?194,?304\b", re.IGNORECASE
+)
 # How OpenAI, Anthropic, Google, Bedrock and vLLM say that the model's context is full.
 _CONTEXT_FULL = re.compile(
     r"context[ _](length|window|limit|size)[ _](is[ _])?exceeded|maximum context length|string_above_max_length"
@@ -71,10 +73,12 @@ _CONTEXT_FULL = re.compile(
 )
 # The same history would be refused again.
 _REJECTED_CODE = re.compile(
-    r"invalid_(request|prompt|image|base64|value)|content_(filter|policy)|_policy(_violation)?$"
-    r"|^(image_|empty_image|unsupported_)|insufficient_quota",
+    r"invalid_(request|prompt|image|base64|value|parameter)|content_(filter|policy)|_policy(_violation)?$"
+    r"|^(image_|empty_image|unsupported_)|insufficient_quota|BadRequestError",
     re.IGNORECASE,
 )
+_DENIED_CODE = re.compile(r"permission_(denied|error)|invalid_api_key", re.IGNORECASE)
+_MISSING_CODE = re.compile(r"(model|endpoint)_not_found", re.IGNORECASE)
 _TIMEOUT_CODE = re.compile(r"DEADLINE_EXCEEDED|TIMEOUT", re.IGNORECASE)
 
 
@@ -138,8 +142,13 @@ def of_stream_error(error: AgentError) -> Failure:
         code = "agent_error"
     elif _is_about_size(str(error)):
         code = "request_too_large"
+    elif _DENIED_CODE.search(error.code):
+        code = "agent_access_denied"
+    elif _MISSING_CODE.search(error.code):
+        code = "agent_unavailable"
     else:
-        code = "agent_request_rejected" if _REJECTED_CODE.search(error.code) else "agent_error"
+        is_rejected = any(map(_REJECTED_CODE.search, (error.code, error.type)))
+        code = "agent_request_rejected" if is_rejected else "agent_error"
     return Failure(code, str(error))
 
 

@@ -80,6 +80,13 @@ async def test_an_error_fails_the_turn_with_an_action_that_can_work(api, agent):
         (failed("invalid_prompt"), "agent_request_rejected", None),
         (failed("image_too_large"), "agent_request_rejected", None),
         (failed("rate_limit_exceeded", "Request too large for this minute"), "agent_error", "resend"),
+        ({"error_code": "INVALID_PARAMETER_VALUE", "message": "no"}, "agent_request_rejected", None),
+        ({"error": {"type": "invalid_request_error", "code": "unknown_parameter"}}, "agent_request_rejected", None),
+        ({"error": {"type": "invalid_request_error", "code": "model_not_found"}}, "agent_unavailable", None),
+        ({"error_code": "PERMISSION_DENIED", "message": "no"}, "agent_access_denied", None),
+        ({"object": "error", "type": "BadRequestError", "code": 400}, "agent_request_rejected", None),
+        ({"object": "error", "message": "boom"}, "agent_error", "resend"),
+        ({"error_code": "BAD_REQUEST", "message": "a tool raised"}, "agent_error", "resend"),
         (failed("server_error"), "agent_error", "resend"),
     ]:
         block = (await talk(api, agent, "Why?", *said("Half"), event)).response["longtask"]["failure"]
@@ -158,3 +165,10 @@ async def test_items_that_are_sent_again_reach_the_agent_once(api, agent, link):
 async def test_store_false_reaches_the_agent(api, agent):
     assert (await talk(api, agent, "Why?", *said("So."), store=False)).body["store"] is False
     assert "store" not in (await talk(api, agent, "Why?", *said("So."))).body
+
+
+async def test_a_reference_names_one_item_though_the_agent_gives_all_one_id(api, agent):
+    turns = [await talk(api, agent, "Why?", *said(text, "__fake_id__")) for text in ("One.", "Two.")]
+    references = [{"type": "item_reference", "id": turn.output[0]["id"]} for turn in turns]
+    last = await talk(api, agent, [*references, user("And?")], *said("So."))
+    assert wire.texts(last.history) == ["One.", "Two.", "And?"]

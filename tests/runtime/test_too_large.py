@@ -66,3 +66,18 @@ async def test_an_added_item_that_the_agent_refuses_fails_one_turn(agent, start_
     (await agent.next_call()).refuse(413)
     assert (await asking)["error"]["code"] == "request_too_large"
     assert_left_out(await talk(api, agent, "Two?", *said("2"), conversation=conversation), "One?", "Two?")
+
+
+async def test_a_file_or_words_that_the_agent_rejects_fail_one_turn_too(agent, start_proxy):
+    api = await start_proxy(agent)
+    words, image = {"type": "input_text", "text": "Look."}, {"type": "input_image", "image_url": "data:,"}
+    for code, kept in [
+        ("image_too_large", ["Look."]),
+        ("content_filter", []),
+        ("unsupported_value", ["Look.", "data:,"]),
+    ]:
+        body = {"conversation": await new_conversation(api)}
+        await talk(api, agent, [user([words, image])], {"type": "error", "code": code, "message": "no"}, **body)
+        turn = await talk(api, agent, "Two?", *said("2"), **body)
+        assert [each for each in ("Look.", "data:,") if each in str(turn.history)] == kept
+        assert ("left_out" in turn.edits) == ("left out by" in str(turn.history)) == (len(kept) < 2)
