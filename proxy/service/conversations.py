@@ -39,6 +39,8 @@ class Conversations:
     async def page(self, caller: Caller, query: PageQuery, mine: bool = False) -> Page[Conversation]:
         owners = await caller.owners() if mine else await caller.visible_owners()
         page = await self._store.conversations.page(owners, query)
+        if not page.data:
+            await caller.require_accepted()
         for conversation in page.data:
             if conversation.last_turn:
                 await self._access.lend_credential(caller, conversation.last_turn)

@@ -50,6 +50,8 @@ class Responses:
         self, caller: Caller, query: PageQuery, filters: Filters | None = None, summary: bool = False
     ) -> Page[Json]:
         page = await self._store.turns.page(await caller.visible_owners(), query, filters, output=not summary)
+        if not page.data:
+            await caller.require_accepted()
         for stored in page.data:
             await self._access.lend_credential(caller, stored.turn)
         if summary:
