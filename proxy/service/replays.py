@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from proxy.protocol import inputs
 from proxy.protocol.items import Entry, string_at
 from proxy.protocol.jsonio import Json
+from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.service.callers import Caller
 from proxy.store import TurnStore
 from proxy.turn import recognition
@@ -34,7 +35,7 @@ def resolved(items: Sequence[Json], referenced: Mapping[str, Entry]) -> list[Jso
 
 async def recognise(store: TurnStore, owners: list[str], request: Request, items: Sequence[Json]) -> Recognised:
     """At most four look-ups in an index, however many turns are stored."""
-    history_digest, candidates = recognition.read(request, items)
+    history_digest, candidates = await off_loop(len(items) > MANY_ITEMS, lambda: recognition.read(request, items))
     for candidate in candidates:
         found = await store.turns.with_text_digest(owners, candidate.digest)
         if found and (stored := await store.turns.get(found.turn.id)) and stored.output is not None:

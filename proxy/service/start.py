@@ -23,6 +23,7 @@ from proxy.runtime.driver.memory import TurnMemory, earlier_entries, ids_for
 from proxy.runtime.driver.record_writer import write_of
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.turn_log import TurnLog
+from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.service import replays
 from proxy.service.access import Access
 from proxy.service.callers import Caller, digest
@@ -71,6 +72,17 @@ class Started:
     # None for a caller that joined a turn which an earlier request began.
     first_status: FirstStatus | None = None
     events_expired: bool = False
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """What a new turn makes of its input and the history before it."""
+
+    ids: Ids
+    own: list[Entry]
+    edits: list[Edit]
+    history: transcript.AgentHistory
+    input_tools: list[Json]
 
 
 class Starter:
@@ -202,12 +214,10 @@ class Starter:
         context, now = self._context, time.time()
         owner, revision, last = await self._what_it_follows(caller, start)
         earlier = await earlier_entries(context.store, start.conversation_id, start.parent_id, turn_id)
-        ids = ids_for(turn_id, start.conversation_id, earlier)
-        # Outside a conversation, inputs and outputs are lists of their own and may share ids.
-        input_ids = ids if start.conversation_id else ids_for(derived_id("in", turn_id, "in"), None, ())
-        own, edits = _opening_entries(start, turn_id, last, earlier, input_ids, referenced)
-        history = transcript.AgentHistory(earlier, own)
-        input_tools = tools_declared_in(entry.sent for entry in (*earlier, *own) if entry.sent)
+        opening = await off_loop(
+            len(earlier) + len(start.input) > MANY_ITEMS, lambda: _opening_of(start, turn_id, last, earlier, referenced)
+        )
+        own, history = opening.own, opening.history
         added = list(takewhile(lambda entry: entry.kind == "input", reversed(earlier)))
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
         turn = Turn(
@@ -219,7 +229,7 @@ class Starter:
                 headers=caller.headers,
                 needs_caller=needs_caller,
                 agent=start.route.agent,
-                input_tools=input_tools,
+                input_tools=opening.input_tools,
             ),
             created_at=now,
             since=now,
@@ -228,7 +238,7 @@ class Starter:
             idempotency_key=start.idempotency_key and digest(start.idempotency_key),
             has_large_additions=too_large.may_be_refused(added),
             holder=context.instance_id,
-            edits=history_edits.merged({}, history.edits + edits),
+            edits=history_edits.merged({}, history.edits + opening.edits),
         )
         new_items = sum(1 for entry in (*added, *own) if entry.sent)
         turn = agent_of(start.route).opening(turn, last, history, new_items)
@@ -242,7 +252,7 @@ class Starter:
             return Started(turn)
         log = TurnLog(turn, 0, 0, self._drivers.flusher.note)
         log.add_committed(frames, len(own))
-        memory = TurnMemory(turn, ids, Output(), history)
+        memory = TurnMemory(turn, opening.ids, Output(), history)
         driver = Driver(context, self._drivers, start.route, turn, log, memory, caller.credential)
         self._drivers.launch(driver, inputs.Begun())
         return Started(turn, driver.first_status)
@@ -265,6 +275,18 @@ class Starter:
             if not last.ended:
                 raise conversations.busy()
         return await caller.owner(start.route.origin), None, last
+
+
+def _opening_of(
+    start: Start, turn_id: str, last: Turn | None, earlier: list[Entry], referenced: Mapping[str, Entry]
+) -> _Opening:
+    ids = ids_for(turn_id, start.conversation_id, earlier)
+    # Outside a conversation, inputs and outputs are lists of their own and may share ids.
+    input_ids = ids if start.conversation_id else ids_for(derived_id("in", turn_id, "in"), None, ())
+    own, edits = _opening_entries(start, turn_id, last, earlier, input_ids, referenced)
+    history = transcript.AgentHistory(earlier, own)
+    input_tools = tools_declared_in(entry.sent for entry in (*earlier, *own) if entry.sent)
+    return _Opening(ids, own, edits, history, input_tools)
 
 
 def _opening_entries(
