@@ -40,7 +40,7 @@ async def capacity(size):
                 each = (subject.resident_bytes() - idle) / size.open_turns
                 if any(reader.transport.is_closing() for reader in readers.all):
                     raise RuntimeError("a turn ended during the measurement")
-        memory = [against(idle / 2**20, 70, " MiB", 0), f"{idle_cpu:.1f}%", against(each / 1024, 64, " KiB", 0)]
+        memory = [against(idle / 2**20, 70, " MiB", 0), f"{idle_cpu:.1f}%", against(each / 1024, 45, " KiB", 0)]
         rows.append([name, *memory, f"{cpu:.1f}%", f"{rate:,.0f}"])
     header = ["", "Idle memory", "Idle CPU", "Memory a turn", "CPU while silent", "Turns started a second"]
     print_table(f"{size.open_turns:,} open turns, each with a reader", header, rows)

@@ -40,5 +40,5 @@ async def gap(size):
     for name, start in subjects.stores().items():
         gaps, history = await _gaps(start, size.gaps)
         p50, p99 = (quantile(gaps, share) * 1e3 for share in (0.5, 0.99))
-        rows.append([name, f"{history / 1000:.0f} KB", against(p50, 10, " ms", 1), against(p99, None, " ms", 1)])
+        rows.append([name, f"{history / 1000:.0f} KB", against(p50, 5, " ms", 1), against(p99, None, " ms", 1)])
     print_table(f"The gap between segments: {size.gaps} turns, one at a time", ["", "History", "p50", "p99"], rows)

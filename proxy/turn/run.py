@@ -27,6 +27,12 @@ Phase = Literal[
     "done",
 ]
 
+UNSENT: tuple[Phase, ...] = ("preparing", "checking")
+WATCHED: tuple[Phase, ...] = (*UNSENT, "sending", "streaming", "reattaching")
+IN_SEGMENT: tuple[Phase, ...] = (*WATCHED, "cutting")
+HOLDING: tuple[Phase, ...] = (*IN_SEGMENT, "new", "closing", "deciding", "backing_off", "paused")
+UNDONE: tuple[Phase, ...] = (*HOLDING, "ended")
+
 
 class Limits(Protocol):
     """The settings of a route that the rules read."""

@@ -18,7 +18,7 @@ from proxy.simulator import check_history
 from proxy.turn import approvals, holding, inputs, machine, steering, transcript
 from proxy.turn import commands as do
 from proxy.turn.errors import RequestError
-from proxy.turn.run import Abilities
+from proxy.turn.run import HOLDING, WATCHED, Abilities
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.well_formed import TERMINAL
@@ -39,7 +39,7 @@ def phase_is(*phases):
 
 # What ends a turn waits until it has come some way, or few would.
 late = precondition(lambda self: self.steps > self.calm and self.table.run.phase != "done")
-held = phase_is(*machine.HOLDING)
+held = phase_is(*HOLDING)
 
 
 class World(RuleBasedStateMachine):
@@ -120,6 +120,8 @@ class World(RuleBasedStateMachine):
         with contextlib.suppress(RequestError):
             given = {"approve": yes} if asked.kind == "approval" else {"text": str(yes)}
             change = approvals.answer(table.turn, asked.id, given, table.now)
+            if change.turn is table.turn:
+                return
             resumes = change.turn.state != table.turn.state
             table.write(change)
             if resumes:
@@ -233,7 +235,7 @@ class World(RuleBasedStateMachine):
         self.refused.add(len(self.table.requests) - 1)
         self.table.refuse(status, can_renew=can_renew and status == 403)
 
-    @precondition(lambda self: self.table.agent.reattaches and self.table.run.phase in machine.WATCHED)
+    @precondition(lambda self: self.table.agent.reattaches and self.table.run.phase in WATCHED)
     @rule(had_news=st.booleans(), status=st.sampled_from([None, None, None, 503, 403, 404]), is_brief=st.booleans())
     def connection_is_lost(self, had_news, status, is_brief):
         if self.table.run.phase == "reattaching" or self.table.feed():
@@ -334,7 +336,9 @@ class World(RuleBasedStateMachine):
             assert [each for each in told if each != "steer_pending"] == [f"steer_{steer['state']}"]
             assert steer["state"] in ("read", "withdrawn", "returned") and steer["text"] == "\n".join(words)
             assert kept.count(wire.user(steer["text"])) == (steer["state"] == "read")
-        assert len(wire.notices(table.events, "resumed")) <= self.resumes + len(wire.notices(table.events, "waiting"))
+        # A holder that reads on and dies before its record is written leaves the next one to say `resumed` again.
+        causes = len(wire.notices(table.events, "waiting")) + len(wire.notices(table.events, "reattached"))
+        assert len(wire.notices(table.events, "resumed")) <= self.resumes + causes
         self._assert_a_next_turn_can_build_on_it()
 
     def _stop_for_good(self):
