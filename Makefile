@@ -15,7 +15,7 @@ else
 INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 endif
 
-.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-vendors test-faults benchmark
+.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-vendors test-tracing test-faults benchmark
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
@@ -39,10 +39,10 @@ test-openai: .venv/has-test
 
 # Everything that takes long. A part that fails does not keep the others from running.
 soak:
-	$(MAKE) --keep-going test-long test-clients test-vendors test-faults
+	$(MAKE) --keep-going test-long test-clients test-vendors test-tracing test-faults
 
 test-long: .venv/has-test
-	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors
+	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors --ignore tests/tracing
 
 # Real client libraries, in environments of their own. Needs npm.
 test-clients:
@@ -52,11 +52,19 @@ test-clients:
 test-vendors:
 	tests/vendors/run
 
+# Spans sent to MLflow's own server, which has an environment of its own. Needs uv.
+test-tracing: .venv/has-test
+	uv venv --quiet --allow-existing --python $(PYTHON) .venv/mlflow
+	uv pip install --quiet --python .venv/mlflow 'mlflow>=3.19,<4'
+	MLFLOW=$(CURDIR)/.venv/mlflow/bin/mlflow $(BIN)/pytest -m soak tests/tracing
+
 test-faults: .venv/has-test
 	$(BIN)/python -m benchmarks.faults
 
 benchmark: .venv/has-test
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.lists
+	$(BIN)/python -m benchmarks.hooks
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -81,7 +81,7 @@ class Spans:
             match message:
                 case inputs.Accepted():
                     held.calls.looked_at = time.time()
-                case inputs.SegmentEnded(items=items):
+                case inputs.Progressed(items=items) | inputs.SegmentEnded(items=items):
                     for call in held.calls.ended_in(items, time.time()):
                         self._add_tool(held, turn, call, "tool_error" if call.failed else None)
                 case inputs.Committed(change) if run.writing:
