@@ -1,7 +1,6 @@
 """What every part of one running instance shares."""
 
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from proxy.config.settings import Route, Settings
@@ -15,7 +14,6 @@ from proxy.store.database import StoreUnavailableError
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Turn
 from proxy.upstream.client import Client
-from proxy.upstream.credentials import OwnCredential
 
 
 def new_id(prefix: str) -> str:
@@ -42,10 +40,6 @@ class Context:
     def route_of(self, turn: Turn) -> Route | None:
         """The route on which a stored turn goes on."""
         return self.routes.route_of(turn)
-
-    @property
-    def own_credentials(self) -> Mapping[str, OwnCredential | None]:
-        return {route.name: self.routes.own_credential_of(route) for route in self.settings.routes}
 
     def require_staying(self) -> None:
         if self.leaving:

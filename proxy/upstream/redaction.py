@@ -61,11 +61,12 @@ def _spellings(char: str) -> str:
 class Redactor:
     """Knows the values that went to one agent on a caller's behalf, and that may be secret."""
 
-    __slots__ = ("_clues", "_secrets")
+    __slots__ = ("_clues", "_secrets", "_token_clues")
 
     def __init__(self, headers: Mapping[str, str] | None = None, url: str = "") -> None:
         self._secrets: dict[str, _Secret] = {}
         self._clues: tuple[bytes, ...] = ()
+        self._token_clues: tuple[bytes, ...] = ()
         self.learn(headers or {}, url)
 
     def learn(self, headers: Mapping[str, str], url: str) -> None:
@@ -81,6 +82,14 @@ class Redactor:
         earlier = [pair for pair in self._secrets.items() if pair[0] not in secrets]
         self._secrets = dict([*secrets.items(), *earlier][:MAX_VALUES])
         self._clues = tuple({each.clue.encode() for each in self._secrets.values()})
+        self._token_clues = tuple({each.clue.encode() for each in self._secrets.values() if each.is_token})
+
+    def may_hold_token(self, frame: bytes) -> bool:
+        """Such a delta must not take the short path, which skips `event`. A plain loop is the quickest."""
+        for clue in self._token_clues:  # noqa: SIM110
+            if clue in frame:
+                return True
+        return False
 
     def text(self, text: str, *, tokens_only: bool = False) -> str:
         for secret in self._secrets.values():

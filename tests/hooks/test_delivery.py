@@ -155,3 +155,12 @@ async def test_a_kill_between_an_end_and_its_hook_loses_nothing(
     event = await receiver.event(turn_id, "response.completed")
     assert {headers["webhook-id"] for headers, _ in receiver.attempts} == {event["id"]}
     assert "whsec" not in first.log and "/hooks/" not in first.log
+
+
+async def test_the_turn_that_a_crash_ended_is_told_of_by_the_next_start(agent, receiver, servers, http, start_with):
+    first = as_process(servers, ENVIRON, routes=[{"upstream": agent.url}], webhooks=[receiver.table()])
+    turn_id = await Api(http, first.url).start()
+    await (await agent.next_call()).send(wire.call())
+    first.kill()
+    await start_with(agent, receiver.table(), store={"url": f"sqlite:///{servers.folder}/longtask.db"})
+    assert (await receiver.event(turn_id, "response.failed"))["data"]["code"] == "proxy_interrupted"
