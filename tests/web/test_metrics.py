@@ -109,3 +109,36 @@ async def test_a_refusal_that_leaves_no_turn_is_counted(agent, start_proxy):
     (await agent.next_call()).refuse(429)
     await asking
     await reaches(api, {"turns_total agent_rate_limited refused main": 1})
+
+
+def used(input_tokens, output_tokens):
+    return wire.completed(usage={"input_tokens": input_tokens, "output_tokens": output_tokens})
+
+
+async def test_tokens_are_counted_once_by_the_instance_that_ran_their_segment(agent, start_proxy, postgres_store):
+    first, second = [await start_proxy(agent, name="main", store=postgres_store, approvals="hold") for _ in range(2)]
+    stream = await first.stream(background=True)
+    await (await agent.next_call()).finish(*wire.step(), wire.checkpoint(), used(100, 10))
+    await (await agent.next_call()).finish(wire.approval(), used(200, 20))
+    await stream.until("waiting")
+    await second.answer(stream.id, "ap1", approve=True)
+    await (await agent.next_call()).finish(wire.result("ap1"), *wire.said("Sent"), used(400, 40))
+    assert (await stream.final())["usage"]["input_tokens"] == 700
+    await reaches(first, {"tokens_total input main": 300, "tokens_total output main": 30})
+    await reaches(second, {"tokens_total input main": 400, "tokens_total output main": 40})
+
+
+async def test_usage_that_is_no_count_is_left_out(agent, start_proxy):
+    api = await start_proxy(agent, name="main")
+    for usage in (used("many", -5), used(10**400, float("nan")), used(7, None)):
+        stream = await api.stream(background=True)
+        await (await agent.next_call()).finish(*wire.said("Done"), usage)
+        assert (await stream.rest())[-1]["type"] == "response.completed"
+    await reaches(api, {"tokens_total input main": 7, "tokens_total output main": 0})
+
+
+async def test_starts_that_a_limit_refuses_are_counted(agent, start_proxy):
+    api = await start_proxy(agent, name="main", server={"max_turns": 2}, limits={"turns_per_owner": 1})
+    for name, status in (("ann", 200), ("ann", 429), ("bob", 200), ("eve", 503)):
+        await api.using(name).post("/v1/responses", {"input": "Why?", "background": True}, expect=status)
+    await reaches(api, {f"starts_refused_total {code} main": 1 for code in ("owner_limit_reached", "too_many_turns")})
