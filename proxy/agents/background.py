@@ -49,15 +49,17 @@ class Background(Supervisor):
         return _NumberedLog(stitcher, history)
 
     def log_url(self, turn: Turn, run: AgentRun) -> str:
-        return self._run_url(turn, run, "")
+        return run_url(self.url(turn), run.id)
 
     def cancel_url(self, turn: Turn, run: AgentRun) -> str:
-        return self._run_url(turn, run, "/cancel")
+        return run_url(self.url(turn), run.id, "/cancel")
 
-    def _run_url(self, turn: Turn, run: AgentRun, ending: str) -> str:
-        path, _, query = self.url(turn).partition("?")
-        base = re.sub("/invocations$", "/responses", path)
-        return addresses.with_query(f"{base}/{quote(run.id, safe='')}{ending}", query)
+
+def run_url(url: str, run_id: str, ending: str = "") -> str:
+    """Where a server that starts its runs at `url` keeps one."""
+    path, _, query = url.partition("?")
+    base = re.sub("/invocations$", "/responses", path)
+    return addresses.with_query(f"{base}/{quote(run_id, safe='')}{ending}", query)
 
 
 class _NumberedLog(Translator):

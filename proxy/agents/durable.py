@@ -8,7 +8,7 @@ from typing import Any
 from proxy.agents import restarts, sessions
 from proxy.agents.interface import Agent, BrokenLogError, SegmentRequest, Translator
 from proxy.protocol import jsonio, sse
-from proxy.protocol.agent_bricks import TemplateEvents
+from proxy.protocol.agent_bricks import INTERRUPT_LABEL, TemplateEvents
 from proxy.protocol.history import Edit
 from proxy.protocol.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, is_message, text_of, type_of
 from proxy.protocol.jsonio import Json
@@ -50,21 +50,23 @@ class Durable(Agent):
             given["custom_inputs"] = custom_inputs
         value = given["messages"] if len(given) == 1 else given
         body = {"id": run.id, "session_id": run.session, "input": value, "background": True, "stream": True}
-        return SegmentRequest(self._url(""), sessions.payload_of(turn, body, route.max_request_bytes, edits, approved))
+        payload = sessions.payload_of(turn, body, route.max_request_bytes, edits, approved)
+        return SegmentRequest(invocations_url(route.upstream), payload)
 
     def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
         return _InvocationLog(stitcher, history, _run_of(turn))
 
     def log_url(self, turn: Turn, run: AgentRun) -> str:
-        return self._url(f"/{run.id}/events")
+        return invocations_url(self.route.upstream, f"/{run.id}/events")
 
     def result_url(self, turn: Turn, run: AgentRun) -> str:
-        return self._url(f"/{run.id}")
+        return invocations_url(self.route.upstream, f"/{run.id}")
 
-    def _url(self, ending: str) -> str:
-        """People paste the app's address, or that of its API."""
-        path, mark, query = self.route.upstream.partition("?")
-        return f"{path.removesuffix('/invocations').removesuffix('/api')}/api/invocations{ending}{mark}{query}"
+
+def invocations_url(app: str, ending: str = "") -> str:
+    """People paste the app's address, or that of its API."""
+    path, mark, query = app.partition("?")
+    return f"{path.removesuffix('/invocations').removesuffix('/api')}/api/invocations{ending}{mark}{query}"
 
 
 def _run_of(turn: Turn) -> AgentRun:
@@ -85,23 +87,31 @@ def _awaiting_approval(items: Sequence[Json]) -> list[Json]:
 
 
 def _resuming(requests: Sequence[Json], new: Sequence[Json], edits: list[Edit], approved: list[str]) -> Json:
-    """A paused session takes one decision for each request, and reads no message but the reason for a rejection."""
+    """Every request gets a decision, in the terms in which it was asked. One that has no answer is denied."""
     answers = {item.get("approval_request_id"): item for item in new if type_of(item) == APPROVAL_RESPONSE}
     messages = [item for item in new if type_of(item) != APPROVAL_RESPONSE]
     if not requests:
         return {"messages": messages}
+    keys = list(map(call_key, requests))
+    approved += [key for key in keys if answers.get(key, {}).get("approve")]
+    edits += [("approval_denied", key) for key in keys if key not in answers]
+    if any(request.get("server_label") != INTERRUPT_LABEL for request in requests):
+        return {"messages": [*(answers.get(key) or _denial(key) for key in keys), *messages]}
+    # A template that resumes reads no message but the reason for a rejection.
     reason = "\n\n".join(text_of(item) for item in messages if is_message(item, "user"))
-    decisions = []
-    for request in requests:
-        key, names = call_key(request), {"call_id": request["agent_call_id"]} if "agent_call_id" in request else {}
-        if answers.get(key, {}).get("approve"):
-            approved.append(key)
-            decisions.append({"type": "approve", **names})
-        else:
-            decisions.append({"type": "reject", **names} | ({"message": reason} if reason else {}))
-        if key not in answers:
-            edits.append(("approval_denied", key))
+    decisions = [_decision(request, call_key(request) in approved, reason) for request in requests]
     return {"messages": messages, "resume": {"decisions": decisions}}
+
+
+def _denial(key: str) -> Json:
+    return {"type": APPROVAL_RESPONSE, "id": key, "approval_request_id": key, "approve": False}
+
+
+def _decision(request: Json, is_approved: bool, reason: str) -> Json:
+    names = {"call_id": request["agent_call_id"]} if "agent_call_id" in request else {}
+    if is_approved:
+        return {"type": "approve", **names}
+    return {"type": "reject", **names} | ({"message": reason} if reason else {})
 
 
 def _as_template_message(item: Json) -> Json:

@@ -7,6 +7,8 @@ from proxy.protocol import events
 from proxy.protocol.items import APPROVAL_REQUEST, CALL, RESULT, call_key, is_message, output_text, string_at, type_of
 from proxy.protocol.jsonio import Json, as_text
 
+# The `server_label` of a request for approval that was an interrupt.
+INTERRUPT_LABEL = "agent"
 # The OpenAI template gives a message a `role`, and LangGraph's gives it a `type`.
 _ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "human": "user"}
 _LIST_KEYS = ("output", "messages")
@@ -84,7 +86,7 @@ class TemplateEvents:
             agent_id = string_at(action, "call_id")
             # Under the id of the call that it holds up, so that one result settles both.
             request_id = self._call_awaiting(action.get("name"), asked=False) or agent_id or self._new_id("call")
-            item = {"type": APPROVAL_REQUEST, "id": request_id, "server_label": "agent", **_action_of(action)}
+            item = {"type": APPROVAL_REQUEST, "id": request_id, "server_label": INTERRUPT_LABEL, **_action_of(action)}
             yield _done(item | ({"agent_call_id": agent_id} if agent_id else {}))
 
     def _call_awaiting(self, name: Any, asked: bool = True) -> str | None:

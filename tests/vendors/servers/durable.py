@@ -1,5 +1,6 @@
 """Databricks' DurableAgentServer, with a handler that follows the test's settings."""
 
+import bisect
 import functools
 import json
 from collections import defaultdict
@@ -19,12 +20,15 @@ class Session:
         self.history = []
         self.pending = []
 
-    def take(self, payload):
+    def take(self, payload, style):
         if payload.get("resume") is None:
-            if self.pending:
+            answered = [each["approval_request_id"] for each in payload["messages"] if "approve" in each]
+            if [each["id"] for each in self.pending] != (answered if style == "responses" else []):
                 raise ValueError("An approval is pending.")
-            self.history += payload["messages"]
+            self.history, self.pending = self.history + payload["messages"], []
             return
+        if style == "responses":
+            raise ValueError("This handler sent no interrupt.")
         decisions = payload["resume"]["decisions"]
         if not self.pending or [each["call_id"] for each in decisions] != [each["id"] for each in self.pending]:
             raise ValueError("There must be one decision for each pending call, in order.")
@@ -72,11 +76,13 @@ async def handle(value, context):
         raise ValueError("A session_id is required.")
     payload = {"messages": value} if isinstance(value, list) else value
     session = SESSIONS[context.session_id]
-    session.take(payload)
-    events = responses_events(now, list(session.history), payload.get("custom_inputs"))
-    if now["style"] == "responses":
+    custom_inputs = payload.get("custom_inputs", {})
+    style = custom_inputs.get("style", now["style"])
+    session.take(payload, style)
+    events = responses_events(now, list(session.history), custom_inputs)
+    if style == "responses":
         return await in_responses_style(events, session, context.emit)
-    return await in_template_style(events, session, context.emit if now["style"] == "template" else _emit_nothing)
+    return await in_template_style(events, session, context.emit if style == "template" else _emit_nothing)
 
 
 async def relay(url, value, context):
@@ -121,9 +127,27 @@ async def _emit_nothing(event):
     pass
 
 
+class IndexedStore(InMemoryRuntimeStore):
+    """The vendor's store looks at every event of every run for each read, which thousands of runs cannot afford."""
+
+    def __init__(self):
+        super().__init__()
+        self._by_run = defaultdict(list)
+
+    def _append_event(self, invocation_id, attempt, event):
+        self._by_run[invocation_id].append(super()._append_event(invocation_id, attempt, event))
+        return self.persisted_events[-1]
+
+    async def events(self, invocation_id=None, after_sequence=None, session_id=None):
+        if invocation_id is None:
+            return await super().events(invocation_id, after_sequence, session_id)
+        log = self._by_run[invocation_id]
+        return log[bisect.bisect(log, after_sequence or 0, key=lambda event: event.sequence_number) :]
+
+
 def store():
     if not settings()["database"]:
-        return InMemoryRuntimeStore()
+        return IndexedStore()
     from databricks_agentkit.runtime.durability.lakebase_runtime_store import LakebaseDurableRuntimeStore
 
     return LakebaseDurableRuntimeStore(lakebase=PlainPostgres(), schema="public")
