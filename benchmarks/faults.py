@@ -1,12 +1,14 @@
 """A seeded fault run: many turns on three replicas that are killed, frozen, restarted and cut off.
 
-    python -m benchmarks.faults [--turns 1000] [--seed 1]
+    python -m benchmarks.faults [--turns 2000] [--seed 1]
 
-The seed fixes each user's plan and the order of the faults. Where a fault lands in a turn is up to the scheduler.
+The turns are shared out over the kinds of agent and the client protocols, beside one hostile owner. `durable` is the
+vendor's own server, whose handler plays the simulator's tasks. The seed fixes each user's plan and the order of the
+faults. Where a fault lands in a turn is up to the scheduler.
 """
 
 import asyncio
-import itertools
+import contextlib
 import random
 import tempfile
 import time
@@ -14,113 +16,206 @@ from collections import Counter
 
 import aiohttp
 import click
+import uvloop
 
-from benchmarks.faults_audit import audit
+from benchmarks import hostile
+from benchmarks.faults_audit import Audit
 from benchmarks.faults_fleet import OWN_CREDENTIAL, Fleet
+from benchmarks.faults_mischief import FAULTS, Mischief
 from benchmarks.faults_user import Plan, User
+from tests.support import receiver
 from tests.support.api import SimulatorControls
 from tests.support.postgres import Cluster
 from tests.support.processes import Servers
+from tests.vendors.vendor import Vendor
 
+AGENTS = ("supervisor", "background", "durable", "genie")
+PROTOCOLS = {"responses": 6, "chat": 1, "websocket": 1}
 REPLICAS = 3
 PACE = 0.15
-FAULTS = ("kill", "long freeze", "short freeze", "store cut", "restart")
-_FREEZE_SECONDS = {"long freeze": 14, "short freeze": 3}
-_LAST_TURN_WITHIN = 90
+_TURN_WITHIN = 180
+# On a machine that cannot keep up, turns start more slowly instead of piling up.
+_MOST_AT_ONCE = 250
+_SLOW_REPLY = 0.25
+_LOOK_EVERY = 5
+_RUN_WITHIN = 850
+_NEIGHBOUR_RESTS = 120
+# A long run has to be cheap: three tool steps and about a hundred events a turn.
+_TASK = {"segments": 3, "steps": 1, "deltas": 20}
 
 
-def random_plan(chance):
-    return Plan(
-        scenario=chance.choices(["long", "approval", "cut", "rate_limit"], [14, 3, 1, 2])[0],
-        background=chance.random() < 0.6,
-        steers=tuple(chance.uniform(0, 4) for _ in range(chance.choice([0, 0, 1, 2]))),
-        withdraws=chance.random() < 0.25,
-        stop=chance.uniform(0, 5) if chance.random() < 0.2 else None,
+def random_plan(chance, agent="supervisor", protocol="responses"):
+    scenarios = {"long": 14, "approval": 3, "cut": 1, "rate_limit": 2}
+    if agent == "genie" or protocol != "responses":
+        del scenarios["approval"]
+    if agent == "durable":
+        # That would cut the handler off from its task, and not the proxy from the agent.
+        del scenarios["cut"]
+    plan = Plan(
+        agent,
+        protocol,
+        style=chance.choice(["template", "template", "responses", "output"]),
+        scenario=chance.choices(list(scenarios), list(scenarios.values()))[0],
+        options=_TASK,
+        background=False,
         cut_rate=chance.choice([0, 0.01, 0.05]),
         patience=chance.choice([3, 30]),
     )
+    if protocol == "responses":
+        plan.background, plan.withdraws = chance.random() < 0.6, chance.random() < 0.25
+        plan.steers = tuple(chance.uniform(0, 2.5) for _ in range(chance.choice([0, 0, 1, 2])))
+        plan.stop = chance.uniform(0, 3) if chance.random() < 0.2 else None
+    return plan
 
 
-class Mischief:
-    """Faults overlap, but a replica suffers one at a time and one replica is always spared."""
+class FaultRun:
+    """Owns the agents, the replicas and the users of one run. `found` is its audit."""
 
-    def __init__(self, fleet, cluster, chance):
-        self.done = Counter()
-        self._fleet, self._cluster, self._chance = fleet, cluster, chance
-        self._hurt = set()
+    def __init__(self, servers, http, cluster, store, seed):
+        self.found, self.neighbour_got = Audit(), Counter()
+        self._servers, self._http, self._cluster, self._store, self._seed = servers, http, cluster, store, seed
+        self._running = {}
 
-    async def run(self, seconds, every):
-        kinds = itertools.chain.from_iterable(self._chance.sample(FAULTS, len(FAULTS)) for _ in itertools.count())
-        async with asyncio.TaskGroup() as faults:
-            for kind in itertools.islice(kinds, round(seconds / every)):
-                await asyncio.sleep(every * self._chance.uniform(0.5, 1.5))
-                while kind != "store cut" and len(self._hurt) >= REPLICAS - 1:
-                    await asyncio.sleep(0.1)
-                self.done[kind] += 1
-                pick = self._chance.random()
-                if kind == "store cut":
-                    await self._cluster.cut_connections()
-                else:
-                    well = [each for each in self._fleet.serving if each not in self._hurt]
-                    victim = well[int(pick * len(well))]
-                    self._hurt.add(victim)
-                    faults.create_task(self._strike(kind, victim))
+    async def run(self, turns, rate, fault_every, faults=FAULTS, agents=AGENTS, neighbour=1.0):
+        """Gives how often each fault struck."""
+        async with contextlib.AsyncExitStack() as stack:
+            await self._start_servers(stack, agents)
+            mischief = Mischief(self._fleet, self._cluster, self._cut_agents, self._chance("faults"))
+            async with asyncio.TaskGroup() as group:
+                starting = group.create_task(self._start_users(group, turns, rate, agents))
+                group.create_task(mischief.run(faults, fault_every, lambda: not starting.done()))
+                if neighbour:
+                    group.create_task(self._be_hostile(neighbour, starting))
+            await self.found.check_store(self._fleet.serving[0])
+            await self.found.check_webhooks(self._receiver)
+            await self.found.check_agent(self._simulator)
+            self.found.check_causes(self._fleet, mischief.strikes)
+            self.found.check_logs(self._fleet)
+        return mischief.done
 
-    async def _strike(self, kind, victim):
-        if kind == "kill":
-            await self._fleet.crash(victim)
-        elif kind == "restart":
-            await self._fleet.restart(victim)
-        else:
-            victim.freeze()
-            await asyncio.sleep(_FREEZE_SECONDS[kind])
-            victim.wake()
-        self._hurt.remove(victim)
+    def _chance(self, purpose):
+        return random.Random(f"{self._seed} {purpose}")
+
+    async def _start_servers(self, stack, agents):
+        self._simulator = simulator = SimulatorControls(self._http, self._servers.simulator(pace=PACE).url)
+        self._receiver = await stack.enter_async_context(receiver.receiving())
+        routes = [
+            {"name": "background", "agent": "background", "upstream": f"{simulator.url}/responses"},
+            {"name": "genie", "agent": "genie", "upstream": simulator.url, "match": "genie-*"},
+            {"name": hostile.MODEL, "upstream": await stack.enter_async_context(hostile.agent())},
+        ]
+        self._vendor = None
+        if "durable" in agents:
+            self._vendor = stack.enter_context(Vendor("durable"))
+            self._vendor.play(simulator)
+            routes.append({"name": "durable", "agent": "durable", "upstream": self._vendor.url})
+        own = {key: OWN_CREDENTIAL[key] for key in ("credentials", "token_env")}
+        self._fleet = Fleet(
+            self._servers,
+            self._http,
+            simulator.url,
+            match="supervisor",
+            routes=[{"match": route["name"]} | own | route for route in routes],
+            webhooks=[self._receiver.table()],
+            store=self._store,
+            server={"heartbeat": 1, "drain": 5},
+            environ=OWN_CREDENTIAL["environ"] | receiver.ENVIRON,
+            **own,
+        )
+        await self._fleet.grow(REPLICAS)
+
+    async def _start_users(self, group, turns, rate, agents):
+        chance, room, due = self._chance("plans"), asyncio.Semaphore(_MOST_AT_ONCE), time.monotonic()
+        for number in range(turns):
+            [protocol] = chance.choices(list(PROTOCOLS), list(PROTOCOLS.values()))
+            plan = random_plan(chance, agents[number % len(agents)], protocol)
+            await room.acquire()
+            while number % _LOOK_EVERY == 0 and not await self._keeps_up(group):
+                await asyncio.sleep(_SLOW_REPLY)
+            user = User(self._fleet, f"task-{number}", plan, self._seed, self._simulator)
+            group.create_task(self._serve(user)).add_done_callback(lambda _: room.release())
+            due = max(due + 1 / rate, time.monotonic() - 1)
+            await asyncio.sleep(due - time.monotonic())
+            if number % 1000 == 999:
+                click.echo(f"{number + 1} turns begun, {len(self.found.violations)} promises broken", err=True)
+
+    async def _keeps_up(self, group):
+        """Whether some replica reads the store quickly."""
+
+        async def read(replica):
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                async with await replica.request("GET", "/v1/responses/resp_none", timeout=patience) as reply:
+                    return reply.status == 404 and time.monotonic() - began < _SLOW_REPLY
+            return False
+
+        # A request that is given up costs the replica a connection to the store, so the slow ones are left to end.
+        began, patience = time.monotonic(), aiohttp.ClientTimeout(total=30)
+        for each in asyncio.as_completed([group.create_task(read(replica)) for replica in self._fleet.serving]):
+            if (is_quick := await each) or time.monotonic() - began > _SLOW_REPLY:
+                return is_quick
+        return False
+
+    async def _serve(self, user):
+        self._running[user] = None
+        try:
+            async with asyncio.timeout(_TURN_WITHIN):
+                await user.run()
+                await self.found.check_turn(user)
+        except* TimeoutError:
+            self.found.note("turns without an end", user, user.events[-1:])
+        except* AssertionError as errors:
+            self.found.note("replies that no client expects", user, errors.exceptions)
+        finally:
+            del self._running[user]
+
+    async def _cut_agents(self, share):
+        if self._vendor:
+            self._vendor.cut_connections()
+        on_simulator = [user for user in self._running if user.plan.agent != "durable"]
+        for user in on_simulator[:: round(1 / share)]:
+            user.agent_was_cut = True
+            # A task that has had no request yet is not found.
+            async with await self._simulator.request("POST", f"/simulator/tasks/{user.task}/cut"):
+                pass
+
+    async def _be_hostile(self, scale, starting):
+        chance = self._chance("neighbour")
+        while not starting.done():
+            self.neighbour_got += await hostile.abuse(lambda: chance.choice(self._fleet.serving).url, "hostile", scale)
+            await asyncio.wait([starting], timeout=_NEIGHBOUR_RESTS)
+        if crashed := self.neighbour_got[500]:
+            self.found.broken["replies that no client expects"].append(f"the hostile owner got {crashed} of HTTP 500")
 
 
-async def fault_run(servers, http, cluster, store, *, turns, seed, rate, fault_every):
-    """Gives the audit, and how often each fault struck."""
-    simulator = SimulatorControls(http, servers.simulator(pace=PACE).url)
-    fleet = Fleet(servers, http, simulator.url, store=store, server={"heartbeat": 1, "drain": 5}, **OWN_CREDENTIAL)
-    await fleet.grow(REPLICAS)
-    chance = random.Random(seed)
-    users = [User(fleet, f"task-{number}", random_plan(chance), seed) for number in range(turns)]
-    mischief = Mischief(fleet, cluster, chance)
-    async with asyncio.TaskGroup() as group:
-        faults = group.create_task(mischief.run(turns / rate, fault_every))
-        running = []
-        for user in users:
-            running.append(group.create_task(user.run()))
-            await asyncio.sleep(1 / rate)
-        await faults
-        _, endless = await asyncio.wait(running, timeout=_LAST_TURN_WITHIN)
-        for task in endless:
-            task.cancel()
-    return await audit(users, fleet, simulator), mischief.done
-
-
-async def _run_alone(**options):
+async def _run_alone(seed, **options):
     with tempfile.TemporaryDirectory() as folder, Cluster() as cluster, Servers(folder) as servers:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
-            return await fault_run(servers, http, cluster, {"url": cluster.url}, **options)
+            run = FaultRun(servers, http, cluster, {"url": cluster.url}, seed)
+            return run, await run.run(**options)
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
-@click.option("--turns", type=click.IntRange(1), default=1000)
+@click.option("--turns", type=click.IntRange(1), default=2000)
 @click.option("--seed", default=1)
-@click.option("--rate", type=click.FloatRange(0.1), default=6.0, help="New turns a second.")
+@click.option("--rate", type=click.FloatRange(0.1), help="New turns a second.  [default: 10, or enough for 15 minutes]")
 @click.option("--fault-every", type=click.FloatRange(0.5), default=6.0, help="Mean seconds between faults.")
-def main(**options):
-    started = time.monotonic()
-    found, faults = asyncio.run(_run_alone(**options))
-    click.echo(f"{options['turns']} turns, seed {options['seed']}, {time.monotonic() - started:.0f} s")
-    for title, counts in (("Faults", faults), ("Ends", found.ends), ("Traffic", found.counts)):
-        click.echo(f"{title}: " + ", ".join(f"{name} {count}" for name, count in sorted(counts.items())))
-    for promise, cases in found.broken.items():
+@click.option("--fault", "faults", type=click.Choice(FAULTS), multiple=True, default=FAULTS, help="Repeatable.")
+@click.option("--calm", is_flag=True, help="No faults, so that only the neighbour could harm a turn.")
+@click.option("--agent", "agents", type=click.Choice(AGENTS), multiple=True, default=AGENTS, help="Repeatable.")
+@click.option("--neighbour", type=click.FloatRange(0, 1), default=1.0, help="Scales the hostile owner. 0 is none.")
+def main(turns, seed, rate, faults, calm, **options):
+    started, rate, faults = time.monotonic(), rate or max(10, turns / _RUN_WITHIN), () if calm else sorted(set(faults))
+    run, struck = uvloop.run(_run_alone(seed, turns=turns, rate=rate, faults=faults, **options))
+    click.echo(f"{turns} turns, seed {seed}, {time.monotonic() - started:.0f} s")
+    ends = {f"Ends on {agent}": counts for agent, counts in sorted(run.found.ends_by_agent.items())}
+    counted = {"Faults": struck, **ends, "Traffic": run.found.counts, "The hostile owner got": run.neighbour_got}
+    for title, counts in counted.items():
+        click.echo(f"{title}: " + (", ".join(sorted(f"{name} {count}" for name, count in counts.items())) or "none"))
+    for promise, cases in run.found.broken.items():
         click.echo(f"{len(cases):6} {promise}")
         for case in cases[:5]:
-            click.echo(f"         {case}")
-    raise SystemExit(bool(found.violations))
+            click.echo(f"         {case!s:.1000}")
+    raise SystemExit(bool(run.found.violations))
 
 
 if __name__ == "__main__":

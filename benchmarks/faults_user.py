@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import random
+import time
 from dataclasses import dataclass, field
 
 import aiohttp
 
+from benchmarks.other_protocols import turn_over_chat, turn_over_websocket
 from tests.support.api import Stream, scenario
 from tests.support.well_formed import TERMINAL
 
@@ -19,6 +22,11 @@ _RETRY_PAUSE = 0.1
 class Plan:
     """`steers` and `stop` are in seconds from the turn's start."""
 
+    agent: str = "supervisor"
+    # Only a user of `responses` steers, stops, approves or runs in the background.
+    protocol: str = "responses"
+    # Of a durable agent's handler.
+    style: str = "template"
     scenario: str = "long"
     options: dict = field(default_factory=dict)
     background: bool = True
@@ -30,9 +38,15 @@ class Plan:
     # How long a silent replica is waited for.
     patience: float = 30
 
+    @property
+    def reattaches(self):
+        return self.agent in ("background", "durable")
+
 
 class User:
-    def __init__(self, fleet, task, plan, seed=0):
+    """A Genie agent takes no options in a request, so its user needs the `simulator` to give them to."""
+
+    def __init__(self, fleet, task, plan, seed=0, simulator=None):
         self.task, self.plan = task, plan
         self.turn_id = None
         self.started = asyncio.Event()
@@ -40,10 +54,17 @@ class User:
         self.accepted_steers = []
         self.stopped_as = None
         self.connections = 0
-        self._fleet = fleet
+        # What came over Chat or a socket.
+        self.seen = None
+        self.agent_was_cut = plan.scenario == "cut"
+        self.began_at = self.ended_at = None
+        self._fleet, self._simulator = fleet, simulator
         self._random = random.Random(f"{seed} {task}")
 
     async def run(self):
+        self.began_at = time.monotonic()
+        if self.plan.protocol != "responses":
+            await self._start_over_other_protocol()
         async with asyncio.TaskGroup() as self._errands:
             for number, delay in enumerate(self.plan.steers):
                 self._errands.create_task(self._steer(delay, f"Mind note {number} of {self.task}."))
@@ -53,6 +74,43 @@ class User:
                 with contextlib.suppress(*_BROKEN):
                     await self._follow()
                 await asyncio.sleep(_RETRY_PAUSE)
+            self.ended_at = time.monotonic()
+
+    async def stored(self):
+        """The turn's whole log and its Response, as a newcomer gets them."""
+        while True:
+            with contextlib.suppress(*_BROKEN):
+                async with await self._request("GET", f"/{self.turn_id}?stream=true") as reply:
+                    data = await reply.read()
+                assert reply.status in (200, 503), (reply.status, data)
+                log = [json.loads(line[6:]) for line in data.splitlines() if line.startswith(b"data: {")]
+                if log and log[-1]["type"] in TERMINAL:
+                    return log, await self._insist("GET", "")
+            await asyncio.sleep(_RETRY_PAUSE)
+
+    async def _body(self):
+        plan = self.plan
+        body = scenario(plan.scenario, self.task, **plan.options)
+        if plan.agent == "genie":
+            await self._simulator.post(f"/simulator/genie/genie-{self.task}", body["custom_inputs"]["simulator"])
+            return {"model": f"genie-{self.task}"}
+        if plan.agent == "durable":
+            body["custom_inputs"]["style"] = plan.style
+        return body | {"model": plan.agent}
+
+    async def _start_over_other_protocol(self):
+        """Neither can resume, so what is left of the turn is read over HTTP."""
+        task, talk = self.task, {"chat": turn_over_chat, "websocket": turn_over_websocket}[self.plan.protocol]
+        for attempt in itertools.count(1):
+            api = self._random.choice(self._fleet.serving).using(Idempotency_Key=self.task)
+            self.seen = await talk(api, await self._body(), self.plan.patience)
+            if self.seen.turn_id:
+                self.turn_id = self.seen.turn_id
+                return
+            if self.plan.protocol == "websocket":
+                # A socket has no idempotency key. The turn may have begun, and asking again is a new task.
+                self.task = f"{task}-{attempt}"
+            await asyncio.sleep(_RETRY_PAUSE)
 
     async def _follow(self):
         if self.turn_id:
@@ -60,7 +118,7 @@ class User:
             opening = self._request("GET", f"/{self.turn_id}?stream=true{cursor}")
         else:
             body = {"input": "Why?", "stream": True, "background": self.plan.background}
-            body |= {"longtask": {"approvals": "hold"}} | scenario(self.plan.scenario, self.task, **self.plan.options)
+            body |= {"longtask": {"approvals": "hold"}} | await self._body()
             opening = self._request("POST", "", body, key=self.task)
         async with await opening as response:
             self.turn_id = self.turn_id or response.headers.get("X-Longtask-Response-Id")
@@ -102,7 +160,7 @@ class User:
         """Ask until some replica gives an answer. None is a 409: the turn is past that."""
         while True:
             with contextlib.suppress(*_BROKEN):
-                async with await self._request(method, f"/{self.turn_id}/{action}", body, key) as response:
+                async with await self._request(method, f"/{self.turn_id}/{action}".rstrip("/"), body, key) as response:
                     text = await response.text()
                 if response.status != 503:
                     assert response.status in (200, 202, 409), (action, response.status, text)

@@ -18,6 +18,7 @@ from proxy.simulator.actions import (
 from proxy.simulator.admission import Segment
 from proxy.simulator.checkpoints import Checkpoints
 from proxy.simulator.dialects import Dialect
+from proxy.simulator.history import text_of
 from proxy.simulator.records import TaskRecord
 from proxy.simulator.wire import Json
 
@@ -87,7 +88,11 @@ class Player:
         self._outlet.before_item()
         if action.runs:
             self._record.tool_runs[action.runs] += 1
-        await self._outlet.write(self._dialect.item(action.item, action.last))
+        events = self._dialect.item(action.item, action.last)
+        # A dialect may tell a message as something else, or not at all.
+        if events and events[-1]["item"]["type"] == "message":
+            self._record.said += sum(map(len, text_of(action.item).split()))
+        await self._outlet.write(events)
 
     def _issue_checkpoint(self, step: int) -> Json:
         earlier = self._segment.task.checkpoints

@@ -23,6 +23,7 @@ class TaskRecord:
         self.accepted = 0
         self.refusals: deque[str] = deque(maxlen=_REQUESTS_KEPT)
         self.tool_runs: Counter[str] = Counter()
+        self.said = 0  # characters of finished messages, not counting white space
         self.runs = 0
         self.running = 0
         self.cancels = 0
@@ -96,6 +97,7 @@ class TaskRecord:
             "accepted": self.accepted,
             "refusals": list(self.refusals),
             "tool_runs": dict(self.tool_runs),
+            "said": self.said,
             "runs": self.runs,
             "running": self.running,
             "cancels": self.cancels,

@@ -91,9 +91,10 @@ class Servers(contextlib.ExitStack):
     def simulator(self, *arguments, pace=0):
         return self.enter_context(Server("simulate", "--port", 0, "--pace", pace, *arguments))
 
-    def proxy(self, upstream, *, server=None, store=None, auth=None, environ=None, **route):
+    def proxy(self, upstream, *, server=None, store=None, auth=None, environ=None, routes=(), webhooks=(), **route):
         """Without `store`, every proxy of one test uses the same SQLite file."""
         settings = {"server": {"port": free_port()} | (server or {}), "store": store or {}, "auth": auth or {}}
+        settings |= {"routes": [{"upstream": upstream, **route}, *routes], "webhooks": list(webhooks)}
         with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.folder, delete=False) as config:
-            config.write(toml_of(settings | {"routes": [{"upstream": upstream, **route}]}))
+            config.write(toml_of(settings))
         return self.enter_context(Server("serve", "--config", config.name, cwd=self.folder, environ=environ))
