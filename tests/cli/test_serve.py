@@ -9,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from proxy.simulator import story
 from tests.support.api import Api, scenario
 from tests.support.processes import COMMAND, Server, clean_environ
 
@@ -131,6 +132,9 @@ async def test_the_demo_shows_a_stitched_turn_and_leaves_no_file(http, tmp_path)
     # A company's HTTP proxy must not come between the demo's own parts.
     with Server("demo", cwd=tmp_path, environ={"http_proxy": "http://127.0.0.1:1", "no_proxy": ""}) as demo:
         assert "segment 3" in demo.output and "The agent got 3." in demo.output
+        before, after = demo.output.split("\n-- the connection was cut; the proxy read on from the agent's log --\n")
+        assert (before + after).count(story.BEFORE_FAULT) == 1 > before.count(story.BEFORE_FAULT)
+        assert "The turn outlived the cut." in after
         assert f"{demo.url}/playground/" in demo.output and f"curl -N {demo.url}" in demo.process.stdout.readline()
         stream = await Api(http, demo.url).stream(**scenario("short", pace=0))
         assert (await stream.final())["status"] == "completed"
