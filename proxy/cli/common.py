@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import click
 
 from proxy.app import STARTUP_ERRORS
-from proxy.config.kinds import UNUSABLE
 from proxy.config.loading import load
 from proxy.config.settings import ConfigError, Route, Settings, Webhook
 from proxy.runtime.hooks.receivers import receivers_of
@@ -75,7 +74,7 @@ def stop_signals() -> asyncio.Queue[None]:
 def describe_route(route: Route) -> str:
     long_task = {True: "on", False: "off", "client": "as the client says"}[route.long_task]
     traits = [] if route.agent == "supervisor" else [f"{route.agent} agent"]
-    traits += [] if "long_task" in UNUSABLE[route.agent] else [f"long_task {long_task}"]
+    traits += [f"long_task {long_task}"] if route.agent == "supervisor" or "long_task" in route.model_fields_set else []
     how = "relayed" if route.mode == "relay" else ", ".join([*traits, f"credentials: {route.credentials}"])
     endpoint = f", endpoint {route.endpoint}" if route.endpoint else ""
     endpoint += f", workspace {route.workspace_id}" if route.workspace_id else ""

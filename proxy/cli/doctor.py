@@ -2,12 +2,14 @@
 
 import logging
 from pathlib import Path
+from typing import get_args
 
 import click
 
 from proxy.cli import logs
 from proxy.cli.common import config_option, run, settings_from
 from proxy.config import spellings
+from proxy.config.kinds import AgentKind
 
 
 def _not_blank(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -26,6 +28,7 @@ def _variable_name(context: click.Context, option: click.Parameter, text: str | 
 @click.command()
 @config_option()
 @click.option("--upstream", metavar="URL", help="The workspace, or the agent's exact URL.")
+@click.option("--agent", type=click.Choice(get_args(AgentKind)), help="The agent's kind.  [default: supervisor]")
 @click.option("--endpoint", metavar="NAME", help="The name that your app calls. It also picks the route.")
 @click.option(
     "--token-env",
@@ -38,18 +41,19 @@ def _variable_name(context: click.Context, option: click.Parameter, text: str | 
 def doctor(
     config: Path | None,
     upstream: str | None,
+    agent: str | None,
     endpoint: str | None,
     token_env: str | None,
     prompt: str | None,
     steer: str | None,
 ) -> None:
-    """Try a real endpoint and say what works. Only --prompt runs the agent."""
+    """Try a real agent, and say which kind it looks like and what works. Only --prompt runs the agent."""
     # Imported here so that the other commands start quickly.
     from proxy.cli.diagnosis.examination import Examination
 
     if steer and not prompt:
         raise click.UsageError("--steer needs --prompt.")
-    settings = settings_from(config, upstream=upstream)
+    settings = settings_from(config, upstream=upstream, agent=agent)
     logs.configure(logging.ERROR)
     if not run(Examination(settings, endpoint, token_env, prompt, steer).passes()):
         raise SystemExit(1)

@@ -14,6 +14,7 @@ from proxy.config.settings import Auth, ConfigError, Server, Settings, Store
 
 _FLAGS = {"host": ("server", "host"), "port": ("server", "port"), "store": ("store", "url")}
 _UPSTREAM = ("routes", "0", "upstream")
+_ROUTE_FLAGS = {"upstream": _UPSTREAM, "agent": ("routes", "0", "agent")}
 _LISTS = ("cors_origins", "allowed_hosts", "relay_paths", "trusted_proxies", "admins", "operators", "allow")
 
 _UNDER_A_SECTION = re.compile("LONGTASK_(SERVER|STORE|AUTH|ROUTES?)_")
@@ -41,7 +42,7 @@ def load(path: Path | None, environ: Mapping[str, str], **flags: Any) -> Setting
     given: list[tuple[str, tuple[str, ...], Any]] = [
         (name, key, environ[name]) for name, key in VARIABLES.items() if name in environ
     ]
-    given += [(f"--{flag}", _FLAGS.get(flag, _UPSTREAM), value) for flag, value in flags.items() if value is not None]
+    given += [(f"--{flag}", (_FLAGS | _ROUTE_FLAGS)[flag], value) for flag, value in flags.items() if value is not None]
     for source, key, value in given:
         sources[key] = source
         table = _table(data, key, source)
@@ -119,10 +120,10 @@ def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
 
 
 def _table(data: dict[str, Any], key: tuple[str, ...], source: str) -> dict[str, Any]:
-    table = data.setdefault(key[0], [{}] if key == _UPSTREAM else {})
-    if key == _UPSTREAM:
+    table = data.setdefault(key[0], [{}] if key[0] == "routes" else {})
+    if key[0] == "routes":
         if not isinstance(table, list) or len(table) != 1:
-            raise ConfigError(f"{source}: it sets the upstream of a single [[routes]] table; edit the file instead")
+            raise ConfigError(f"{source}: it sets the {key[-1]} of a single [[routes]] table; edit the file instead")
         table = table[0]
     if not isinstance(table, dict):
         raise ConfigError(f"{source}: {key[0]} in the file should be a table of keys")

@@ -15,6 +15,8 @@ from proxy.simulator.tokens import Tokens
 from proxy.simulator.wire import Json, Refusal, encode, json_reply, parse_object
 
 _AGENT = "/api/2.0/genie/agents/{agent}"
+_SPACES = "/api/2.0/genie/spaces"
+_LISTED_ID, _TITLE = "01f0" + "0" * 28, "Regional revenue"
 _KEYS = ("input", "conversation_id", "stream", "model", "custom_inputs")
 _CONVERSATIONS_BYTES = 128 * 2**20
 _USUAL_RUN_BYTES = 32_768
@@ -47,8 +49,18 @@ class Genie:
         return [
             web.post(_AGENT + "/responses", self._respond),
             web.post(_AGENT + "/conversations/{conversation}/responses/{id}/cancel", self._cancel),
+            web.get(_SPACES, self._list),
+            web.get(_SPACES + "/{agent}", self._describe),
             web.post("/simulator/genie/{agent}", self._set_options),
         ]
+
+    async def _list(self, request: web.Request) -> web.Response:
+        self._tokens.authenticate(request)
+        return json_reply({"spaces": [{"space_id": _LISTED_ID, "title": _TITLE}]})
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        self._tokens.authenticate(request)
+        return json_reply({"space_id": request.match_info["agent"], "title": _TITLE})
 
     async def _set_options(self, request: web.Request) -> web.Response:
         custom_inputs = {"simulator": parse_object(await request.read())}

@@ -1,7 +1,6 @@
 """Which headers travel on, and which of those may be stored."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -74,12 +73,3 @@ def workspace_header(workspace_id: str | None) -> dict[str, str]:
 def bare_token(value: str) -> str:
     scheme, _, rest = value.strip().partition(" ")
     return rest.strip() if scheme.lower() == "bearer" else value.strip()
-
-
-def redacted(text: str, headers: Mapping[str, str]) -> str:
-    """Some servers quote the credential that they refuse."""
-    for name, value in Credential(headers).secrets.items():
-        for secret in re.findall("=([^;]+)", value) if name == "cookie" else [bare_token(value).split(" ")[-1]]:
-            if len(secret) >= 6:
-                text = text.replace(secret, "[redacted]")
-    return text

@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from tests.cli.doctoring import doctor, mock, workspace  # noqa: F401
 from tests.support.processes import COMMAND, clean_environ
 
 

@@ -1,6 +1,6 @@
 import re
 
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, toml_of
 from tests.support.receiver import SECRET
 
 
@@ -29,3 +29,31 @@ def test_the_examples_webhook_and_kinds_are_valid_but_only_with_a_good_secret(ru
     printed = run_command("check", "--config", "a.toml", HOOK_SECRET=SECRET).stdout
     assert re.findall(r"\((\w+) agent", printed) == ["background", "durable", "genie"]
     assert "reports: response.completed, longtask.waiting of background turns on supervisor" in printed
+
+
+def test_long_task_is_shown_only_for_a_route_that_sends_it(run_command, tmp_path):
+    kinds = [
+        {"agent": "background"},
+        {"agent": "background", "long_task": True},
+        {"agent": "durable"},
+        {"agent": "genie"},
+    ]
+    routes = [{"name": str(n), "match": str(n), "upstream": "example.com", **kind} for n, kind in enumerate(kinds)]
+    (tmp_path / "a.toml").write_text(toml_of({"routes": routes}))
+    assert re.findall(r"\((.*), credentials", run_command("check", "--config", "a.toml").stdout) == [
+        "background agent",
+        "background agent, long_task on",
+        "durable agent",
+        "genie agent",
+    ]
+
+
+def test_a_setting_that_a_kind_cannot_use_is_refused(run_command, tmp_path):
+    unusable = {"background": ("on_time_limit", "leave"), "durable": ("endpoint", "a"), "genie": ("approvals", "hold")}
+    routes = [{"upstream": "example.com", "agent": agent, key: value} for agent, (key, value) in unusable.items()]
+    (tmp_path / "a.toml").write_text(toml_of({"routes": routes}))
+    ended = run_command("check", "--config", "a.toml")
+    assert ended.returncode == 2
+    assert re.findall(r'agent = "(\w+)" has no use for (\w+)', ended.stderr) == [
+        (a, k) for a, (k, _) in unusable.items()
+    ]

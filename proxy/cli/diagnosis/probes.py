@@ -1,37 +1,26 @@
 """The checks that need only GET requests, and so cannot start the agent."""
 
-import asyncio
-import contextlib
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
+from proxy.agents.durable import invocations_url
+from proxy.cli.diagnosis.asking import Answer, ask
+from proxy.cli.diagnosis.likeness import GENIE_PATH, Likeness
 from proxy.cli.diagnosis.report import Finding, Mark
-from proxy.config.settings import Route, Settings
-from proxy.protocol import dialect, jsonio
+from proxy.config.settings import Route, Settings, Workspace
+from proxy.config.spellings import is_app
 from proxy.protocol.items import string_at
 from proxy.protocol.jsonio import Json
-from proxy.upstream.client import Client, ConnectionLostError
+from proxy.upstream.client import Client
+from proxy.upstream.headers import workspace_header
 from proxy.upstream.users import ME_PATH
 
-TIMEOUT = 15
 _ENDPOINTS_PATH = "/api/2.0/serving-endpoints"
 _CONSOLE_PAGE = re.compile(r"/ml/endpoints/([^/]+)")
+_GENIE_PAGE = re.compile(r"/(?:api/2\.0/)?genie/(?:rooms|agents|spaces)/([^/]+)")
 _CALLED_PATHS = ("/responses", "/invocations")
 _MAX_LISTED = 8
-
-
-@dataclass(frozen=True)
-class _Answer:
-    status: int
-    body: Json
-    # A redirect or a web page, in words.
-    detour: str
-
-    def __str__(self) -> str:
-        error = dialect.error_in(self.body)
-        return f"HTTP {self.status}" + (f", {self.detour or error}" if self.detour or error else "")
 
 
 class Probes:
@@ -41,6 +30,8 @@ class Probes:
         self._client, self._settings, self._route = client, settings, route
         # A narrow token may query an agent and read nothing about it. Only a turn can tell.
         self._refusal_mark: Mark = "warn" if turn_follows else "FAIL"
+        self._is_app = is_app(urlsplit(route.origin).hostname or "")
+        self._answers_as_workspace = False
 
     async def address(self) -> Finding:
         route = self._route
@@ -48,7 +39,14 @@ class Probes:
         if page := _CONSOLE_PAGE.match(path):
             fix = f"use --upstream {route.origin} --endpoint {page[1]}"
             return Finding("FAIL", "Address", "this is the endpoint's page in the browser, not its API", fix)
+        if page := _GENIE_PAGE.match(path):
+            fix = f"use --agent genie --upstream {route.origin} --endpoint {page[1]}"
+            return Finding("FAIL", "Address", "this looks like a Genie agent, which is named by its id", fix)
         answer = await self._get("/.well-known/databricks-config", {})
+        self._answers_as_workspace = route.is_workspace and answer.status == 200 and bool(answer.body)
+        if route.agent == "durable":
+            path = urlsplit(invocations_url(route.upstream)).path
+            return Finding("ok", "Address", f"{route.origin} answers; turns go to {path}")
         if not route.is_workspace:
             if path.endswith(_CALLED_PATHS):
                 return Finding("ok", "Address", f"{route.origin} answers; turns go to {path}")
@@ -60,29 +58,62 @@ class Probes:
         return Finding("warn", "Address", f"{route.origin} answers, but not as a workspace does ({answer})", fix)
 
     async def credential(self, headers: Mapping[str, str], source: str) -> list[Finding]:
+        route = self._route
         if not headers:
-            if self._route.on_databricks:
-                fix = "set DATABRICKS_TOKEN, or name another variable with --token-env"
-                return [Finding("FAIL", "Credential", "there is no token to try", fix)]
+            if route.on_databricks or self._is_app:
+                usual = "set DATABRICKS_TOKEN, or name another" if route.on_databricks else "name an OAuth token's"
+                return [Finding("FAIL", "Credential", "there is no token to try", f"{usual} variable with --token-env")]
             return [Finding("--", "Credential", "none given; if the agent needs a token, use --token-env")]
-        answer = await self._get(ME_PATH, headers)
+        is_forwarded = route.credentials == "forward"
+        # Only callers' tokens are ever shown to another host than the route's.
+        named = self._settings.workspace_of(route) if is_forwarded else None
+        workspace = named or Workspace(route.origin, route.workspace_id)
+        answer = await ask(self._client, workspace.origin + ME_PATH, {**headers, **workspace_header(workspace.id)})
         if user := string_at(answer.body, "userName") if answer.status == 200 else "":
             return [Finding("ok", "Credential", f"{source} belongs to {user}")]
         if answer.status == 401:
             return [self._refused(answer)]
-        found = [Finding("--", "Credential", f"the host names no user for {source} ({answer})")]
-        if self._route.origin in self._settings.workspaces and self._route.credentials == "forward":
+        host = "the host" if workspace.origin == route.origin else workspace.origin
+        found = [Finding("--", "Credential", f"{host} names no user for {source} ({answer})")]
+        if named or (self._is_app and is_forwarded and self._settings.auth.asks_workspaces):
             text = "a turn of this caller would belong to the token, and be out of reach once that is refreshed"
-            found.append(Finding("warn", "Ownership", text, 'use a token that may read its user, or identity "header"'))
+            fix = "use a token that may read its user" if named else "name the App's workspace in auth.workspace"
+            found.append(Finding("warn", "Ownership", text, f'{fix}, or identity "header"'))
         return found
 
+    async def kind(self, headers: Mapping[str, str], name: str | None) -> Finding:
+        """Comes after `address`."""
+        route = self._route
+        headers = {**headers, **workspace_header(route.workspace_id)}
+        likeness = Likeness(route, lambda url: ask(self._client, url, headers), self._refusal_mark)
+        return await (likeness.of_workspace(name) if self._answers_as_workspace else likeness.of_server())
+
     async def endpoint(self, headers: Mapping[str, str], name: str | None) -> Finding:
+        agent = self._route.agent
+        if agent == "genie":
+            return await self._genie_agent(headers, name)
+        if agent == "durable" or (agent == "background" and not self._route.is_workspace):
+            return Finding("--", "Endpoint", "only a turn can try the agent's handler")
         if name is None:
             return await self._unnamed_endpoint(headers)
         answer = await self._get(f"{_ENDPOINTS_PATH}/{quote(name, safe='')}", headers)
         if answer.status == 200 and answer.body:
             return _judge_endpoint(name, answer.body)
-        if answer.status == 404 and answer.body.get("error_code") == "RESOURCE_DOES_NOT_EXIST":
+        return self._missing(name, answer, ("RESOURCE_DOES_NOT_EXIST",))
+
+    async def _genie_agent(self, headers: Mapping[str, str], name: str | None) -> Finding:
+        answer = await self._get(f"{GENIE_PATH}/{quote(name, safe='')}" if name else GENIE_PATH, headers)
+        if answer.status != 200 or not answer.body:
+            codes = ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND")
+            return self._missing(name, answer, codes) if name else self._unknown_endpoint(answer)
+        if name:
+            return Finding("ok", "Endpoint", f"{name} is the Genie agent {string_at(answer.body, 'title')!r}")
+        listed = answer.body.get("spaces")
+        agents = [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
+        return _choice([f"{string_at(each, 'space_id')} ({string_at(each, 'title')})" for each in agents])
+
+    def _missing(self, name: str, answer: Answer, codes: tuple[str, ...]) -> Finding:
+        if answer.status == 404 and answer.body.get("error_code") in codes:
             fix = "check the name; without --endpoint, doctor lists the agents"
             return Finding("FAIL", "Endpoint", f"there is no {name} ({answer})", fix)
         return self._unknown_endpoint(answer)
@@ -95,11 +126,9 @@ class Probes:
         if answer.status != 200 or not isinstance(listed, list):
             return self._unknown_endpoint(answer)
         agents = [each for each in listed if isinstance(each, dict) and string_at(each, "task").startswith("agent/")]
-        names = ", ".join(string_at(each, "name") for each in agents[:_MAX_LISTED]) or "none"
-        more = f" and {len(agents) - _MAX_LISTED} more" if len(agents) > _MAX_LISTED else ""
-        return Finding("--", "Endpoint", f"name one with --endpoint; the agents here: {names}{more}")
+        return _choice([string_at(each, "name") for each in agents])
 
-    def _unknown_endpoint(self, answer: _Answer) -> Finding:
+    def _unknown_endpoint(self, answer: Answer) -> Finding:
         if answer.status in (401, 403):
             return self._refused(answer, "Endpoint")
         if answer.detour and answer.status < 400 and self._route.is_workspace:
@@ -107,25 +136,22 @@ class Probes:
             return Finding("FAIL", "Endpoint", f"the API is not there ({answer})", fix)
         return Finding("--", "Endpoint", f"the host does not describe its endpoints ({answer})")
 
-    def _refused(self, answer: _Answer, topic: str = "Credential") -> Finding:
-        fix = "use a token of this workspace that has not expired and has CAN QUERY on the endpoint"
+    def _refused(self, answer: Answer, topic: str = "Credential") -> Finding:
+        may = "CAN RUN on the agent" if self._route.agent == "genie" else "CAN QUERY on the endpoint"
+        fix = f"use a token of this workspace that has not expired and has {may}"
+        if self._is_app:
+            fix = "use an OAuth token that has not expired and has CAN USE on the App"
         return Finding(self._refusal_mark, topic, f"access was refused ({answer})", fix)
 
-    async def _get(self, path: str, headers: Mapping[str, str]) -> _Answer:
-        origin = self._route.origin
-        try:
-            async with asyncio.timeout(TIMEOUT):
-                with contextlib.closing(await self._client.send("GET", origin + path, headers)) as reply:
-                    data = await reply.short_body()
-        except TimeoutError:
-            raise ConnectionLostError(f"{origin} gave no answer in {TIMEOUT} s") from None
-        body = None
-        with contextlib.suppress(ValueError):
-            body = jsonio.loads(data)
-        detour = "a web page" if reply.content_type == "text/html" else ""
-        if 300 <= reply.status < 400:
-            detour = f"a redirect to {reply.headers.get('Location', '').partition('?')[0]}"
-        return _Answer(reply.status, body if isinstance(body, dict) else {}, detour)
+    async def _get(self, path: str, headers: Mapping[str, str]) -> Answer:
+        route = self._route
+        return await ask(self._client, route.origin + path, {**headers, **workspace_header(route.workspace_id)})
+
+
+def _choice(names: list[str]) -> Finding:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    listed = ", ".join(names[:_MAX_LISTED]) or "none"
+    return Finding("--", "Endpoint", f"name one with --endpoint; the agents here: {listed}{more}")
 
 
 def _judge_endpoint(name: str, endpoint: Json) -> Finding:

@@ -1,12 +1,11 @@
 """The lines that `doctor` prints."""
 
 import textwrap
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import click
 
-from proxy.upstream.headers import redacted
+from proxy.upstream.redaction import Redactor
 
 Mark = Literal["ok", "warn", "FAIL", "--"]
 
@@ -26,7 +25,7 @@ class Finding(NamedTuple):
 class Report:
     def __init__(self) -> None:
         self.failed = False
-        self.credential: Mapping[str, str] = {}
+        self.redactor = Redactor()
 
     def add(self, *findings: Finding) -> None:
         for mark, topic, text, fix in findings:
@@ -37,6 +36,6 @@ class Report:
 
     def _lines(self, text: str) -> list[str]:
         """An endpoint's words may be long, quote the token, or hold a terminal's control codes."""
-        plain = "".join(char if char.isprintable() else " " for char in redacted(text, self.credential))
+        plain = "".join(char if char.isprintable() else " " for char in self.redactor.text(text))
         short = plain if len(plain) <= _MAX_TEXT else f"{plain[:_MAX_TEXT]}..."
         return textwrap.wrap(short, _WIDTH - _INDENT, break_on_hyphens=False)

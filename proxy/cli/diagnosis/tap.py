@@ -11,7 +11,7 @@ from proxy.protocol import dialect, jsonio, sse
 from proxy.protocol.items import APPROVAL_REQUEST, is_message, string_at, type_of
 from proxy.protocol.jsonio import Json
 from proxy.upstream import replies
-from proxy.upstream.client import Client, Reply
+from proxy.upstream.client import Client, ConnectionLostError, Reply
 from proxy.upstream.pump import Take
 
 
@@ -32,12 +32,16 @@ class Seen:
     after_checkpoint: list[str] = field(default_factory=list)
     items_after_checkpoint: int = 0
     approval: bool = False
+    was_cut: bool = False
     error_keys: list[str] = field(default_factory=list)
 
 
 class Tap(Client):
-    def __init__(self) -> None:
+    """With `cuts`, it breaks off the first stream once that has had an event, as a gateway might."""
+
+    def __init__(self, cuts: bool) -> None:
         super().__init__()
+        self._cuts = cuts
         self.segments: list[Seen] = []
         # A steer must be accepted before a quick agent can reach its first checkpoint.
         self.may_send = asyncio.Event()
@@ -47,26 +51,32 @@ class Tap(Client):
         seen, started = _of_request(jsonio.loads(body or b"{}")), time.monotonic()
         reply = await super().send(method, url, headers, body, **options)
         seen.status, seen.is_stream = reply.status, replies.is_stream(reply)
+        cuts = self._cuts and not any(each.is_stream for each in self.segments)
         self.segments.append(seen)
-        return _TappedReply(reply, seen, started)
+        return _TappedReply(reply, seen, started, cuts)
 
 
 def _of_request(body: Mapping[str, Any]) -> Seen:
-    history = body.get("input") or body.get("messages") or []
-    kinds = ["user" if is_message(item, "user") else type_of(item) for item in history[-2:]]
+    history = body.get("input") or body.get("messages")
+    newest = history[-2:] if isinstance(history, list) else []
+    kinds = ["user" if is_message(item, "user") else type_of(item) for item in newest]
     return Seen(dialect.CHECKPOINT_REPLY in kinds, carries_steer=kinds == [dialect.CHECKPOINT_REPLY, "user"])
 
 
 class _TappedReply(Reply):
-    def __init__(self, reply: Reply, seen: Seen, started: float) -> None:
+    def __init__(self, reply: Reply, seen: Seen, started: float, cuts: bool) -> None:
         super().__init__(reply._response, reply._origin)
-        self._seen, self._started = seen, started
+        self._seen, self._started, self._cuts = seen, started, cuts
         self._parser = sse.Parser()
 
     async def pump(self, take: Take) -> None:
-        def note_and_take(chunk: bytes) -> None:
+        def note_and_take(chunk: bytes) -> bool | None:
+            # The piece that is dropped here has to come from the agent's log.
+            if self._cuts and self._seen.events:
+                self._seen.was_cut = True
+                raise ConnectionLostError("doctor cut the connection")
             self._feed(chunk)
-            take(chunk)
+            return take(chunk)
 
         await super().pump(note_and_take)
         self._feed(b"\r\r")

@@ -21,12 +21,16 @@ from proxy.turn.record import Options, Request
 from proxy.upstream.headers import Credential
 from proxy.upstream.users import Directory
 
+_NEWS = ("continued", "retrying", "stalled", "reattached")
+_REATTACHING = ("background", "durable")
+
 
 @dataclass(frozen=True)
 class Trial:
     route: Route
     response: Json
     segments: list[Seen]
+    reattached: bool
 
     @property
     def failure(self) -> Json | None:
@@ -37,9 +41,13 @@ class Trial:
 class _NewsPrinter:
     """A reader that shows only what the proxy does."""
 
+    def __init__(self) -> None:
+        self.shown: set[str] = set()
+
     def push(self, frames: bytes) -> bool:
         for payload in sse.payloads_of(frames):
-            if (news := jsonio.loads(payload).get("longtask", {}).get("event")) in ("continued", "retrying", "stalled"):
+            if (news := jsonio.loads(payload).get("longtask", {}).get("event")) in _NEWS:
+                self.shown.add(news)
                 click.echo(f"  ... {news}", err=True)
         return True
 
@@ -53,9 +61,11 @@ async def run_turn(
     """Nothing is repeated or approved."""
     careful = route.model_copy(update={"recover": 0})
     settings = Settings.model_validate({"store": {"url": "sqlite://"}, "routes": [careful]})
-    body = {"databricks_options": {"long_task": True}} | ({"model": endpoint} if endpoint else {})
+    body: Json = {"model": endpoint} if endpoint else {}
+    if route.agent == "supervisor":
+        body["databricks_options"] = {"long_task": True}
     request = Request(route.name, "/responses", body, Options(question_tools=route.question_tools), background=True)
-    signals, tap = stop_signals(), Tap()
+    signals, tap, printer = stop_signals(), Tap(cuts=route.agent in _REATTACHING), _NewsPrinter()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(tap.close)
         service = await stack.enter_async_context(open_service(settings, os.environ, tap))
@@ -72,5 +82,8 @@ async def run_turn(
             await service.control.steer(caller, turn.id, steer, None, None)
         tap.may_send.set()
         with service.following(caller, turn) as follower:
-            await follower.stream(-1, _NewsPrinter())
-            return Trial(route, await follower.final_response(), tap.segments)
+            await follower.stream(-1, printer)
+            response = await follower.final_response()
+        # The agent's cancel goes out after the turn's end.
+        await service.drain(lambda: False)
+        return Trial(route, response, tap.segments, "reattached" in printer.shown)

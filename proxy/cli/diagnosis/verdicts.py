@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from proxy.cli.diagnosis.report import Finding, Mark
 from proxy.cli.diagnosis.tap import Seen
 from proxy.cli.diagnosis.trial import Trial
+from proxy.protocol.items import APPROVAL_REQUEST, type_of
 
 # So many events in one instant, after such a wait, were held back on the way.
 _BURST_EVENTS, _BURST_SECONDS, _BURST_WAIT = 20, 0.1, 2
@@ -18,14 +19,35 @@ _FIXES = {
     "turn_limit_reached": "raise max_segments or max_duration, unless the agent is in a loop",
     "agent_rate_limited": "try later, or raise retry_for",
 }
+_FIXES_ON_OTHER_KINDS = {
+    **{code: _FIXES[code] for code in ("agent_credential_expired", "agent_unavailable", "agent_rate_limited")},
+    "agent_access_denied": "use a token that may run this agent; an App takes only an OAuth token",
+    "agent_request_rejected": "check that the route's agent names this server's kind",
+    "agent_error": "look for the cause in the agent's own log",
+}
 
 
 def of_turn(trial: Trial) -> Iterator[Finding]:
     streams = [each for each in trial.segments if each.is_stream and each.events]
     if streams:
-        yield _streaming(streams[0])
+        yield _streaming(next((each for each in streams if not each.was_cut), streams[0]))
+    if streams and trial.route.agent == "supervisor":
         yield _long_task(trial)
+    if streams and trial.route.agent in ("background", "durable"):
+        yield _reattaching(trial)
     yield _outcome(trial)
+
+
+def _reattaching(trial: Trial) -> Finding:
+    topic, code = "Reattach", trial.failure and trial.failure["code"]
+    if not any(each.was_cut for each in trial.segments):
+        return Finding("--", topic, "not tried: the turn was over too soon for a cut")
+    if code in ("agent_connection_lost", "agent_protocol_error"):
+        fix = 'let GET requests through to the agent; if it keeps no log of its runs, set agent = "supervisor"'
+        return Finding("FAIL", topic, "doctor cut the connection, and the run could not be read on", fix)
+    if not trial.reattached:
+        return Finding("--", topic, "not seen: the turn ended right after doctor's cut")
+    return Finding("ok", topic, "doctor cut the connection, and the proxy read on from the agent's log")
 
 
 def _streaming(first: Seen) -> Finding:
@@ -53,7 +75,7 @@ def _long_task(trial: Trial) -> Finding:
 def _outcome(trial: Trial) -> Finding:
     failure = trial.failure
     if failure is None:
-        asks = trial.segments[-1].approval
+        asks = any(type_of(item) == APPROVAL_REQUEST for item in trial.response["output"])
         end = "ended asking for an approval, which doctor never gives" if asks else "completed"
         return Finding("ok", "Turn", f"{end}; segments: {trial.response['longtask']['segments']}")
     if failure["code"] == "cancelled":
@@ -64,6 +86,8 @@ def _outcome(trial: Trial) -> Finding:
 
 
 def _fix(trial: Trial, code: str, detail: str) -> str:
+    if trial.route.agent != "supervisor":
+        return _FIXES_ON_OTHER_KINDS.get(code, "")
     if code != "agent_request_rejected":
         return _FIXES.get(code, "")
     if _accepted_follow_ups(trial):

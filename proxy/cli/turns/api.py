@@ -10,7 +10,7 @@ from proxy.cli.turns.exits import CommandError, Exit
 from proxy.protocol import jsonio, sse
 from proxy.protocol.jsonio import Json
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError, Reply
-from proxy.upstream.headers import redacted
+from proxy.upstream.redaction import Redactor
 
 # Four of the proxy's heartbeats.
 _PATIENCE = 60
@@ -89,7 +89,7 @@ class TurnsApi:
     def _refusal(self, status: int, body: bytes) -> CommandError:
         try:
             error = jsonio.loads(body)["error"]
-            code, message = str(error["code"]), redacted(str(error["message"]), self._headers)
+            code, message = str(error["code"]), Redactor(self._headers).text(str(error["message"]))
         except (ValueError, LookupError, TypeError):
             code, message = "", f"{self._url} answered {status}, and not as longtask-proxy does. Check --url."
         if code == "response_not_found":
