@@ -1,6 +1,9 @@
 """Whatever a real agent sends, the client gets it whole, and the agent gets back a history that it accepts."""
 
+import asyncio
+
 import pytest
+from aiohttp import web
 from openai.types.responses import Response
 
 from proxy.protocol.calls import KINDS
@@ -172,3 +175,18 @@ async def test_a_reference_names_one_item_though_the_agent_gives_all_one_id(api,
     references = [{"type": "item_reference", "id": turn.output[0]["id"]} for turn in turns]
     last = await talk(api, agent, [*references, user("And?")], *said("So."))
     assert wire.texts(last.history) == ["One.", "Two.", "And?"]
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_the_agents_request_id_is_in_the_headers_and_in_the_list_of_segments(api, agent, stream):
+    asking = asyncio.create_task(api.request("POST", "/v1/responses", {"input": "Why?", "stream": stream}))
+    for request_id, events in (("req-1", [*wire.step(), wire.checkpoint()]), ("req-2", said("So."))):
+        headers = {"Content-Type": "text/event-stream", "X-Request-Id": request_id}
+        (await agent.next_call()).respond(
+            web.Response(body=b"".join(map(wire.frame, [*events, wire.DONE])), headers=headers)
+        )
+    reply = await asking
+    await reply.read()
+    segments = await api.get(f"/v1/responses/{reply.headers['X-Longtask-Response-Id']}/segments")
+    assert reply.headers["X-Request-Id"] == "req-1"
+    assert [each["request_id"] for each in segments["data"]] == ["req-1", "req-2"]

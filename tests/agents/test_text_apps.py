@@ -1,0 +1,70 @@
+"""An app that shows and keeps only text, before an agent that keeps the history itself."""
+
+import json
+
+from proxy.protocol.chat_content import content_of
+from tests.agents.conftest import only
+from tests.protocol import sdk
+from tests.runtime.talk import assistant
+from tests.support.wire import kinds, user
+
+KEEPING = only("durable", "genie")
+
+
+async def say(api, history, text, **body):
+    """Adds the question and the text of its answer to the app's `history`."""
+    stream = await api.stream([*history, user(text)], **body)
+    response = await stream.final()
+    history += [user(text), assistant(content_of(response["output"]))]
+    return response, stream.events
+
+
+@KEEPING
+async def test_a_chat_without_the_agents_tools_stays_in_one_session(kind):
+    api, history, last = await kind.proxy(tools_in_stream=False), [], None
+    chosen = await kind.playing("short")
+    for question in ("First?", "Second?", "Third?"):
+        response, events = await say(api, history, question, **chosen)
+        assert response["status"] == "completed" and response["previous_response_id"] == last
+        assert "function_call" not in json.dumps(events) and sdk.read(events).output_text
+        assert not response["longtask"]["never_returned"]
+        last = response["id"]
+    assert (await kind.simulator.task("task"))["user_messages"] == ["First?", "Second?", "Third?"]
+    shown, _ = await say(api, history, "Fourth?", longtask={"tools_in_stream": True}, **chosen)
+    assert "function_call" in kinds(shown["output"])
+
+
+@KEEPING
+async def test_a_session_is_never_found_by_another_owner(kind):
+    api, history, chosen = await kind.proxy(), [], await kind.playing("echo")
+    await say(api.using("ann"), history, "First?", **chosen)
+    body = {"input": [*history, user("Second?")], **chosen}
+    reply = await api.using("bob").post("/v1/responses", body, 400 if kind.name == "genie" else 200)
+    assert not reply.get("previous_response_id")
+
+
+@only("durable")
+async def test_an_approval_in_text_resumes_the_session(kind, agent):
+    kind.vendor.relay_to(agent)
+    api = await kind.proxy(approvals="text", tools_in_stream=False)
+    action = {"name": "publish", "args": {"to": "finance"}}
+    asking = [
+        {"type": "message", "message": {"role": "assistant", "content": "", "tool_calls": [action]}},
+        {"type": "interrupt", "id": "i1", "value": {"action_requests": [action | {"call_id": "k1"}]}},
+    ]
+    result = {"type": "message", "message": {"role": "tool", "name": "publish", "content": "ok"}}
+    answer = {"type": "message", "message": {"role": "assistant", "content": "Done."}}
+    for reply, decision in [("Approve", "approve"), ("deny", "reject"), ("Not yet", "reject")]:
+        history, bodies = [], []
+        for text, events in [(f"Publish, then I say {reply}", asking), (reply, [result, answer]), ("Thanks", [answer])]:
+            turn_id = await api.start([*history, user(text)])
+            await (call := await agent.next_call()).end(*events)
+            output = (await (await api.resume(turn_id)).final())["output"]
+            assert kinds(output) == ["assistant"]
+            history += [user(text), assistant(content_of(output))]
+            bodies.append(call.body)
+        assert all(word in history[1]["content"] for word in ("`publish`", "finance", "`approve`"))
+        assert [(each["type"], each["call_id"]) for each in bodies[1]["input"]["resume"]["decisions"]] == [
+            (decision, "k1")
+        ]
+        assert bodies[2]["input"] == [user("Thanks")] and len({body["session_id"] for body in bodies}) == 1
