@@ -29,7 +29,7 @@ def numbered_text(phase):
 
 
 def padded_text(phase):
-    """With padding, as OpenAI's models add. No delta repeats another, so each is parsed whole."""
+    """With padding, as OpenAI's models add."""
     for number in itertools.count():
         yield wire.frame(wire.delta(stamp()) | {"sequence_number": number, "obfuscation": f"{number:x}"})
 

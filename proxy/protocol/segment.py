@@ -183,7 +183,7 @@ class SegmentParser:
             self._saw_terminal = False
         if delta_kind is not None and _SIDE_KEYS.isdisjoint(event) and type(event.get("delta")) is str:
             part = self._assembler.delta(event, delta_kind)
-            self._repeat = repeat if repeat and repeat.part is part else repeat_of(payload, event, part)
+            self._repeat = repeat if repeat and repeat.part is part else repeat_of(name, payload, event, part)
         elif not self._note_side_keys(event) or "item" in event:
             event["type"] = _RENAMED.get(kind, kind)
             self._event(event)
