@@ -90,3 +90,15 @@ async def test_no_secret_reaches_the_store_a_log_or_an_error_and_no_prompt_a_log
     assert b"PROMPT" in stored and not re.findall(b".{0,80}SECRET.{0,80}", stored)
     assert "turn_ended" in printed and "bad_http" in printed and "SECRET" not in printed and "PROMPT" not in printed
     assert "[redacted]" in str(replies) and "SECRET" not in str(replies)
+
+
+async def test_a_token_in_the_middle_of_an_answer_is_taken_out(agent, start_proxy):
+    token = "SECRET-token-of-a-usual-length"
+    stream = await (await start_proxy(agent)).using(token).stream(background=True)
+    call, words = await agent.next_call(), ["You ", "sent ", "me ", token, " today"]
+    for word in words:
+        await call.send(wire.delta(word))
+        await stream.until("response.output_text.delta")
+    await call.finish(wire.message("".join(words)))
+    await stream.final()
+    assert wire.streamed_text(stream.events) == "You sent me [redacted] today" and b"SECRET" not in stream.raw

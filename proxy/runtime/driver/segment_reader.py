@@ -21,6 +21,7 @@ class SegmentReader:
     __slots__ = (
         "_last_event",
         "_log",
+        "_may_hold_token",
         "_memory",
         "_post",
         "_received",
@@ -51,7 +52,7 @@ class SegmentReader:
         source = rereading.memory if rereading else memory
         self._stitcher = source.stitcher
         self.parser = SegmentParser(turn.id, source.stitcher, approved)
-        self.parser.redact = sender.redactor.event
+        self.parser.redact, self._may_hold_token = sender.redactor.event, sender.redactor.may_hold_token
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
         # The run as the log has it.
         self.run = rereading.run if rereading else None
@@ -118,7 +119,8 @@ class SegmentReader:
     def _take_frame(self, frame: bytes) -> None:
         parser = self.parser
         self._received += len(frame)
-        if parser.repeat and not (self.report_next_event or self._rereading) and (delta := parser.repeat.take(frame)):
+        needs_parser = self.report_next_event or self._rereading or self._may_hold_token(frame)
+        if parser.repeat and not needs_parser and (delta := parser.repeat.take(frame)):
             self._last_event = self.last_bytes
             self._log.append_delta(delta)
             return
