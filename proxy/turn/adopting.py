@@ -11,13 +11,13 @@ def adopt(run: Run, event: inputs.Adopted) -> Commands:
     run.edits, run.seen_at, run.agent_run = run.turn.edits, run.now, event.agent_run
     run.request_out, run.open_calls = run.turn.marked, event.open_calls
     if event.obstacle:
-        run.halt = outcomes.failure_of(event.obstacle)
+        run.halt, run.obstacle = outcomes.failure_of(event.obstacle), event.obstacle.kind
     committing.take_record(run, run.turn)
     if not run.turn.marked:
         return
     if event.left_as:
         yield from _end_as_left(run, event.left_as)
-    elif reattaching.can_reattach(run):
+    elif reattaching.can_reattach(run) and run.obstacle != "end_not_stored":
         run.halt = run.halt or next_step.waited_too_long(run, run.turn)
         reattaching.begin(run, "the instance that read it stopped")
         if not (run.has_credential or run.halt):

@@ -18,6 +18,8 @@ class Change:
     new_items: list[Json] = field(default_factory=list)
     # The turn is deleted, and its caller gets the agent's refusal instead.
     discard: bool = False
+    # No output is stored with it. A reader then gets the items from the turn's entries.
+    bare: bool = False
     # What those who do not follow the turn are told, as types of webhook.
     news: list[str] = field(default_factory=list)
     # The next segment waits for a reader.

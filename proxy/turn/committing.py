@@ -68,5 +68,6 @@ def lose(run: Run, _: inputs.Lost) -> Commands:
 def refuse_data(run: Run, event: inputs.DataRefused) -> Commands:
     """What is in memory can never be stored, so the turn is ended from what the store has."""
     run.phase = "done"
-    yield do.Retake(inputs.Obstacle("not_stored", event.reason))
+    is_again = run.obstacle in ("not_stored", "end_not_stored")
+    yield do.Retake(inputs.Obstacle("end_not_stored" if is_again else "not_stored", event.reason))
     yield do.Release(lost=True)

@@ -41,7 +41,9 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
         _add_suggestions(change, run)
     turn = change.turn
     terminal = "incomplete" if turn.state == "cancelled" else turn.state
-    response = response_of(turn, [*run.items, *change.new_items])
+    # The store refused an end that repeated the turn's items, so this one leaves them out.
+    change.bare = run.obstacle == "end_not_stored"
+    response = response_of(turn, [*(() if change.bare else run.items), *change.new_items])
     change.events.append({"type": f"response.{terminal}", "response": response})
 
 

@@ -21,7 +21,7 @@ class Begun(Input):
 
 @dataclass(frozen=True)
 class Obstacle:
-    kind: Literal["route_gone", "history_gone", "not_stored"]
+    kind: Literal["route_gone", "history_gone", "not_stored", "end_not_stored"]
     detail: str
 
 

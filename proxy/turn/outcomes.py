@@ -16,6 +16,7 @@ _OBSTACLE_CODES = {
     "route_gone": "agent_unavailable",
     "history_gone": "agent_request_rejected",
     "not_stored": "turn_not_stored",
+    "end_not_stored": "turn_not_stored",
 }
 
 

@@ -98,6 +98,8 @@ class Run:
     stalled_since: float | None = None
     outcome: Outcome | None = None
     out_of_step: bool = False
+    # The kind of obstacle that the turn was taken up with.
+    obstacle: str | None = None
     writing: Commit | None = None
 
     # The segment under way.

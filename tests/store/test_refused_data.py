@@ -76,3 +76,32 @@ async def test_an_input_that_is_refused_starts_nothing(start_limited, agent):
     stream, call = await begun(api, agent)
     await call.finish(*wire.said("Done"))
     assert (await stream.final())["status"] == "completed"
+
+
+async def assert_ends_once_and_keeps_its_step(api, agent, stream):
+    last = (await stream.rest())[-1]
+    assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "turn_not_stored")
+    stored = await api.turn(stream.id)
+    assert stored["error"] == last["response"]["error"] and stored["output"][1]["output"] == "42"
+    assert len(agent.calls) == 1
+    await api.get("/readyz")
+
+
+@pytest.mark.parametrize("config", ["postgres"], indirect=True)
+async def test_a_turn_ends_even_if_its_whole_output_is_refused(start_limited, agent):
+    api = await start_limited("output")
+    stream, call = await begun(api, agent)
+    await call.finish(*wire.step("c2", "x" * 2 * MB), *wire.said("Done"))
+    await assert_ends_once_and_keeps_its_step(api, agent, stream)
+
+
+@pytest.mark.parametrize("config", ["postgres"], indirect=True)
+async def test_a_turn_ends_even_if_its_deltas_fit_and_their_message_does_not(start_limited, agent):
+    api = await start_limited("result")
+    stream, call = await begun(api, agent)
+    pieces = [secrets.token_hex(MB // 8) for _ in range(5)]
+    for piece in pieces:
+        await call.send(wire.delta(piece))
+        await stream.until("response.output_text.delta")
+    await call.finish(wire.message("".join(pieces)))
+    await assert_ends_once_and_keeps_its_step(api, agent, stream)

@@ -104,7 +104,8 @@ class RecordWriter:
         return inputs.Committed(change, stored)
 
     def _stage(self, change: Change, record_only: bool) -> tuple[Write, list[bytes]]:
-        output = [*self._memory.output.snapshot(), *change.new_items] if change.turn.holder is None else None
+        has_output = change.turn.holder is None and not change.bare
+        output = [*self._memory.output.snapshot(), *change.new_items] if has_output else None
         if record_only:
             return Write(change.turn, output=output), []
         write, frames = write_of(change, self._log.next_sequence, self._log.entry_count)

@@ -152,18 +152,20 @@ class DriverRegistry:
         own = await store.entries.of_turn(turn.id, past.output.items)
         reattaches, stored_run = agent_of(route).abilities(turn).reattaches, past.stored_run
         run, left_as = (stored_run.run, stored_run.left_as) if stored_run else (None, None)
+        # An open item's last event would repeat all of its text, which the store has just refused.
+        may_close_items = not (obstacle and obstacle.kind == "end_not_stored")
         gap = holding.SEQUENCE_GAP if forced and not reattaches else 0
         log = TurnLog(turn, max(past.next_sequence, turn.next_sequence) + gap, len(own), self.flusher.note)
         log.size = past.size
 
         def remember() -> tuple[TurnMemory, Rereading | None]:
             ids = ids_for(turn.id, turn.conversation_id, earlier, own)
-            goes_on = stored_run if reattaches and not left_as else None
+            goes_on = stored_run if reattaches and may_close_items and not left_as else None
             rereading = rereading_of(turn, goes_on, earlier, own) if goes_on else None
             return TurnMemory(turn, ids, past.output, AgentHistory(earlier, own)), rereading
 
         memory, rereading = await off_loop(len(earlier) + len(own) > MANY_ITEMS, remember)
-        if rereading is None:
+        if rereading is None and may_close_items:
             memory.stitcher.close_open_items("incomplete")
             log.append(*memory.stitcher.take())
         # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
