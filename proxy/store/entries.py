@@ -135,7 +135,10 @@ class Entries:
             if query.after is not None:
                 sql = f"SELECT ord FROM entries WHERE {condition} AND item_id = $2"
                 live = await session.fetch(sql, scope, query.after)
-                after = await paging.place_of(session, "entries", query.after, [scope], live)
+                # A turn's input is deleted through its conversation, and leaves its place there.
+                sql = "SELECT conversation_id FROM turns WHERE id = $1 AND conversation_id IS NOT NULL"
+                scopes = [scope] if live else [scope, *(row[0] for row in await session.fetch(sql, scope))]
+                after = await paging.place_of(session, "entries", query.after, scopes, live)
             source = f"entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
             return await paging.next_ords(session, query, after, source, scope)
 

@@ -26,6 +26,17 @@ async def test_the_items_of_a_conversation(client, order):
     assert (await client.conversations.items.list(conversation.id)).data == []
 
 
+async def test_the_input_of_a_turn(client, order):
+    given = [{"type": "message", "role": "user", "content": str(number)} for number in range(5)]
+    conversation = await client.conversations.create()
+    turn = await client.responses.create(model="agent", input=given, conversation=conversation.id)
+    seen = []
+    async for item in client.responses.input_items.list(turn.id, limit=2, order=order):
+        await client.conversations.items.delete(item.id, conversation_id=conversation.id)
+        seen.append(item.content[0].text)
+    assert seen == in_order(list("01234"), order)
+
+
 @pytest.mark.parametrize("path", ["/conversations", "/responses", "/responses?status=completed"])
 async def test_conversations_and_turns(client, order, path):
     kind = client.conversations if path == "/conversations" else client.responses
