@@ -144,5 +144,5 @@ async def _long_chain(owner, sized):
 
 
 async def _past_the_limits(owner, sized):
-    for given in ([wire.user("x")] * 50_001, json.loads("[" * 300 + "]" * 300), "x" * 17 * MB):
+    for given in ([wire.user("x")] * 50_001, json.loads("[" * 300 + "]" * 300), [[]] * 10**6, "x" * 17 * MB):
         await owner.run(given)
