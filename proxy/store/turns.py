@@ -167,6 +167,11 @@ class Turns:
         # The `||` keeps the planner off the owner's index, which lists ended turns too.
         return [row[0] for row in await self._database.fetch(sql, digest, owner)]
 
+    async def children_of(self, turn_id: str, limit: int) -> list[str]:
+        """Some of the turns that were built on this one."""
+        rows = await self._database.fetch("SELECT id FROM turns WHERE parent_id = $1 LIMIT $2", turn_id, limit)
+        return [row[0] for row in rows]
+
     async def page(
         self, owners: list[str] | None, query: PageQuery, filters: Filters | None = None, output: bool = True
     ) -> Page[Stored]:
