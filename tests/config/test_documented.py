@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from proxy.cli import main
+from proxy.config.kinds import UNUSABLE
 from proxy.config.loading import load
 from proxy.config.settings import Auth, Limits, Overrides, Route, Server, Settings, Store, Webhook
 from tests.support import manual
@@ -13,10 +14,11 @@ from tests.support.processes import ROOT
 
 EXAMPLE = ROOT / "config.example.toml"
 SECTIONS = {"[server]": Server, "[store]": Store, "[auth]": Auth, "[limits]": Limits, "[[routes]]": Route}
+TABLES = SECTIONS | {"[[webhooks]]": Webhook}
 
 
 def defaults(section):
-    fields = SECTIONS[section].model_fields.items()
+    fields = TABLES[section].model_fields.items()
     return {field.alias or name: None if field.is_required() else field.default for name, field in fields}
 
 
@@ -35,15 +37,22 @@ def test_the_example_shows_every_key_of_a_webhook():
     assert set(re.findall(r"^# +(\w+) = ", text, re.MULTILINE)) == set(Webhook.model_fields)
 
 
-@pytest.mark.parametrize("section", SECTIONS)
+@pytest.mark.parametrize("section", TABLES)
 def test_the_docs_list_every_setting_with_its_default(section):
     entries = manual.listed(manual.section("configuration", f"`{section}`"))
     documented = dict(tomllib.loads(each).popitem() if " = " in each else (each, None) for each in entries)
     assert documented == defaults(section)
 
 
+def test_the_docs_compare_every_kind_of_agent():
+    table = manual.page("agents").partition("\n## ")[0]
+    assert [row[0].strip('`"') for row in manual.rows(table)] == list(UNUSABLE)
+
+
 def test_the_docs_say_which_keys_a_request_may_override():
-    entries = manual.listed(manual.page("configuration").partition("### Keys that a request may override")[2])
+    entries = manual.listed(
+        manual.page("configuration").partition("### Keys that a request may override")[2].split("\n#")[0]
+    )
     assert {each.split()[0] for each in entries} == set(Overrides.model_fields)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from proxy.protocol.events import ITEM_REVISED
 from proxy.turn import failures
 from proxy.turn.errors import STATUS_OF
 from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE
@@ -21,22 +22,36 @@ SOURCE = "".join(file.read_text() for file in (ROOT / "proxy").rglob("*.py") if 
 UNITS = {"KiB": 2**10, "MiB": 2**20}
 # The constants behind the figures of each row of docs/limits.md.
 LIMITS = {
-    "Request body, unpacked": "web.bodies:MAX_BODY",
-    "Time to send it": "web.bodies:_BODY_TIMEOUT",
+    "Request body or frame, unpacked": "web.bodies:MAX_BODY",
+    "Time to send a body": "web.bodies:_BODY_TIMEOUT",
     "Header": "web.bodies:MAX_HEADER",
     "JSON nesting": "web.bodies:MAX_NESTING",
     "Items in `input`": "web.bodies:MAX_INPUT_ITEMS",
     "Pending steer": "turn.steering:MAX_PENDING_BYTES",
     "Steers in a turn": "turn.steering:MAX_STEERS",
-    "Checkpoints in a row with no work": "turn.next_step:LOOP_LENGTH",
+    "Segments in a row with no work": "turn.next_step:LOOP_LENGTH",
     "A turn's events": "turn.outcomes:MAX_TURN_BYTES",
-    "Connecting to an agent": "upstream.client:CONNECT_TIMEOUT",
-    "An agent's event": "protocol.sse:MAX_EVENT_BYTES",
+    "Connecting": "upstream.client:CONNECT_TIMEOUT",
+    "One event": "protocol.sse:MAX_EVENT_BYTES",
     "Its nesting": "protocol.segment:MAX_NESTING",
     "Open items": "protocol.matching:MAX_OPEN_ITEMS",
     "Parts of an item": "protocol.parts:MAX_PARTS",
     "A reader that takes nothing": "web.live:_LONGEST_CONGESTION",
     "A page of a list": "store.paging:PAGE_BYTES",
+    "JSON objects and arrays": "web.bodies:MAX_CONTAINERS",
+    "Items named by `item_reference`": "store.entries:MAX_REFERENCED_BYTES",
+    "Stored history": "store.entries:MAX_HISTORY_ITEMS store.entries:MAX_HISTORY_BYTES",
+    "A call to the playground's renderer": "web.playground.rendering:MAX_TEXTS web.playground.rendering:MAX_CHARACTERS",
+    "Fields of the agent's own Response": "protocol.agent_response:MAX_RESPONSE_BYTES",
+    "A failure's `detail`": "turn.failures:MAX_DETAIL",
+    "Lanes": "web.websocket.connection:MAX_LANES",
+    "A socket's queue": "web.websocket.connection:MAX_QUEUED web.websocket.connection:MAX_QUEUED_BYTES",
+    "Remembered responses": "web.websocket.past:MAX_REMEMBERED",
+    "A socket's age": "web.websocket.connection:LIFETIME",
+    "A receiver's answer": "runtime.hooks.receivers:ANSWER_TIMEOUT",
+    "Attempts at once, to one receiver": "runtime.hooks.lane:AT_ONCE",
+    "Unsent hooks, for one receiver": "runtime.hooks.sender:MAX_BACKLOG runtime.hooks.sender:GIVE_UP_AFTER",
+    "`metadata`": "runtime.hooks.events:MAX_METADATA_BYTES",
 }
 
 
@@ -87,9 +102,14 @@ def test_the_example_of_a_turn(servers, missing):
     assert '"event":"steer_returned"' in output
 
 
-@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2)])
+@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("chat", 1)])
 def test_the_python_examples(servers, name, answers):
     assert run_example(servers, name, "python").count("All figures are simulated") == answers
+
+
+def test_the_example_of_a_socket(servers):
+    output = run_example(servers, "websocket", "python", pace=0.1)
+    assert 'You added: "Leave out Europe"' in output and "All figures are simulated" in output
 
 
 def test_the_api_page_has_exactly_the_calls():
@@ -109,12 +129,20 @@ def test_the_api_page_has_every_field():
 
 def test_the_stream_page_has_exactly_the_notices():
     of_steers = {f"steer_{state}" for state in ("pending", "withdrawn", "read", "returned")}
-    assert set(listed(section("stream", "Notices"))) == {*re.findall(r'notice\(\s*"(\w+)"', SOURCE), *of_steers}
+    named = {*re.findall(r'notice\(\s*"(\w+)"', SOURCE), *of_steers, "reattached", ITEM_REVISED}
+    assert set(listed(section("stream", "Notices"))) == named
+
+
+def test_the_operations_page_has_exactly_the_log_events():
+    logged = set(re.findall(r'(?:log|logger|\))\.(?:info|warning|error|exception)\(\s*"(\w+)"', SOURCE))
+    documented = set(re.findall(r"`([\w*]+)`", section("operations", "Logs").partition("\n- ")[2]))
+    assert {re.sub(r"\w+_crashed", "*_crashed", event) for event in logged} == documented
 
 
 def test_every_change_to_the_history_is_listed():
     kinds = set(re.findall(r'edits\.append\(\("(\w+)"', SOURCE))
-    assert kinds and kinds <= set(listed(section("conversations", "Changes to the history")))
+    others = {"left_out", "not_taken"}
+    assert set(listed(section("conversations", "Changes to the history"))) == kinds | others
 
 
 def test_the_failures_page_has_exactly_the_blocks():
