@@ -2,7 +2,7 @@
 
 import re
 
-_SUCCESSOR = re.compile(r"(resp_[0-9a-f]{32})-[1-9][0-9]{0,2}")
+_SUCCESSOR = re.compile(r"(resp_[0-9a-f]{32})-[1-9][0-9]{0,8}")
 
 
 def successor_id(turn_id: str, number: int) -> str:

@@ -51,5 +51,5 @@ async def add_common_headers(request: web.Request, response: web.StreamResponse)
     origin = request.headers.get("Origin", "")
     if origin and origin.lower() in request.app[STATE].settings.server.cors_origins:
         response.headers["Access-Control-Allow-Origin"] = origin
-        response.headers["Access-Control-Expose-Headers"] = f"{ID_HEADER}, Retry-After, x-should-retry"
+        response.headers["Access-Control-Expose-Headers"] = f"{ID_HEADER}, Retry-After, X-Request-Id, x-should-retry"
         response.headers.add("Vary", "Origin")

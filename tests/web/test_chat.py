@@ -126,10 +126,39 @@ async def test_only_the_clients_own_tools_are_tool_calls(connect, agent, ask):
     assert (choice.finish_reason, asked.id, asked.function.arguments) == ("tool_calls", "c2", '{"city": "Oslo"}')
     history = [*WHY, choice.message.to_dict(), {"role": "tool", "tool_call_id": "c2", "content": "Rain"}]
     _, call = await answered(agent, ask(client, history, tools=[WEATHER]), wire.message("Wet."))
-    assert [(each["type"], each["call_id"]) for each in call.history[-2:]] == [
-        ("function_call", "c2"),
-        ("function_call_output", "c2"),
-    ]
+    assert [each["call_id"] for each in call.history[1:]] == ["c1", "c1", "c2", "c2"]
+    assert call.history[-1]["output"] == "Rain"
+
+
+@both_ways
+async def test_a_follow_up_gives_the_agent_its_tool_results_back(connect, agent, ask):
+    client, _ = await connect(agent)
+    cited = wire.message_item("It is 42.", "m2")
+    cited["content"][0]["annotations"] = [{"type": "url_citation", "url": "https://docs.example/a", "title": "A"}]
+    first, _ = await answered(agent, ask(client), *wire.said("Looking."), *wire.step(), wire.done(cited))
+    said = first.choices[0].message.to_dict()
+    for asker, answer, is_recognised in [
+        (client, said, True),
+        (client, said | {"content": said["content"].replace("42", "43")}, False),
+        (client.with_options(api_key="another"), said, False),
+    ]:
+        _, call = await answered(agent, ask(asker, [*WHY, answer, wire.user("And then?")]), wire.message("No more."))
+        steps = ["function_call", "function_call_output", "assistant"] if is_recognised else []
+        assert wire.kinds(call.history) == ["user", "assistant", *steps, "user"]
+
+
+@both_ways
+async def test_an_approval_is_asked_and_answered_in_text(connect, agent, ask):
+    client, _ = await connect(agent)
+    first, _ = await answered(agent, ask(client), *wire.said("Ready."), wire.approval())
+    (choice,) = first.choices
+    assert choice.finish_reason == "stop" and "`send`" in choice.message.content and not choice.message.tool_calls
+    for reply, is_granted in [("Approve", True), ("approve it later", False)]:
+        _, call = await answered(
+            agent, ask(client, [*WHY, choice.message.to_dict(), wire.user(reply)]), wire.message("OK")
+        )
+        (answer,) = (item for item in call.history if item.get("type") == "mcp_approval_response")
+        assert (answer["approval_request_id"], answer["approve"]) == ("ap1", is_granted)
 
 
 async def test_parameters_reach_the_agent_under_their_responses_names(connect, agent):
@@ -257,3 +286,13 @@ async def test_both_calls_need_a_key(connect, agent):
     _, api = await connect(agent, auth=auth, environ={"KEY": "a-long-enough-key-for-ada"})
     await api.get("/v1/models", 401)
     await api.post("/v1/chat/completions", {"messages": WHY}, 401)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_agents_request_id_is_passed_on(connect, agent, stream):
+    _, api = await connect(agent)
+    asking = asyncio.ensure_future(api.request("POST", "/v1/chat/completions", {"messages": WHY, "stream": stream}))
+    body, headers = wire.frame(wire.message("Hi")) + wire.frame(wire.DONE), {"X-Request-Id": "req-1"}
+    (await agent.next_call()).respond(web.Response(body=body, headers=headers, content_type="text/event-stream"))
+    async with await asking as reply:
+        assert (reply.status, reply.headers["X-Request-Id"]) == (200, "req-1")

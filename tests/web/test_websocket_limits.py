@@ -145,3 +145,25 @@ async def test_a_client_that_does_not_read_is_dropped_and_resumes_over_http(star
     await call.finish(wire.message("Whole"))
     events = await (await api.resume(turn_id, after=0)).rest()
     assert wire.texts(events[-1]["response"]["output"]) == ["Whole"]
+
+
+async def test_a_frame_too_large_to_read_closes_the_socket_and_the_turn_goes_on(start_proxy, stack, agent, monkeypatch):
+    monkeypatch.setattr("proxy.web.websocket.upgrade._MAX_FRAME", 1000)
+    api = await start_proxy(agent)
+    socket = await Socket.open(stack, api)
+    turn_id, call = await running(socket, agent)
+    await socket.create("x" * 1000)
+    assert await socket.close_code() == 1009
+    await call.finish(wire.message("Whole"))
+    assert wire.texts((await (await api.resume(turn_id)).final())["output"]) == ["Whole"]
+
+
+async def test_an_owners_limit_refuses_one_lane_and_says_when_to_try_again(start_proxy, stack, agent):
+    socket = await Socket.open(stack, await start_proxy(agent, limits={"turns_per_owner": 1}))
+    _, call = await running(socket, agent)
+    await socket.create(stream_id="more")
+    event = await socket.next()
+    assert (event["status"], event["error"]["code"], event["stream_id"]) == (429, "owner_limit_reached", "more")
+    assert float(event["error"]["headers"]["retry-after"]) > 0
+    await call.finish(wire.message("Whole"))
+    assert (await socket.final())["status"] == "completed"

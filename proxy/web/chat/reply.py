@@ -15,7 +15,7 @@ from proxy.web.chat.chunks import Chunks
 from proxy.web.chat.completion import completion_of, error_of, failure_of
 from proxy.web.delivery import TurnReply
 from proxy.web.live import LiveBody
-from proxy.web.replies import ID_HEADER, json_reply
+from proxy.web.replies import json_reply
 from proxy.web.translating import TranslatingSink
 
 
@@ -46,7 +46,7 @@ class ChatReply(TurnReply):
     def _ended(self, response: Json) -> web.Response:
         if failure_of(response):
             return super()._ended(response)
-        return json_reply(completion_of(self._turn.request, response), headers={ID_HEADER: self._turn.id})
+        return json_reply(completion_of(self._turn.request, response), headers=self._headers)
 
     async def _end_late(self, body: LiveBody, response: Json) -> None:
         if failure := failure_of(response):
