@@ -4,6 +4,7 @@ A client is `async (url, endpoint, extra body keys) -> Seen`, and uses its libra
 """
 
 import asyncio
+import re
 from dataclasses import dataclass
 
 import pytest
@@ -39,6 +40,16 @@ def blocking(read):
         return seen
 
     return lambda *arguments: asyncio.to_thread(collect, *arguments)
+
+
+def without_links(client):
+    """Chat has no place for citations but the text, so its clients are judged on the rest."""
+
+    async def read(*arguments):
+        seen = await client(*arguments)
+        return Seen(re.sub(r"\n(\n- \[.*\]\(https://.*\))+(\n\n)?", "", seen.text), seen.error)
+
+    return read
 
 
 def assert_answered(seen):

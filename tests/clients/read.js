@@ -30,6 +30,44 @@ async function withOpenAI() {
   if (way !== "raw") await stream.finalResponse();
 }
 
+async function withChat() {
+  const { default: OpenAI } = await import(library);
+  const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: "token" });
+  const body = { model, messages: [{ role: "user", content: "Why?" }], ...extra };
+  if (way === "chat-whole") {
+    seen.text = (await client.chat.completions.create(body)).choices[0].message.content;
+    return;
+  }
+  const stream = client.chat.completions.stream(body).on("content", (delta) => (seen.text += delta));
+  await stream.finalChatCompletion();
+}
+
+async function withSocket() {
+  const { default: OpenAI } = await import(library);
+  const { ResponsesWS } = await import(`${library}/resources/responses/ws`);
+  const socket = new ResponsesWS(new OpenAI({ baseURL, apiKey: "token" }));
+  socket.send({ type: "response.create", model, input: "Why?", ...extra });
+  let steer = way === "socket-steering" && { type: "response.steer", input: "Leave out APAC" };
+  try {
+    for await (const { type, message: event, error } of socket) {
+      if (type === "error") throw error;
+      if (type !== "message") continue;
+      if (event.type === "response.output_text.delta") seen.text += event.delta;
+      if (event.type === "response.steer.failed") throw new Error(event.error.message);
+      if (event.type === "response.completed") return;
+      if (event.response?.incomplete_details?.reason === "steered") seen.text += "<steered>";
+      else if (event.response?.longtask.failure) throw new Error(event.response.longtask.failure.message);
+      if (event.type === "response.created" && steer) {
+        socket.send({ ...steer, previous_response_id: event.response.id });
+        steer = null;
+      }
+    }
+    throw new Error("The socket closed before the response ended.");
+  } finally {
+    socket.close();
+  }
+}
+
 async function withAiSdk() {
   const { createDatabricksProvider } = await import("@databricks/ai-sdk-provider");
   const { convertToModelMessages, generateText, readUIMessageStream, streamText } = await import("ai");
@@ -61,7 +99,10 @@ async function withAiSdk() {
 }
 
 try {
-  await (library === "ai" ? withAiSdk() : withOpenAI());
+  if (library === "ai") await withAiSdk();
+  else if (way.startsWith("socket")) await withSocket();
+  else if (way.startsWith("chat")) await withChat();
+  else await withOpenAI();
 } catch (error) {
   seen.error = error instanceof Error ? `${error.name}: ${error.message}` : JSON.stringify(error);
 }

@@ -10,7 +10,7 @@ import pytest
 from tests.clients import matrix
 from tests.sdk.asking import assert_ran_once
 from tests.support import wire
-from tests.support.api import scenario
+from tests.support.api import eventually, scenario
 
 SCRIPT = Path(__file__).with_name("read.js")
 
@@ -36,6 +36,40 @@ class TestWaiting(matrix.WaitingClient):
     @pytest.fixture(params=["openai-6 whole", "openai-7 whole", "ai whole"])
     def client(self, request):
         return node_client(request.param)
+
+
+class TestSocket(matrix.StreamingClient):
+    @pytest.fixture(params=["openai-6 socket", "openai-7 socket"])
+    def client(self, request):
+        return node_client(request.param)
+
+
+class TestChatStreaming(matrix.StreamingClient):
+    @pytest.fixture
+    def client(self):
+        return matrix.without_links(node_client("openai-7 chat-stream"))
+
+
+class TestChatWaiting(matrix.WaitingClient):
+    @pytest.fixture
+    def client(self):
+        return matrix.without_links(node_client("openai-7 chat-whole"))
+
+
+async def test_a_socket_steers_by_itself(gateway, simulator):
+    api = await gateway()
+    reading = asyncio.create_task(node_client("openai-7 socket-steering")(api.url, "supervisor", scenario(hold="tool")))
+    owner, turn_id = await matrix.the_turn(api, simulator)
+
+    async def steers():
+        return (await owner.turn(turn_id))["longtask"]["steering"]
+
+    await eventually(steers)
+    await simulator.release("task")
+    seen = await reading
+    matrix.assert_answered(seen)
+    assert ["Leave out APAC" in response for response in seen.text.split("<steered>")] == [False, True]
+    await assert_ran_once(simulator, requests=3)
 
 
 @pytest.mark.parametrize("library", ["openai-6", "openai-7"])

@@ -7,9 +7,9 @@ from tests.clients import matrix, openai_readers
 from tests.support.api import scenario
 
 
-def stock_client(reader):
+def stock_client(reader, base="/serving-endpoints"):
     def read(url, endpoint, extra):
-        with OpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
+        with OpenAI(base_url=url + base, api_key="token") as client:
             yield from reader(client, endpoint, extra)
 
     return matrix.blocking(read)
@@ -27,6 +27,24 @@ class TestWaiting(matrix.WaitingClient):
     @pytest.fixture
     def client(self):
         return stock_client(openai_readers.no_stream)
+
+
+class TestSocket(matrix.StreamingClient):
+    @pytest.fixture
+    def client(self):
+        return stock_client(openai_readers.socket)
+
+
+class TestChatStreaming(matrix.StreamingClient):
+    @pytest.fixture
+    def client(self):
+        return matrix.without_links(stock_client(openai_readers.chat_stream, "/v1"))
+
+
+class TestChatWaiting(matrix.WaitingClient):
+    @pytest.fixture
+    def client(self):
+        return matrix.without_links(stock_client(openai_readers.chat_whole, "/v1"))
 
 
 async def test_without_the_proxy_the_helper_cannot_read_the_agent(simulator):

@@ -1,0 +1,105 @@
+"""Pydantic AI. It takes every call that it sees for one of its own, so the agent's are kept from it."""
+
+import asyncio
+
+import pytest
+from openai import AsyncOpenAI
+from pydantic_ai import Agent
+from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from tests.clients import matrix
+from tests.support import wire
+from tests.support.api import scenario
+
+RECIPE = {"longtask": {"tools_in_stream": False}}
+
+
+def agent_on(client, endpoint, extra, **settings):
+    model = OpenAIResponsesModel(endpoint, provider=OpenAIProvider(openai_client=client))
+    return Agent(model, model_settings={"extra_body": extra, **settings})
+
+
+async def run_streamed(agent, seen):
+    async def take(context, events):
+        async for event in events:
+            match event:
+                case PartStartEvent(part=TextPart(content=text)):
+                    seen.text += text
+                case PartDeltaEvent(delta=TextPartDelta(content_delta=text)):
+                    seen.text += text
+
+    await agent.run("Why?", event_stream_handler=take)
+
+
+async def run(agent, seen):
+    result = await agent.run("Why?")
+    seen.text = "".join(part.content for part in result.response.parts if isinstance(part, TextPart))
+
+
+def client_that_calls(runner, recipe=RECIPE, **settings):
+    async def read(url, endpoint, extra):
+        seen = matrix.Seen()
+        async with AsyncOpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
+            try:
+                await runner(agent_on(client, endpoint, recipe | extra, **settings), seen)
+            except Exception as error:
+                seen.error = f"{type(error).__name__}: {error}"
+        return seen
+
+    return read
+
+
+class TestRunStreamed(matrix.StreamingClient):
+    @pytest.fixture
+    def client(self):
+        return client_that_calls(run_streamed)
+
+
+class TestOnASocket(matrix.StreamingClient):
+    @pytest.fixture
+    def client(self):
+        return client_that_calls(run_streamed, openai_transport="websocket")
+
+    async def test_a_stop_is_reported_and_not_repeated(self, client, gateway, simulator):
+        """On a socket only the sentence tells it: it does not raise on `response.incomplete`."""
+        seen = await matrix.stop_in_second_segment(client, await gateway(), simulator)
+        assert matrix.STOPPED in seen.text and not seen.error
+
+
+class TestRun(matrix.WaitingClient):
+    raises_on_late_stop = False
+
+    @pytest.fixture
+    def client(self):
+        return client_that_calls(run)
+
+
+async def test_without_the_recipe_it_answers_the_agents_own_calls_and_loses_the_answer(gateway):
+    api = await gateway()
+    seen = await client_that_calls(run, recipe={})(api.url, "supervisor", scenario("short"))
+    assert "| Americas |" not in seen.text
+    assert len((await api.using("token").get("/v1/responses"))["data"]) == 2
+
+
+async def test_its_own_tools_run_and_the_agent_keeps_its_results(gateway, agent, stack):
+    api = await gateway(approvals="text")
+    client = await stack.enter_async_context(AsyncOpenAI(base_url=f"{api.url}/v1", api_key="token"))
+    analyst = agent_on(client, "scripted", RECIPE)
+
+    @analyst.tool_plain
+    def weather() -> str:
+        return "Rain"
+
+    running = asyncio.create_task(analyst.run("Why?"))
+    await (await agent.next_call()).finish(*wire.step("c1"), wire.call("c2", "weather", arguments="{}"))
+    await (await agent.next_call()).finish(wire.message("Wet."), wire.approval())
+    asked = await running
+    assert "Reply `approve`" in asked.output
+    running = asyncio.create_task(analyst.run("approve", message_history=asked.all_messages()))
+    call = await agent.next_call()
+    await call.finish(wire.message("Sent."))
+    assert (await running).output == "Sent."
+    assert [item["call_id"] for item in call.history if "call_id" in item] == ["c1", "c1", "c2", "c2"]
+    assert call.history[-1]["approve"] is True
