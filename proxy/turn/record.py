@@ -15,7 +15,7 @@ Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "t
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Options:
     """The route's settings that a request may override."""
 
@@ -33,7 +33,7 @@ class Options:
     max_duration: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Request:
     """What every segment is sent with. It holds no secret and never changes."""
 
@@ -56,14 +56,14 @@ class Request:
     history_digest: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Extensible:
     """Keeps the keys that a newer release wrote, so that this one erases nothing during a rolling upgrade."""
 
     unknown: Json | None = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Steer(Extensible):
     id: str
     text: str
@@ -77,7 +77,7 @@ class Steer(Extensible):
         return {"id": self.id, "text": self.text, "state": self.state, "at": self.at}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PendingRequest(Extensible):
     """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
 
@@ -91,7 +91,7 @@ class PendingRequest(Extensible):
         return {"id": self.id, "kind": self.kind, "item": self.item, "answer": self.answer}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PlannedSegment(Extensible):
     """The segment that is due or under way."""
 
@@ -106,7 +106,7 @@ class PlannedSegment(Extensible):
     needs_message: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Turn(Extensible):
     id: str
     owner: str
@@ -220,7 +220,7 @@ def same_record(one: Turn, other: Turn) -> bool:
 
 
 def _stored(part: Extensible) -> Json:
-    return {name: value for name, value in vars(part).items() if name != "unknown"} | (part.unknown or {})
+    return {name: getattr(part, name) for name in type(part).__annotations__} | (part.unknown or {})
 
 
 def _made(kind: type[T], stored: Json) -> T:

@@ -128,6 +128,7 @@ class TurnLog:
         end = batch.chunk.last + 1 if batch.chunk else self._committed
         while self._barriers and self._barriers[0] < end:
             self._barriers.popleft()
+        self._barriers = self._barriers or None
         if self._shown < self.next_sequence:
             self._show(end)
         del self._frames[: end - self._committed]
