@@ -20,6 +20,7 @@ from proxy.web.delivery import TurnReply
 from proxy.web.state import STATE, caller_of, service_of
 
 _OWN_KEYS = ("input", "stream", "background", "store", "previous_response_id", "conversation", "longtask")
+_TABLE_START = re.compile(rb'\s*\{\s*"(dataframe_records|dataframe_split|instances|inputs)"')
 
 
 async def create(request: web.Request) -> web.StreamResponse:
@@ -73,13 +74,19 @@ def _route_and_body(request: web.Request, path: str, data: bytes) -> tuple[Route
         return route, None
     try:
         body = bodies.parse_json(data)
-    except RequestError:
-        if route and is_relayed:
+    except RequestError as error:
+        is_large_table = error.code == "request_too_large" and path.endswith("/invocations") and _is_table(data)
+        if route and (is_relayed or is_large_table):
             return route, None
         raise
     route = route if endpoint else settings.route_for(string_at(body, "model"))
     is_other_api = path.endswith("/invocations") and not bodies.is_item_list(body.get("input"))
     return route, None if route is None or route.mode == "relay" or is_other_api else body
+
+
+def _is_table(data: bytes) -> bool:
+    """Told without parsing. A table may have a column named `input`."""
+    return _TABLE_START.match(data) is not None or b'"input"' not in data
 
 
 def start_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> tuple[Start, bool]:

@@ -176,3 +176,12 @@ async def test_a_call_beside_responses_is_relayed_under_every_prefix(agent, star
 async def test_it_goes_beside_the_upstream_of_its_models_route(agent, simulator, start_proxy, upstream, sent):
     api = await start_proxy(simulator, match="a", routes=[{"name": "b", "upstream": agent.url + upstream}])
     assert (await relayed(api, agent, "/v1/responses/compact?a=b", ITEMS % b"mas-1"))[0].path == sent
+
+
+async def test_a_table_with_more_rows_than_a_turn_may_have_items_is_relayed(agent, start_proxy):
+    api, path = await start_proxy(agent), "/serving-endpoints/model/invocations"
+    rows = b"[" + b"{}," * 250_000
+    for table in (b'{"params": {}, "instances": %b{}]}' % rows, b'{"dataframe_records": %b{"input": 1}]}' % rows):
+        call, reply = await relayed(api, agent, path, table)
+        assert (call.data, reply.status) == (table, 200)
+    assert (await send(api, path, b'{"input": %b{}]}' % rows)).status == 413
