@@ -242,6 +242,10 @@ class Starter:
         )
         new_items = sum(1 for entry in (*added, *own) if entry.sent)
         turn = agent_of(start.route).opening(turn, last, history, new_items)
+        if turn.agent_session and start.parent_id:
+            # A session cannot branch, so the agent still has the turns that went on from the same parent.
+            others = await context.store.turns.children_of(start.parent_id, history_edits.MAX_IDS)
+            turn = replace(turn, edits=history_edits.merged(turn.edits, [("session_shared", each) for each in others]))
         change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn)
         change.entries = own
         write, frames = write_of(change, 0, 0)

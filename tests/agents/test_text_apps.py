@@ -68,3 +68,13 @@ async def test_an_approval_in_text_resumes_the_session(kind, agent):
             (decision, "k1")
         ]
         assert bodies[2]["input"] == [user("Thanks")] and len({body["session_id"] for body in bodies}) == 1
+
+
+@KEEPING
+async def test_a_branch_says_which_other_turns_the_agent_still_has(kind):
+    api, history, chosen = await kind.proxy(), [], await kind.playing("echo")
+    await say(api, history, "First?", **chosen)
+    second, _ = await say(api, list(history), "Second?", **chosen)
+    edited, _ = await say(api, history, "Else?", **chosen)
+    assert "session_shared" not in second["longtask"]["history_edits"]
+    assert edited["longtask"]["history_edits"]["session_shared"]["ids"] == [second["id"]]
