@@ -34,8 +34,8 @@ async def colour(locator, style="color"):
     return [int(each) for each in re.findall(r"\d+", written)[:3]]
 
 
-async def is_red(locator):
-    red, green, blue = await colour(locator)
+async def is_red(locator, style="color"):
+    red, green, blue = await colour(locator, style)
     return red > 2 * max(green, blue)
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.playground.chat import CLIPBOARD, PHONE
+from tests.playground.chat import CLIPBOARD, PHONE, is_red
 from tests.support import wire
 from tests.support.api import scenario
 
@@ -119,9 +119,14 @@ async def test_a_turn_opens_to_its_segments_and_their_request_ids(agent, open_ch
     await expect(chat.lines).to_have_text([re.compile(r"^failed.*Tokens 1,234$")])
     await chat.lines.press("Enter")
     await expect(chat.segments).to_have_text(
-        [re.compile(r"^1\. The question.* 1,234 tokens"), re.compile(r"^2\. After a checkpoint.*HTTP 404")]
+        [
+            re.compile(r"^1\. The question.*reached a checkpoint.* 1,234 tokens"),
+            re.compile(r"^2\. After a checkpoint.*agent_unavailable · HTTP 404"),
+        ]
     )
     await expect(chat.page.locator(".details")).to_contain_text("<i>Gone")
-    first, second = [await bar.bounding_box() for bar in await chat.page.locator(".axis i").all()]
+    bars = await chat.page.locator(".axis i").all()
+    assert [await is_red(bar, "backgroundColor") for bar in bars] == [False, True]
+    first, second = [await bar.bounding_box() for bar in bars]
     assert first["x"] < second["x"]
     assert await chat.copied("Copy the request id <u>req-2") == "<u>req-2"

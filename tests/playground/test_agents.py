@@ -78,6 +78,7 @@ async def test_the_proxys_word_at_the_time_limit_is_not_shown_as_the_users(ask):
     await chat.page.reload()
     await expect(chat.said).to_have_text(["Why?", "continue"])
     assert await chat.rows() == rows
+    assert any(row.startswith("The proxy: continue") for row in rows)
 
 
 async def test_a_turn_whose_token_expired_unwatched_goes_on_with_a_fresh_one(start_simulator, open_chat):

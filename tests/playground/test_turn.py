@@ -60,9 +60,9 @@ async def test_text_shows_as_it_comes_and_the_finished_message_wins(agent, open_
     assert (await chat.messages.inner_text()).split() == "".join(lines).split()
     await call.finish(wire.message("In **short**."))
     await expect(chat.messages.locator("strong")).to_have_text("short")
-    assert await chat.rows() == ["You: Why?", "Reasoning", "chart", "In short.\n"]
+    assert await chat.rows() == ["You: Why?", "ReasoningI wonder.", "chart", "In short.\n"]
     await chat.page.get_by_text("Reasoning").click()
-    await chat.shows("I wonder.")
+    await expect(chat.page.locator(".inside pre")).to_have_text("I wonder.")
 
 
 async def test_approvals_survive_a_reload_and_are_answered_one_by_one(ask, simulator):

@@ -1,7 +1,7 @@
 // The Activity view: its filters, and a line for each turn.
 
 import { Details } from "./details.js";
-import { arrange, banner, button, byId, el, pieces, setText } from "./dom.js";
+import { arrange, banner, button, byId, el, icon, pieces, setText } from "./dom.js";
 import { duration, ENDS, titleOf } from "./words.js";
 
 const SCOPES = {
@@ -30,7 +30,8 @@ function line(toggle) {
   const labelled = Object.entries(cells).map(([label, cell]) =>
     el(`span.cell.${label.toLowerCase()}`, el("span.label", `${label} `), cell),
   );
-  const head = button([badge, el("span.subject", name, why), el("span.cells", labelled)], toggle, { style: "line" });
+  const subject = el("span.subject", icon("chevron"), name, why);
+  const head = button([badge, subject, el("span.cells", labelled)], toggle, { style: "line" });
   const element = el("li", head);
   const update = ({ id, created_at: createdAt, usage, longtask }, title, details) => {
     const [state, tone] = badgeOf(longtask);

@@ -4,6 +4,7 @@ const SVG = "http://www.w3.org/2000/svg";
 const COPIED_FOR = 1_500;
 const ICONS = {
   pulse: "M3 12h4l3-7l4 14l3-7h4",
+  chevron: "M9 6l6 6l-6 6",
   menu: "M4 6h16M4 12h16M4 18h16",
   pencil: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
   bin: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",

@@ -11,6 +11,7 @@ const USER_NOTES = {
   time_limit: "Sent by the proxy, because the agent reached its time limit",
 };
 const LONGEST_SHOWN = 100_000;
+const LONGEST_GIST = 200;
 
 /** Arguments or a result for people: an object as a list of fields, anything else as it is. */
 export function fields(text) {
@@ -46,6 +47,15 @@ export function bubble(text, note, ...extras) {
   );
 }
 
+function user({ text, kind }) {
+  const element = bubble(text, USER_NOTES[kind]);
+  if (["recovery", "time_limit"].includes(kind)) {
+    element.classList.add("by-proxy");
+    setText(element.firstChild, "The proxy: ");
+  }
+  return [element];
+}
+
 /** A line that opens. What is inside is built only then. */
 function fold(selector, summary, inside) {
   const body = el("div.inside");
@@ -69,7 +79,7 @@ function tool(row) {
     setText(name, row.name ?? "Result");
     const input = parsed(row.input) ?? row.input ?? "";
     const texts = (isScalar(input) ? [input] : Object.values(input)).filter(isScalar).map(asText);
-    setText(gist, texts.join(" · ").slice(0, 200));
+    setText(gist, texts.join(" · ").slice(0, LONGEST_GIST));
     setText(label, row.approved && state === "done" ? "approved, done" : state);
     fill();
   };
@@ -88,9 +98,16 @@ function question(row) {
   return [element, update];
 }
 
+/** Reasoning shows its first words, since they are all that some agents say while they work. */
 function aside(row) {
-  const name = row.type === "reasoning" ? "Reasoning" : row.name;
-  return fold("details.aside", [icon("dots"), el("span.name", name)], () => [block(row.text)]);
+  const isReasoning = row.type === "reasoning";
+  const [name, gist] = [el("span.name", isReasoning ? "Reasoning" : row.name), el("span.gist", { dir: "auto" })];
+  const [element, fill] = fold("details.aside", [icon("dots"), name, gist], () => [block(row.text)]);
+  const update = () => {
+    if (isReasoning) setText(gist, row.text.slice(0, LONGEST_GIST));
+    fill();
+  };
+  return [element, update];
 }
 
 export const MAKERS = {
@@ -99,6 +116,6 @@ export const MAKERS = {
   question,
   reasoning: aside,
   other: aside,
-  user: (row) => [bubble(row.text, USER_NOTES[row.kind])],
+  user,
   agent: (row) => [el("p.agent", el("span.unseen", "Agent: "), el("span.name", row.text))],
 };
