@@ -39,6 +39,8 @@ async def test_three_segments_are_one_answer_with_a_timeline_labels_a_table_and_
             "failure_text": False,
             "events": "full",
             "tools_in_output": True,
+            "tools_in_stream": True,
+            "notices": True,
         },
     }
 
