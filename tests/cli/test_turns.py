@@ -163,3 +163,10 @@ def test_no_control_character_survives_and_every_script_does():
         assert unicodedata.bidirectional(char) not in turning, ascii(char)
     words = "Café 日本語 שלום 👩\u200d💻\n\tC:\\temp"
     assert harmless(words) == words
+
+
+async def test_an_empty_list_says_when_no_token_was_sent(agent, start_proxy, run_command):
+    api = await start_proxy(agent)
+    await api.using("a-token").start()
+    ended = await asyncio.to_thread(run_command, "turns", "list", "--url", api.url)
+    assert (ended.returncode, ended.stdout) == (0, "") and "LONGTASK_TOKEN" in ended.stderr

@@ -26,6 +26,10 @@ class TurnsApi:
         self._client, self._url = client, url
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
 
+    @property
+    def has_token(self) -> bool:
+        return bool(self._headers)
+
     async def turn(self, turn_id: str) -> Json:
         return self._own(await self._json("GET", f"/{turn_id}"))
 
@@ -94,7 +98,7 @@ class TurnsApi:
             code, message = "", f"{self._url} answered {status}, and not as longtask-proxy does. Check --url."
         if code == "response_not_found":
             return CommandError(Exit.NOT_FOUND, f"{message} Or it is another owner's, and you are no admin.", code)
-        if status == 401 and not self._headers:
+        if status == 401 and not self.has_token:
             message += " Name the variable that holds your token or key with --token-env."
         return CommandError(_EXITS.get(status, Exit.UNAVAILABLE), message, code)
 

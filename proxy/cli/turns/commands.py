@@ -137,7 +137,9 @@ async def list_turns(api: TurnsApi, as_json: bool, limit: int, **filters: str | 
     if as_json:
         print_json({"object": "list", "data": found, "has_more": has_more})
     elif not found:
-        note("No turns.")
+        note(
+            "No turns." if api.has_token else f"No turns. To see those of a token or key, put it in {_TOKEN_VARIABLE}."
+        )
     else:
         views.print_list(found)
         if has_more:
