@@ -15,7 +15,7 @@ else
 INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 endif
 
-.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-vendors test-tracing test-faults benchmark
+.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-open-webui test-vendors test-tracing test-faults benchmark
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
@@ -39,7 +39,7 @@ test-openai: .venv/has-test
 
 # Everything that takes long. A part that fails does not keep the others from running.
 soak:
-	$(MAKE) --keep-going test-long test-clients test-vendors test-tracing test-faults
+	$(MAKE) --keep-going test-long test-clients test-open-webui test-vendors test-tracing test-faults
 
 test-long: .venv/has-test
 	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors --ignore tests/tracing
@@ -47,6 +47,10 @@ test-long: .venv/has-test
 # Real client libraries, in environments of their own. Needs npm.
 test-clients:
 	tests/clients/run
+
+# Open WebUI in a browser. Needs uv and Chromium.
+test-open-webui: .venv/has-test
+	tests/clients/open_webui/run
 
 # The vendors' own agent servers, in an environment of their own. Needs uv.
 test-vendors:
