@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from proxy.web import bodies, conversations, responses, starts
+from proxy.web.chat import handlers as chat
+from proxy.web.chat.request import CreateChatCompletion
 from proxy.web.filters import TurnsQuery
 from proxy.web.replies import Handler
 
@@ -43,11 +45,26 @@ INVOCATIONS = [
     _start("/serving-endpoints/{name}/invocations", starts.create, "The same, on a named endpoint"),
 ]
 
+CHAT = [
+    Operation(
+        "POST",
+        chat.COMPLETIONS,
+        chat.create,
+        "Start a turn from Chat messages. Under a relayed prefix, only for a route with `chat = true`",
+        "ChatCompletion",
+        CreateChatCompletion,
+        streams=True,
+        idempotent=True,
+    ),
+    Operation("GET", chat.MODELS, chat.models, "List the models that Chat is served for", "ModelList"),
+]
+
 UNDER_EACH_BASE = [
+    *CHAT,
     _start("/responses", starts.create, "Start a turn"),
     _start(f"{_TURN}/continue", starts.continue_turn, "Start a turn that goes on from this one", bodies.Delivery),
     _start(f"{_TURN}/resend", starts.resend, "Ask this turn's question again, on top of its work", bodies.Delivery),
-    _list("/responses", responses.list_all, "List turns", "ResponseList", TurnsQuery),
+    _list("/responses", responses.list_all, "List turns, or upgrade to WebSocket mode", "ResponseList", TurnsQuery),
     Operation("GET", f"{_TURN}/segments", responses.segments, "List a turn's requests to the agent", "SegmentList"),
     _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", "ItemList"),
     Operation(

@@ -7,8 +7,7 @@ from proxy.turn.errors import RequestError
 from proxy.turn.response import endpoint_in
 from proxy.upstream.addresses import SIDE_CALLS
 from proxy.web import guards, openapi, operations, playground, relay, starts
-from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE
-from proxy.web.chat import handlers as chat
+from proxy.web.api import BASES, CHAT, INVOCATIONS, UNDER_EACH_BASE
 from proxy.web.replies import Handler, errors_as_json
 from proxy.web.state import STATE, WebState
 from proxy.web.websocket import upgrade
@@ -16,10 +15,7 @@ from proxy.web.websocket import upgrade
 _SOCKET_PATHS = {f"{base}/responses" for base in BASES}
 _START_PATHS = {"/invocations", *_SOCKET_PATHS}
 _SIDE_PATHS = {f"{base}/responses/{call}" for base in BASES for call in SIDE_CALLS}
-_CHAT_HANDLERS = {
-    **{("POST", base + chat.COMPLETIONS): chat.create for base in BASES},
-    **{("GET", base + chat.MODELS): chat.models for base in BASES},
-}
+_CHAT_HANDLERS = {(each.method, base + each.path): each.handler for base in BASES for each in CHAT}
 _SOCKETS = web.AppKey("sockets", upgrade.Sockets)
 
 

@@ -128,6 +128,15 @@ _RESULTS = {
             updated_at=_COUNT,
         ),
     ),
+    "ChatCompletion": _object(
+        id=_TEXT,
+        object=_one_of("chat.completion"),
+        created=_COUNT,
+        choices=_array(_ANY_OBJECT),
+        usage=_ANY_OBJECT,
+        longtask=_ref("Status"),
+    ),
+    "ModelList": _object(object=_one_of("list"), data=_array(_object(id=_TEXT, object=_one_of("model")))),
     "Deleted": _object(id=_TEXT, object=_TEXT, deleted=_FLAG),
     "Error": _object(
         error=_object(type=_TEXT, code=_one_of(*STATUS_OF | failures.TABLE), message=_TEXT, param=_MAYBE_TEXT),

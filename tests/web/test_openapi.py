@@ -45,3 +45,5 @@ async def test_real_replies_match_their_schemas(simulator, start_proxy):
     check("SegmentList", await api.get(f"/v1/responses/{stream.id}/segments"))
     check("ItemList", await api.get(f"/v1/conversations/{conversation}/items"))
     check("Deleted", await api.delete(f"/v1/responses/{stream.id}"))
+    check("ChatCompletion", await api.post("/v1/chat/completions", {"messages": [{"role": "user", "content": "echo"}]}))
+    assert check("ModelList", await api.get("/v1/models"))["data"]
