@@ -36,12 +36,12 @@ async def count_start(session: Session, owner: str, limits: OwnerLimits) -> None
             *(owner, most - 1),
         )
         if rows and rows[0][0] > 0:
-            raise _reached(f"You have started {most} turns in a minute (starts_per_minute).", math.ceil(rows[0][0]))
+            raise _reached(f"You are at the limit of {most} a minute (starts_per_minute).", math.ceil(rows[0][0]))
         await session.fetch("INSERT INTO starts VALUES ($1, unix_now())", owner)
     if most := limits.turns_per_owner:
         rows = await session.fetch(f"SELECT count(*) FROM turns WHERE owner = $1 AND NOT {records.FINISHED}", owner)
         if rows[0][0] > most:
-            message = f"You have {most} unfinished turns (turns_per_owner). Wait for one to end, or stop one."
+            message = f"Your unfinished turns are at the limit of {most} (turns_per_owner). Wait for one, or stop one."
             raise _reached(message, _WAIT_FOR_AN_END)
 
 
