@@ -141,7 +141,7 @@ def test_the_operations_page_has_exactly_the_log_events():
 
 def test_every_change_to_the_history_is_listed():
     kinds = set(re.findall(r'edits\.append\(\("(\w+)"', SOURCE))
-    others = {"left_out", "not_taken"}
+    others = {"left_out", "not_taken", "session_shared"}
     assert set(listed(section("conversations", "Changes to the history"))) == kinds | others
 
 
@@ -165,6 +165,11 @@ def test_the_limits_are_those_of_the_code():
 
     documented = {row[0]: figures(row[1]) for row in rows(page("limits")) if figures(row[1])}
     actual = {row: [pkgutil.resolve_name(f"proxy.{each}") for each in names.split()] for row, names in LIMITS.items()}
+    schemas = document()["components"]["schemas"]
+    metadata = schemas["UpdateConversation"]["properties"]["metadata"]["anyOf"][0]
+    lengths = [metadata[part]["maxLength"] for part in ("propertyNames", "additionalProperties")]
+    actual["A conversation's `metadata`"] = [metadata["maxProperties"], *lengths]
+    actual["Items added to a conversation at once"] = [schemas["AddItems"]["properties"]["items"]["maxItems"]]
     assert documented == actual
 
 
