@@ -32,7 +32,9 @@ class Durable(Agent):
         return Abilities(reattaches=True, knows_repeats=True)
 
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
-        return sessions.following(replace(turn, request=replace(turn.request, can_cut=False)), last, new_items)
+        return sessions.following(
+            replace(turn, request=replace(turn.request, can_cut=False, fills_deltas=True)), last, new_items
+        )
 
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
         route, run = self.route, _run_of(turn)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from urllib.parse import quote
 
 from proxy.agents import sessions
@@ -35,7 +36,7 @@ class Genie(Agent):
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
         if not re.fullmatch(r"[\w-]{1,200}", self._agent_id(turn), re.ASCII):
             raise RequestError("invalid_request", "`model` must be the id of a Genie agent.", "model")
-        turn = sessions.following(turn, last, new_items)
+        turn = sessions.following(replace(turn, request=replace(turn.request, fills_deltas=True)), last, new_items)
         if _question_of(sessions.unsent(turn, history, ())) is None:
             raise RequestError("invalid_request", _WAY_OUT, "input")
         return turn

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from proxy.protocol import calls, events, parts, suggestions
 from proxy.protocol.ids import Ids
@@ -32,6 +33,8 @@ class Style:
     keep_approval_ids: bool = True
     # Says which items are for the transcript and the agent alone.
     hides: Callable[[Json], bool] | None = None
+    # A message that came whole is also given as deltas, for apps that show nothing else.
+    fills_deltas: bool = False
 
 
 class Stitcher:
@@ -157,6 +160,8 @@ class Stitcher:
         item = event["item"]
         shown = for_clients(item, {key: draft.item[key] for key in _ID_KEYS if key in draft.item})
         had_block = False
+        if self._style.fills_deltas and type_of(item) == "message":
+            self._fill_deltas(draft, shown)
         if self._style.next_actions and type_of(item) == "message":
             self._last_message = draft.index
             had_block = self._take_suggestions(shown, draft.index)
@@ -206,6 +211,13 @@ class Stitcher:
             sent = item | {"id": string_at(item, "id") or draft.item["id"], "status": "completed"}
             self.finish(draft, {"type": events.ITEM_DONE, "item": item}, sent if has_text else None)
         self._ids.abandon_open_calls()
+
+    def _fill_deltas(self, draft: Draft, message: Json) -> None:
+        if not any(part.pieces or part.held for part in draft.parts.values()):
+            texts = takewhile(lambda part: parts.kind_of(part) is parts.TEXT, message["content"][: parts.MAX_PARTS])
+            for index, part in enumerate(texts):
+                event = {"type": "response.output_text.delta", "content_index": index, "delta": string_at(part, "text")}
+                self.delta(draft, parts.TEXT, event)
 
     def _is_hidden(self, opened: Json) -> bool:
         """A client that was shown a call must see its result too, or it would run the call again."""

@@ -8,6 +8,7 @@ from proxy.protocol.ids import own_id
 from proxy.protocol.items import (
     APPROVAL_REQUEST,
     CALL,
+    RESULT,
     Entry,
     approval_run_by,
     call_key,
@@ -59,7 +60,10 @@ def drop_additions(change: Change, run: Run) -> None:
 
 def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
     granted = {asked.id for asked in turn.answered if asked.answer == {"approve": True}}
-    settled = {call_key(item) for item in items if result_kind(item)} | {asked.id for asked in turn.pending}
+    # Nearly every step is a plain call with its result. A long turn has so many that they are set aside cheaply.
+    settled = {item.get("call_id") for item in items if item.get("type") == RESULT}
+    items = [item for item in items if item.get("type") not in (CALL, RESULT) or item.get("call_id") not in settled]
+    settled |= {call_key(item) for item in items if result_kind(item)} | {asked.id for asked in turn.pending}
     settled.update(filter(None, map(approval_run_by, items)))
     tools = approvals.client_tools(turn.request)
     open_calls = (

@@ -50,6 +50,8 @@ class Request:
     agent: str = "supervisor"
     # False where the agent cannot be stopped, so a steer must wait for the end of its segment.
     can_cut: bool = True
+    # Its agent may send no deltas at all, so the proxy makes them.
+    fills_deltas: bool = False
     # The client's tools that were declared in the input, and not in `tools`.
     input_tools: list[Json] = field(default_factory=list)
     # Of the text that led up to this turn, as a client that keeps only text would send it back.

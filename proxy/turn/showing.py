@@ -14,12 +14,13 @@ from proxy.turn.record import Request, Turn
 def style_of(request: Request) -> Style:
     options = request.options
     hides = None if options.tools_in_stream else _OwnTools(request).include
-    return Style(options.events == "full", options.next_actions, options.approvals != "hold", hides)
+    is_full, keeps_ids = options.events == "full", options.approvals != "hold"
+    return Style(is_full, options.next_actions, keeps_ids, hides, request.fills_deltas)
 
 
 def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
     """The items of the stream that are also in the Response."""
-    kept = [item for item in items if not (_is_step(item) and call_key(item).startswith(OWN_PREFIX))]
+    kept = [item for item in items if not (str(item.get("call_id")).startswith(OWN_PREFIX) and _is_step(item))]
     if turn.request.options.tools_in_output:
         return kept
     tools, asked = approvals.client_tools(turn.request), {each.id for each in turn.pending}

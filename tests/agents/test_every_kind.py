@@ -6,7 +6,7 @@ from openai import AsyncOpenAI
 from tests.agents.conftest import only
 from tests.support.api import eventually
 from tests.support.ports import free_port
-from tests.support.wire import kinds, notices, texts
+from tests.support.wire import kinds, notices, streamed_text, texts
 
 
 async def held(kind, api, point="step", name="short", body=None, **options):
@@ -33,6 +33,15 @@ async def test_the_sdk_reads_a_long_task_as_one_answer(kind):
     assert response.status == "completed" and response.output_text and types[-1] == "message"
     assert types.count("function_call") == types.count("function_call_output") == 6
     await assert_no_tool_ran_twice(kind)
+
+
+@only("background", "durable", "genie")
+async def test_an_app_that_shows_only_deltas_shows_the_whole_answer(kind):
+    if kind.vendor:
+        kind.vendor.play(kind.simulator, style="output")
+    stream = await (await kind.proxy()).stream(**await kind.playing())
+    said = "".join(texts((await stream.final())["output"]))
+    assert said and streamed_text(stream.events) == said
 
 
 async def test_stop_keeps_the_work_and_says_whether_the_agent_stopped(kind):
