@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.cli.doctoring import doctor  # noqa: F401
 from tests.vendors.vendor import PYTHON, Vendor
 
 HOW_TO_GET_IT = "{} is not installed: run tests/vendors/run, or install the files in tests/vendors/requirements"
@@ -27,6 +28,12 @@ def shared_vendor(missing):
 
     with contextlib.ExitStack() as exits:
         yield get
+
+
+@pytest.fixture
+def chosen_store(request, store):
+    """`[store]` settings for a test with the parameter `store`."""
+    return request.getfixturevalue("postgres_store") if store == "postgres" else {}
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ class Session:
                 "approve": {"approve": True, "reject": False}[each["type"]],
             }
             self.history.append({"type": "mcp_approval_response", "id": each["call_id"], **answer})
+        self.history += [{"role": "user", "content": each["message"]} for each in decisions if "message" in each][:1]
         self.pending = []
 
     def keep(self, item):
