@@ -9,6 +9,7 @@ faults. Where a fault lands in a turn is up to the scheduler.
 
 import asyncio
 import contextlib
+import functools
 import random
 import tempfile
 import time
@@ -33,8 +34,8 @@ AGENTS = ("supervisor", "background", "durable", "genie")
 PROTOCOLS = {"responses": 6, "chat": 1, "websocket": 1}
 REPLICAS = 3
 PACE = 0.15
-_TURN_WITHIN = 180
-# On a machine that cannot keep up, turns start more slowly instead of piling up.
+_TURN_WITHIN = 300
+# On a machine that cannot keep up, turns and faults come more slowly instead of piling up.
 _MOST_AT_ONCE = 250
 _SLOW_REPLY = 0.25
 _LOOK_EVERY = 5
@@ -83,7 +84,8 @@ class FaultRun:
             mischief = Mischief(self._fleet, self._cluster, self._cut_agents, self._chance("faults"))
             async with asyncio.TaskGroup() as group:
                 starting = group.create_task(self._start_users(group, turns, rate, agents))
-                group.create_task(mischief.run(faults, fault_every, lambda: not starting.done()))
+                until_well = functools.partial(self._until_it_keeps_up, group)
+                group.create_task(mischief.run(faults, fault_every, lambda: not starting.done(), until_well))
                 if neighbour:
                     group.create_task(self._be_hostile(neighbour, starting))
             await self.found.check_store(self._fleet.serving[0])
@@ -130,14 +132,19 @@ class FaultRun:
             [protocol] = chance.choices(list(PROTOCOLS), list(PROTOCOLS.values()))
             plan = random_plan(chance, agents[number % len(agents)], protocol)
             await room.acquire()
-            while number % _LOOK_EVERY == 0 and not await self._keeps_up(group):
-                await asyncio.sleep(_SLOW_REPLY)
+            if number % _LOOK_EVERY == 0:
+                await self._until_it_keeps_up(group)
             user = User(self._fleet, f"task-{number}", plan, self._seed, self._simulator)
             group.create_task(self._serve(user)).add_done_callback(lambda _: room.release())
             due = max(due + 1 / rate, time.monotonic() - 1)
             await asyncio.sleep(due - time.monotonic())
             if number % 1000 == 999:
                 click.echo(f"{number + 1} turns begun, {len(self.found.violations)} promises broken", err=True)
+
+    async def _until_it_keeps_up(self, group):
+        async with asyncio.timeout(_TURN_WITHIN):
+            while not await self._keeps_up(group):
+                await asyncio.sleep(_SLOW_REPLY)
 
     async def _keeps_up(self, group):
         """Whether some replica reads the store quickly."""

@@ -20,6 +20,7 @@ PROMISES = (
     "words doubled or missed",
     "finished items lost",
     "accepted steers lost",
+    "Stops that were answered and lost",
     "events repeated",
     "events skipped or changed",
     "malformed streams",
@@ -73,8 +74,11 @@ class Audit:
             self.note("turns without an end", user)
             return
         log, response = await user.stored()
-        for promise, case in _breaches_in_stream(user, log, response):
-            self.note(promise, user, case)
+        if user.stopped_as == "cancelled" != response["status"]:
+            self.note("Stops that were answered and lost", user, response["status"])
+        else:
+            for promise, case in _breaches_in_stream(user, log, response):
+                self.note(promise, user, case)
         news = response["longtask"]
         end = news["failure"]["code"] if news["failure"] else "completed"
         if end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):

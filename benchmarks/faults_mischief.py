@@ -30,8 +30,8 @@ class Mischief:
         self._most_hurt = len(fleet.serving) - 1
         self._hurt = set()
 
-    async def run(self, faults, every, goes_on):
-        """Strike while `goes_on()`, and at least once with each fault."""
+    async def run(self, faults, every, goes_on, until_well):
+        """Strike while `goes_on()`, and at least once with each fault. Each strike first awaits `until_well()`."""
         if not faults:
             return
         kinds = itertools.chain.from_iterable(self._chance.sample(faults, len(faults)) for _ in itertools.count())
@@ -39,6 +39,7 @@ class Mischief:
             while goes_on() or len(self.done) < len(faults):
                 kind, pick = next(kinds), self._chance.random()
                 await asyncio.sleep(every * self._chance.uniform(0.5, 1.5))
+                await until_well()
                 self.done[kind] += 1
                 if kind == "store cut":
                     await self._cluster.cut_connections()

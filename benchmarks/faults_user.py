@@ -78,6 +78,9 @@ class User:
 
     async def stored(self):
         """The turn's whole log and its Response, as a newcomer gets them."""
+        # A holder whose store is slow tells of a Stop first, and commits it later.
+        while (response := await self._insist("GET", ""))["status"] == "in_progress":
+            await asyncio.sleep(_RETRY_PAUSE)
         while True:
             with contextlib.suppress(*_BROKEN):
                 async with await self._request("GET", f"/{self.turn_id}?stream=true") as reply:
@@ -85,7 +88,7 @@ class User:
                 assert reply.status in (200, 503), (reply.status, data)
                 log = [json.loads(line[6:]) for line in data.splitlines() if line.startswith(b"data: {")]
                 if log and log[-1]["type"] in TERMINAL:
-                    return log, await self._insist("GET", "")
+                    return log, response
             await asyncio.sleep(_RETRY_PAUSE)
 
     async def _body(self):
