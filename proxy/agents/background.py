@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -21,8 +21,9 @@ from proxy.turn.run import Abilities
 from proxy.turn.transcript import AgentHistory
 from proxy.upstream import addresses
 
-_DELTA_NAME = b"event: response.output_text.delta\n"
-_DELTA_TYPE = re.compile(rb'"type": ?"response\.output_text\.delta"')
+_ONE_DELTA = re.compile(
+    rb'(?:event: response\.output_text\.delta\n)?(data: (\{"type": ?"response\.output_text\.delta",.*+)\n\n)'
+)
 _NUMBER = re.compile(rb'"sequence_number": ?([0-9]{1,18})[,} ]')
 
 
@@ -77,24 +78,24 @@ class _NumberedLog(Translator):
         self._parser, self._is_behind = sse.Parser(), False
         return "stream=true" if self._cursor is None else f"stream=true&starting_after={self._cursor}"
 
-    def frames(self, chunk: bytes) -> Iterator[bytes]:
-        if chunk.startswith(_DELTA_NAME + b"data: {") and self._parser.at_rest and _DELTA_TYPE.search(chunk):
-            chunk = chunk[len(_DELTA_NAME) :]
-        for name, payload in self._parser.events(chunk):
-            if self._is_next_delta(payload) or self._is_new(payload):
-                has_type = name in (b"", b"response.output_text.delta") and _DELTA_TYPE.search(payload)
-                frame = sse.frame(payload.replace(b"\n", b"\ndata: "))
-                yield b"event: %b\n%b" % (name, frame) if name and not has_type else frame
+    def frames(self, chunk: bytes) -> Iterable[bytes]:
+        # Nearly every chunk is the next delta, and this spares it a second parse. Nothing is nested in it,
+        # so the number is its own.
+        delta = _ONE_DELTA.fullmatch(chunk)
+        if delta and self._cursor is not None and self._parser.at_rest and chunk.count(b"{") == 1:
+            number = _NUMBER.search(chunk)
+            if number and int(number[1]) == self._cursor + 1 and b"\r" not in chunk:
+                self._advance(self._cursor + 1, delta[2])
+                return (delta[1],)
+        return self._new_frames(chunk)
 
-    def _is_next_delta(self, payload: bytes) -> bool:
-        """Nearly every event is one, and this spares it a second parse."""
-        if self._cursor is None or payload.count(b"{") != 1 or not _DELTA_TYPE.search(payload):
-            return False
-        number = _NUMBER.search(payload)
-        if not number or int(number[1]) != self._cursor + 1:
-            return False
-        self._advance(self._cursor + 1, payload)
-        return True
+    def _new_frames(self, chunk: bytes) -> Iterator[bytes]:
+        for name, payload in self._parser.events(chunk):
+            if self._is_new(payload):
+                frame = sse.frame(payload.replace(b"\n", b"\ndata: "))
+                # A delta goes on in one form however it came, so that the next is seen to repeat it.
+                is_delta = name == b"response.output_text.delta" and _ONE_DELTA.fullmatch(frame)
+                yield b"event: %b\n%b" % (name, frame) if name and not is_delta else frame
 
     def _is_new(self, payload: bytes) -> bool:
         event = _parsed(payload)

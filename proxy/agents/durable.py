@@ -1,7 +1,8 @@
 """Databricks' DurableAgentServer. An invocation has a log with cursors, and a session keeps the history."""
 
+import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +22,13 @@ from proxy.turn.transcript import AgentHistory
 
 # How far back a call or a request for approval is looked for.
 _RECENT_ITEMS = 200
+# Chunks that are one delta, as the server writes them. Nearly all are, and these spare them a second parse.
+_TEMPLATE_DELTA = re.compile(
+    rb"id: ([0-9]{1,18})\nevent: delta\n"
+    rb'data: \{"type": "delta", "content": ("(?:[ !#-\[\]-~]++|\\[!-~])++"), "id": "([\w-]++)"\}\n\n'
+)
+_RESPONSES_DELTA = re.compile(rb"id: ([0-9]{1,18})\nevent: response\.output_text\.delta\n(data: \{[ -~]++\n\n)")
+_DELTA_FRAME = b'data: {"type":"response.output_text.delta","item_id":"%b","delta":%b}\n\n'
 
 
 class Durable(Agent):
@@ -126,13 +134,6 @@ class _CursorParser(sse.Parser):
 
     __slots__ = ()
 
-    def events(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
-        lines = chunk.split(b"\n", 5)
-        is_one_event = len(lines) == 5 and not (lines[3] or lines[4]) and self.at_rest and b"\r" not in chunk
-        if is_one_event and lines[0].startswith(b"id: ") and lines[2].startswith(b"data: "):
-            return [(lines[0][4:], lines[2][6:])]
-        return super().events(chunk)
-
     def _end_line(self, line: bytes, found: list[tuple[bytes, bytes]]) -> None:
         if not line.startswith(b"event:"):
             super()._end_line(b"event:" + line[3:] if line.startswith(b"id:") else line, found)
@@ -155,7 +156,18 @@ class _InvocationLog(Translator):
         self._parser = _CursorParser()
         return f"after={max(0, self._cursor)}"
 
-    def frames(self, chunk: bytes) -> Iterator[bytes]:
+    def frames(self, chunk: bytes) -> Iterable[bytes]:
+        if (delta := _TEMPLATE_DELTA.fullmatch(chunk)) and delta[3].decode() == self._template.open_message:
+            frame = _DELTA_FRAME % (delta[3], delta[2])
+        elif delta := _RESPONSES_DELTA.fullmatch(chunk):
+            frame = delta[2]
+        if not delta or not self._parser.at_rest or self.needs_result or (cursor := int(delta[1])) <= self._cursor:
+            return self._new_frames(chunk)
+        self._cursor = cursor
+        self.count += 1
+        return (frame,)
+
+    def _new_frames(self, chunk: bytes) -> Iterator[bytes]:
         for cursor, payload in self._parser.events(chunk):
             if not cursor.isdigit():
                 raise BrokenLogError("an event of the agent's log has no cursor")

@@ -23,14 +23,14 @@ class TemplateEvents:
     def __init__(self, label: str, recent: Callable[[], Sequence[Json]]) -> None:
         self._label, self._recent = label, recent
         self._count = 0
-        self._open_message: str | None = None
+        self.open_message: str | None = None
 
     def of_event(self, event: Json) -> Iterator[Json]:
         """Each event must be in the history before the next is asked for."""
         if event["type"] == "delta":
             if text := _text_of(event.get("content")):
-                self._open_message = string_at(event, "id") or self._open_message or self._new_id("msg")
-                yield {"type": "response.output_text.delta", "item_id": self._open_message, "delta": text}
+                self.open_message = string_at(event, "id") or self.open_message or self._new_id("msg")
+                yield {"type": "response.output_text.delta", "item_id": self.open_message, "delta": text}
         elif event["type"] == "interrupt":
             yield from self._of_interrupt(event)
         elif isinstance(event.get("message"), dict):
@@ -74,7 +74,7 @@ class TemplateEvents:
             if isinstance(block, dict) and block.get("type") == "reasoning":
                 yield _done(block)
         if text := _text_of(content):
-            item_id, self._open_message = self._open_message or self._new_id("msg"), None
+            item_id, self.open_message = self.open_message or self._new_id("msg"), None
             yield _done({"type": "message", "id": item_id, "role": "assistant", "content": [output_text(text)]})
         for call in _objects(message.get("tool_calls")):
             yield _done({"type": CALL, "call_id": string_at(call, "id") or self._new_id("call"), **_action_of(call)})
