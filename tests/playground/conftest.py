@@ -1,3 +1,8 @@
+"""A tab costs about two seconds of CPU, so `make test` has the main paths and the rest are marked `soak`.
+
+`pytest tests/playground -m ""` runs them all.
+"""
+
 import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright
@@ -27,7 +32,8 @@ async def open_tab(stack, browser):
     chats = []
 
     async def open_(url, conversation="", clock=False, **device):
-        chat = Chat(await browser.new_page(**device), url)
+        # A spinner is drawn 60 times a second for as long as a test holds its tool.
+        chat = Chat(await browser.new_page(reduced_motion="reduce", **device), url)
         chats.append(chat)
         if clock:
             await chat.page.clock.install()

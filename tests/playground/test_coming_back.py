@@ -36,6 +36,7 @@ async def test_a_reload_in_mid_text_and_a_second_tab_show_the_same_turn(ask, sim
     assert await chat.rows() == await other.rows()
 
 
+@pytest.mark.soak
 async def test_back_from_the_background_it_asks_for_the_status_and_follows_on_from_its_cursor(ask, simulator):
     chat = await ask("long", hold=["text", "tool:3"])
     await chat.shows("I'll start by")
@@ -51,6 +52,7 @@ async def test_back_from_the_background_it_asks_for_the_status_and_follows_on_fr
     assert re.search(r"starting_after=[1-9]", chat.sent(STREAM)[-1].url)
 
 
+@pytest.mark.soak
 async def test_a_waiting_turn_is_picked_up_after_the_proxy_restarts(ask, simulator, start_proxy):
     chat = await ask("approval")
     await expect(chat.cards).to_have_count(1)
@@ -64,6 +66,7 @@ async def test_a_waiting_turn_is_picked_up_after_the_proxy_restarts(ask, simulat
     assert re.search(r"starting_after=[1-9]", chat.sent(STREAM)[-1].url)
 
 
+@pytest.mark.soak
 async def test_a_list_that_calls_a_live_turn_idle_is_believed_after_ten_silent_seconds(simulator, open_chat):
     chat = await open_chat(simulator)
     now = time.time()
@@ -89,6 +92,7 @@ async def test_a_list_that_calls_a_live_turn_idle_is_believed_after_ten_silent_s
     await expect(chat.page.locator(".rows > *").nth(5)).to_contain_text("You: Only EMEA")
 
 
+@pytest.mark.soak
 async def test_the_list_shows_each_state_and_doubts_it_after_three_failed_refreshes(simulator, open_chat):
     chat = await open_chat(simulator, clock=True, stall_after=0.3)
     for title, name, hold in [("A", "short", []), ("B", "approval", []), ("C", "long", "step"), ("D", "long", "tool")]:
@@ -127,6 +131,7 @@ async def gone(ask):
     return chat
 
 
+@pytest.mark.soak
 async def test_continue_in_new_takes_the_messages_along(gone, simulator):
     old = gone.conversation
     await gone.button("Continue in new").click()
@@ -137,6 +142,7 @@ async def test_continue_in_new_takes_the_messages_along(gone, simulator):
     assert (await simulator.task("task"))["user_messages"] == ["Why?", "And by product?"]
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(("choice", "turns"), [("New thread", 0), ("Cancel", 1)])
 async def test_the_other_choices_put_the_text_in_the_box(gone, choice, turns):
     await gone.button(choice).click()

@@ -10,7 +10,7 @@ from tests.support import wire
     ("events", "title", "badge"),
     [
         ([wire.message("Done"), wire.DONE], "✓ Finished", ""),
-        ([wire.approval(), wire.DONE], "● Awaiting you", "awaiting you"),
+        pytest.param([wire.approval(), wire.DONE], "● Awaiting you", "awaiting you", marks=pytest.mark.soak),
         ([wire.delta("Half a th")], "✕ Failed", "failed"),
     ],
 )

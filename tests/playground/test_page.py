@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from proxy.simulator import SCENARIOS
@@ -44,6 +45,7 @@ async def test_markup_stays_text_and_loads_nothing_wherever_it_comes_from(agent,
     assert len(agent.calls) == 2
 
 
+@pytest.mark.soak
 async def test_messages_stay_readable_while_they_cannot_be_rendered(simulator, open_chat):
     chat = await open_chat(simulator)
     await chat.cut_off("**/render")
@@ -54,6 +56,7 @@ async def test_messages_stay_readable_while_they_cannot_be_rendered(simulator, o
     await expect(chat.page.get_by_role("table")).to_be_visible()
 
 
+@pytest.mark.soak
 async def test_the_user_picks_an_endpoint_and_gives_a_token_that_stays_in_the_tab(start_simulator, open_chat):
     simulator = await start_simulator(tokens={"secret-token": "ada"})
     chat = await open_chat(simulator, endpoint=None)
@@ -76,6 +79,7 @@ async def test_the_user_picks_an_endpoint_and_gives_a_token_that_stays_in_the_ta
     assert not [each.url for each in chat.requests if "secret-token" in each.url]
 
 
+@pytest.mark.soak
 async def test_a_proxy_with_keys_asks_for_one(simulator, open_chat):
     auth = {"identity": "keys", "keys": [{"name": "ada", "key_env": "KEY"}]}
     chat = await open_chat(simulator, auth=auth, environ={"KEY": "a-long-enough-key-for-ada"})
@@ -94,6 +98,7 @@ async def test_a_proxy_with_keys_asks_for_one(simulator, open_chat):
     await expect(chat.turns).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_conversations_are_renamed_deleted_and_paged(ask):
     chat = await ask("short", {"device": CLIPBOARD})
     assert (await chat.copied()).startswith("Third-quarter revenue was **")
@@ -112,6 +117,7 @@ async def test_conversations_are_renamed_deleted_and_paged(ask):
     await expect(chat.listed).to_have_count(51)
 
 
+@pytest.mark.soak
 async def test_it_fits_a_phone_and_follows_the_colour_scheme(simulator, open_chat):
     chat = await open_chat(simulator, device=PHONE)
     await chat.say(f"long {'x' * 200}")
@@ -129,6 +135,7 @@ async def test_it_fits_a_phone_and_follows_the_colour_scheme(simulator, open_cha
     await expect(chat.listed).to_be_hidden()
 
 
+@pytest.mark.soak
 async def test_an_approval_is_given_by_keyboard_and_every_control_has_a_name(ask):
     chat = await ask("approval")
     await expect(chat.cards).to_have_count(1)
@@ -142,6 +149,7 @@ async def test_an_approval_is_given_by_keyboard_and_every_control_has_a_name(ask
     await expect(chat.box).to_be_focused()
 
 
+@pytest.mark.soak
 async def test_the_demo_offers_its_scenarios_at_a_pace_that_leaves_time_to_stop(open_tab):
     with Server("demo") as demo:
         assert "\n\n\n" not in demo.output and "\n\n  tool:" not in demo.output

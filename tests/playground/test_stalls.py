@@ -37,12 +37,14 @@ async def test_a_stall_is_a_yellow_warning_that_counts_minutes_and_clears_by_its
     assert (await simulator.task("task"))["closed_at"] is None
 
 
+@pytest.mark.soak
 async def test_the_warning_has_its_own_stop(stalled):
     await stalled.stall.get_by_role("button", name="Stop").click()
     await expect(stalled.failures).to_contain_text("This answer was stopped")
     await expect(stalled.stall).to_have_count(0)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("fate", ["ended", "unknown"])
 async def test_a_check_with_no_answer_decides_nothing_and_one_that_finds_no_turn_sends_the_queue(stalled, fate):
     chat = stalled
@@ -67,6 +69,7 @@ async def test_a_check_with_no_answer_decides_nothing_and_one_that_finds_no_turn
     await expect(chat.stall).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_the_page_checks_after_four_minutes_of_silence_and_then_every_two(ask):
     chat = await ask("long", {"clock": True}, hold="tool")
     await expect(chat.tool_states).to_have_text(["running"])

@@ -24,6 +24,7 @@ async def test_stop_dims_at_once_keeps_the_text_and_stops_both_tabs(ask, simulat
     assert await chat.rows() == await other.rows()
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("in_time", [True, False])
 async def test_stop_waits_three_seconds_for_the_turns_id(simulator, open_chat, in_time):
     chat = await open_chat(simulator, clock=True)
@@ -48,6 +49,7 @@ async def test_stop_waits_three_seconds_for_the_turns_id(simulator, open_chat, i
     await expect(chat.box).to_be_empty()
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("status", ["running", "ended", "no answer"])
 async def test_without_confirmation_in_20_seconds_the_status_decides(ask, status):
     chat = await ask("long", {"clock": True}, hold="tool")
@@ -80,6 +82,7 @@ async def blocked(ask):
     return chat
 
 
+@pytest.mark.soak
 async def test_a_block_holds_one_conversation_until_its_turn_is_confirmed_ended(blocked, simulator):
     chat = blocked
     assert await is_red(chat.status)
@@ -98,6 +101,7 @@ async def test_a_block_holds_one_conversation_until_its_turn_is_confirmed_ended(
     await expect(chat.alert).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_unlock_needs_no_network_and_sends_the_queue(blocked):
     chat = blocked
     await chat.deafen()
@@ -114,6 +118,7 @@ async def test_unlock_needs_no_network_and_sends_the_queue(blocked):
     await expect(chat.turns.first).to_contain_text("This answer was stopped")
 
 
+@pytest.mark.soak
 async def test_after_unlock_a_turn_that_still_runs_comes_back_and_the_queue_waits(blocked, simulator):
     chat = blocked
     async with chat.page.expect_response(START) as refusal:
@@ -125,6 +130,7 @@ async def test_after_unlock_a_turn_that_still_runs_comes_back_and_the_queue_wait
     await chat.ends(turns=2)
 
 
+@pytest.mark.soak
 async def test_a_new_turn_lifts_the_block(blocked, simulator):
     chat = blocked
     await chat.deafen()
@@ -136,6 +142,7 @@ async def test_a_new_turn_lifts_the_block(blocked, simulator):
     await expect(chat.said).to_have_text(["Why?", "From an app?"])
 
 
+@pytest.mark.soak
 async def test_a_stop_outlives_a_reload_and_is_delivered_from_another_conversation(blocked, simulator):
     chat = blocked
     await chat.page.reload()
@@ -168,6 +175,7 @@ async def test_a_stop_pressed_while_the_proxy_is_down_arrives_after_its_restart(
     await expect(chat.alert).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_a_stopped_start_whose_reply_was_lost_is_stopped_when_its_turn_shows(simulator, open_chat):
     chat = await open_chat(simulator)
     await chat.connect(scenario(hold="tool"))
@@ -181,6 +189,7 @@ async def test_a_stopped_start_whose_reply_was_lost_is_stopped_when_its_turn_sho
     await expect(chat.box).to_be_empty()
 
 
+@pytest.mark.soak
 async def test_a_stop_that_the_proxy_refuses_blocks_nothing_but_a_gateways_error_does(ask):
     chat = await ask("long", hold="tool")
     held = await chat.delay("**/cancel")

@@ -51,6 +51,7 @@ async def test_three_segments_are_one_answer_with_a_timeline_labels_a_table_and_
     await expect(chat.page.locator(".figures").first).to_have_text(re.compile(r"^6 steps · 2 checkpoints · \d+ s$"))
 
 
+@pytest.mark.soak
 async def test_text_shows_as_it_comes_and_the_finished_message_wins(agent, open_chat):
     chat = await open_chat(agent)
     await chat.say("Why?")
@@ -67,6 +68,7 @@ async def test_text_shows_as_it_comes_and_the_finished_message_wins(agent, open_
     await expect(chat.page.locator(".inside pre")).to_have_text("I wonder.")
 
 
+@pytest.mark.soak
 async def test_approvals_survive_a_reload_and_are_answered_one_by_one(ask, simulator):
     chat = await ask("approval", approvals=2)
     await expect(chat.cards).to_have_count(2)
@@ -101,6 +103,7 @@ async def test_a_double_click_approves_one_card_and_its_row_says_so(ask):
     assert len(chat.sent("/answers$")) == 1
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("answer", ["Bookings", "In my own words"])
 async def test_a_question_is_a_card_and_never_a_tool_row(ask, answer):
     chat = await ask("question")
@@ -120,6 +123,7 @@ async def test_a_question_is_a_card_and_never_a_tool_row(ask, answer):
         await chat.page.reload()
 
 
+@pytest.mark.soak
 async def test_odd_items_are_drawn_and_stop_ends_a_waiting_turn(agent, open_chat):
     chat = await open_chat(agent)
     await chat.say("Why?")
@@ -138,6 +142,7 @@ async def test_odd_items_are_drawn_and_stop_ends_a_waiting_turn(agent, open_chat
     await expect(chat.cards).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_the_status_line_tells_of_a_retry(agent, open_chat):
     chat = await open_chat(agent)
     await chat.say("Why?")
@@ -221,6 +226,7 @@ async def test_each_kind_of_failure_block_stays_in_its_old_turn(agent, open_chat
     await expect(chat.failures.locator("button:disabled")).to_have_count(3)
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("name", "action", "message"),
     [("timeout", "Resend", "Why?"), ("output_limit", "Continue", re.compile("^Continue the task"))],
@@ -234,12 +240,14 @@ async def test_continue_and_resend_show_as_ordinary_messages(ask, name, action, 
     await expect(chat.failures).to_have_count(1)
 
 
+@pytest.mark.soak
 async def test_a_recovered_turn_shows_the_message_and_the_call_that_never_returned(ask, simulator):
     chat = await ask("timeout", {"recover": 1}, hold="tool:2")
     await expect(chat.tool_states).to_have_text(["done", "never returned", "running"])
     await chat.shows("Sent by the proxy")
 
 
+@pytest.mark.soak
 async def test_a_turn_of_500_steps_and_20000_deltas_is_drawn_whole_and_again_after_a_reload(ask):
     chat = await ask("long", segments=10, steps=50, deltas=20_000)
     for _ in range(2):

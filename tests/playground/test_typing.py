@@ -1,5 +1,6 @@
 """Typing during a turn: steers and the queue."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.playground.chat import LIST, START, STATUS
@@ -28,6 +29,7 @@ async def test_a_steer_is_dimmed_until_read_and_then_stands_in_its_place(ask, si
     await expect(chat.box).to_be_empty()
 
 
+@pytest.mark.soak
 async def test_the_view_does_not_jump_for_a_reader_who_scrolled_up(ask, simulator):
     chat = await ask("long", segments=2, steps=30, hold="checkpoint")
     await expect(chat.tool_states).to_have_count(30)
@@ -46,6 +48,7 @@ async def test_the_view_does_not_jump_for_a_reader_who_scrolled_up(ask, simulato
     await expect(chat.page.locator(".figures")).to_be_in_viewport()
 
 
+@pytest.mark.soak
 async def test_send_now_has_it_read_after_the_current_step(ask, simulator):
     chat = await ask("long", hold="tool")
     await chat.say("Only EMEA")
@@ -87,6 +90,7 @@ async def test_withdraw_removes_a_steer_and_edit_or_the_up_arrow_puts_it_back(as
     assert (await simulator.task("task"))["user_messages"] == ["Why?"]
 
 
+@pytest.mark.soak
 async def test_a_returned_steer_goes_back_in_the_box_once_and_other_tabs_can_see_it(ask, simulator, open_tab):
     chat = await ask("long", hold="tool", reject_steers=True)
     await chat.say("Only EMEA")
@@ -104,6 +108,7 @@ async def test_a_returned_steer_goes_back_in_the_box_once_and_other_tabs_can_see
     await expect(other.box).to_have_value("Only EMEA")
 
 
+@pytest.mark.soak
 async def test_a_steer_that_cannot_be_sent_or_comes_too_late_goes_back_in_the_box(ask, simulator):
     chat = await ask("short", hold="tool")
     await chat.say("x" * 70_000)
@@ -156,6 +161,7 @@ async def test_text_in_a_questions_card_outlives_a_reload_and_the_question(ask):
     await expect(chat.box).to_have_value("  Margin,\nI think")
 
 
+@pytest.mark.soak
 async def test_a_waiting_turn_takes_no_steer_and_keeps_its_endpoint(ask):
     chat = await ask("approval")
     await chat.is_("Awaiting your answer")
@@ -178,6 +184,7 @@ async def test_a_waiting_turn_takes_no_steer_and_keeps_its_endpoint(ask):
     await expect(chat.page.get_by_label("Endpoint", exact=True)).to_be_enabled()
 
 
+@pytest.mark.soak
 async def test_a_message_refused_as_busy_is_queued_and_sent_even_from_another_conversation(ask, simulator):
     chat = await ask("short")
     await chat.ends()
@@ -203,6 +210,7 @@ async def test_a_message_refused_as_busy_is_queued_and_sent_even_from_another_co
     await expect(chat.said).to_have_text(["Why?", "From an app?", "Mine?"])
 
 
+@pytest.mark.soak
 async def test_a_start_whose_reply_was_lost_is_not_run_twice(simulator, open_chat):
     chat = await open_chat(simulator)
     await chat.connect(scenario("short"))
@@ -221,6 +229,7 @@ async def test_a_start_whose_reply_was_lost_is_not_run_twice(simulator, open_cha
     assert (await simulator.task("task"))["requests"] == 1
 
 
+@pytest.mark.soak
 async def test_a_message_that_the_proxy_rejects_goes_back_in_the_box(simulator, open_chat):
     chat = await open_chat(simulator)
     await chat.connect({"tools": "none"})

@@ -7,6 +7,7 @@ from tests.playground.chat import ANSWER_END
 from tests.support.api import scenario
 
 TOKENS = {"ada-1": "ada", "ada-2": "ada", "bob-1": "bob"}
+IDENTITIES = ["token", pytest.param("databricks", marks=pytest.mark.soak)]
 
 
 @pytest.fixture
@@ -14,7 +15,7 @@ async def workspace(start_simulator):
     return await start_simulator(tokens=TOKENS)
 
 
-@pytest.mark.parametrize("identity", ["token", "databricks"])
+@pytest.mark.parametrize("identity", IDENTITIES)
 async def test_the_next_user_finds_nothing_of_the_one_before(workspace, open_chat, identity):
     chat = await open_chat(workspace, auth={"identity": identity})
     await chat.connect(scenario("short"), token="ada-1")
@@ -39,6 +40,7 @@ async def test_the_next_user_finds_nothing_of_the_one_before(workspace, open_cha
     assert (await chat.api.using("bob-1").get("/v1/conversations"))["data"] == []
 
 
+@pytest.mark.soak
 async def test_a_user_who_changes_behind_a_sign_in_is_noticed_at_the_next_load_or_return(simulator, open_chat):
     auth = {"identity": "header", "header": "X-User", "trusted_proxies": ["127.0.0.1"]}
     chat = await open_chat(simulator, auth=auth, device={"extra_http_headers": {"X-User": "ada"}})
@@ -56,6 +58,7 @@ async def test_a_user_who_changes_behind_a_sign_in_is_noticed_at_the_next_load_o
     assert "secret" not in await chat.page.content()
 
 
+@pytest.mark.soak
 async def test_the_same_users_fresh_token_keeps_her_work(workspace, open_chat):
     chat = await open_chat(workspace, auth={"identity": "databricks"})
     await chat.connect(scenario("short"), token="ada-1")
@@ -67,7 +70,7 @@ async def test_the_same_users_fresh_token_keeps_her_work(workspace, open_chat):
     await expect(chat.box).to_have_value("half typed")
 
 
-@pytest.mark.parametrize("identity", ["token", "databricks"])
+@pytest.mark.parametrize("identity", IDENTITIES)
 async def test_the_dialog_names_a_wrong_token_and_keeps_none_unchecked(workspace, open_chat, identity):
     chat = await open_chat(workspace, auth={"identity": identity})
     await chat.try_to_connect(token="wrong")
@@ -79,6 +82,7 @@ async def test_the_dialog_names_a_wrong_token_and_keeps_none_unchecked(workspace
     assert "wrong" not in stored and "ada-1" not in stored
 
 
+@pytest.mark.soak
 async def test_a_token_that_only_the_workspace_doubts_can_be_kept_and_its_failure_offers_the_dialog(
     workspace, open_chat
 ):
