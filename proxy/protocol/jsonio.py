@@ -1,5 +1,6 @@
 """JSON that changes no value: orjson where it is exact, the standard library where it is not."""
 
+import dataclasses
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -56,7 +57,7 @@ def dumps(value: Any) -> bytes:
     try:
         data = orjson.dumps(value)
     except TypeError:
-        return json.dumps(value, separators=(",", ":"), default=vars).encode()
+        return json.dumps(value, separators=(",", ":"), default=dataclasses.asdict).encode()
     if not data.isascii():
         for raw, escaped in _UNICODE_LINE_BREAKS:
             data = data.replace(raw, escaped)

@@ -215,6 +215,8 @@ class ReadersReported(Input):
     """The answer to `AskAboutReaders`: for how many seconds no other instance has had one."""
 
     unseen_for: float
+    # While the store was down, no other instance could report its readers.
+    store_up_for: float = float("inf")
 
 
 class Draining(Input):

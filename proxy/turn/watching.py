@@ -26,7 +26,8 @@ def note_poll(run: Run, _: inputs.Polled) -> None:
 
 
 def judge_readers(run: Run, event: inputs.ReadersReported) -> None:
-    run.asking_about_readers, run.seen_at = False, max(run.seen_at, run.now - event.unseen_for)
+    run.asking_about_readers = False
+    run.seen_at = max(run.seen_at, run.now - min(event.unseen_for, event.store_up_for))
     if run.phase == "paused":
         run.asked_after |= event.unseen_for < unattended.SIGHTING_LASTS
         run.retry_at = run.now + unattended.ASK_EVERY

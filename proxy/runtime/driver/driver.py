@@ -178,12 +178,10 @@ class Driver:
         self.post(inputs.TimerFired(self._stream.progress() if self._stream else None))
 
     async def _ask_about_readers(self) -> None:
-        store, unseen_for = self._context.store, NEVER
+        store, ago, up_for = self._context.store, None, NEVER
         if store.database.shared:
             try:
-                ago = await store.leases.last_seen_ago(self.turn.id)
+                ago, up_for = await store.leases.last_seen_ago(self.turn.id), self._context.health.up_for
             except StoreUnavailableError:
-                ago = 0
-            # While the store was down, no other instance could report its readers.
-            unseen_for = min(NEVER if ago is None else ago, self._context.health.up_for)
-        self.post(inputs.ReadersReported(unseen_for))
+                up_for = 0
+        self.post(inputs.ReadersReported(NEVER if ago is None else ago, up_for))
