@@ -214,7 +214,7 @@ def main(turns, seed, rate, faults, calm, **options):
     started, rate, faults = time.monotonic(), rate or max(10, turns / _RUN_WITHIN), () if calm else sorted(set(faults))
     run, struck = uvloop.run(_run_alone(seed, turns=turns, rate=rate, faults=faults, **options))
     click.echo(f"{turns} turns, seed {seed}, {time.monotonic() - started:.0f} s")
-    ends = {f"Ends on {agent}": counts for agent, counts in sorted(run.found.ends_by_agent.items())}
+    ends = {f"Ends on {agent}": run.found.ends_on(agent) for agent in options["agents"]}
     counted = {"Faults": struck, **ends, "Traffic": run.found.counts, "The hostile owner got": run.neighbour_got}
     for title, counts in counted.items():
         click.echo(f"{title}: " + (", ".join(sorted(f"{name} {count}" for name, count in counts.items())) or "none"))

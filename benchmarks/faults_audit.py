@@ -20,7 +20,6 @@ PROMISES = (
     "words doubled or missed",
     "finished items lost",
     "accepted steers lost",
-    "Stops that were answered and lost",
     "events repeated",
     "events skipped or changed",
     "malformed streams",
@@ -30,8 +29,11 @@ PROMISES = (
     "replies that no client expects",
     "tracebacks",
 )
+# Two known limits, which are counted apart where a fault explains them.
 # A background server gives a run's name in its first event, and would take the same request again for a new run.
 UNNAMED = "broke off before the agent had named its run"
+# A holder whose store is slow answers a Stop before it has committed it.
+STOP_LOST = "Stop died with the holder"
 _BROKEN_OFF = ("proxy_interrupted", "agent_connection_lost")
 _CITATION = re.compile(r"^- \[.*\]\(.*\)$", re.MULTILINE)
 # A turn can die between its mark and its first request.
@@ -48,9 +50,9 @@ class _Ended:
     user: object
     status: str
     end: str
-    segments: int
-    steering: list
+    news: dict
     said: int
+    was_told_stopped: bool
 
 
 class Audit:
@@ -58,9 +60,15 @@ class Audit:
 
     def __init__(self):
         self.broken = {promise: [] for promise in PROMISES}
-        self.ends, self.counts = Counter(), Counter()
-        self.ends_by_agent = defaultdict(Counter)
+        self.counts = Counter()
         self._ended = []
+
+    @property
+    def ends(self):
+        return Counter(turn.end for turn in self._ended)
+
+    def ends_on(self, agent):
+        return Counter(turn.end for turn in self._ended if turn.user.plan.agent == agent)
 
     @property
     def violations(self):
@@ -74,21 +82,21 @@ class Audit:
             self.note("turns without an end", user)
             return
         log, response = await user.stored()
-        if user.stopped_as == "cancelled" != response["status"]:
-            self.note("Stops that were answered and lost", user, response["status"])
-        else:
-            for promise, case in _breaches_in_stream(user, log, response):
-                self.note(promise, user, case)
         news = response["longtask"]
         end = news["failure"]["code"] if news["failure"] else "completed"
-        if end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):
+        was_told_stopped = "cancelled" in (user.stopped_as, user.events[-1]["response"]["status"])
+        if was_told_stopped and user.plan.stop is not None and end != "cancelled":
+            end = STOP_LOST
+        elif end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):
             end = UNNAMED
         elif end in _BROKEN_OFF and user.plan.reattaches:
             self.note("reattaching turns that broke off", user, news["failure"])
         elif not _may_end_so(user, end):
             self.note("turns that failed without a cause", user, news["failure"])
-        self.ends[end] += 1
-        self.ends_by_agent[user.plan.agent][end] += 1
+        ahead_from = _first_event_ahead_of_the_store(user, log)
+        for promise, case in _breaches_in_stream(user, log, response, ahead_from):
+            if end != STOP_LOST or promise != "ends that differ":
+                self.note(promise, user, case)
         self.counts.update(
             {
                 f"turns over {user.plan.protocol}": 1,
@@ -98,10 +106,11 @@ class Audit:
                 "reattachments": len(wire.notices(log, "reattached")),
                 "accepted steers": len(user.accepted_steers),
                 "Stops": int(user.stopped_as is not None),
+                "Stops told ahead of the store": int(ahead_from is not None),
             }
         )
         said = len(_squeezed(wire.texts(response["output"])))
-        self._ended.append(_Ended(user, response["status"], end, news["segments"], news["steering"], said))
+        self._ended.append(_Ended(user, response["status"], end, news, said, was_told_stopped))
         user.events, user.seen = [], None
 
     async def check_agent(self, simulator):
@@ -126,7 +135,7 @@ class Audit:
                     holders[line["turn"]].add(replica)
         for turn in self._ended:
             user = turn.user
-            if turn.end == "proxy_interrupted" or (turn.end == UNNAMED and not user.agent_was_cut):
+            if turn.end in ("proxy_interrupted", STOP_LOST) or (turn.end == UNNAMED and not user.agent_was_cut):
                 struck = {s.replica for s in strikes if s.began_at < user.ended_at and s.ended_at > user.began_at}
                 # An instance can die before it has logged the turn's start.
                 if not (struck & holders[user.turn_id] if user.turn_id in started else struck):
@@ -140,11 +149,15 @@ class Audit:
                     await asyncio.sleep(0.5)
         stored, after = {}, ""
         while page := (await api.get(f"/v1/responses?summary=true&limit=100{after}"))["data"]:
-            stored |= {each["id"]: each["status"] for each in page}
+            stored |= {each["id"]: (each["status"], each["longtask"]) for each in page}
             after = f"&after={page[-1]['id']}"
-        self.broken["turns without an end"] += [key for key, status in stored.items() if status == "in_progress"]
+        self.broken["turns without an end"] += [key for key in stored if stored[key][0] == "in_progress"]
         for turn in self._ended:
-            if (status := stored.pop(turn.user.turn_id, None)) != turn.status:
+            # What a holder told ahead of the store lacks a steer that another instance had just taken.
+            status, turn.news = stored.pop(turn.user.turn_id, (None, turn.news))
+            if turn.was_told_stopped and status not in (None, "in_progress", "cancelled"):
+                turn.status, turn.end = status, STOP_LOST
+            elif status != turn.status:
                 self.note("ends that differ" if status else "turns lost", turn.user, (turn.status, status))
         self.counts["turns whose user never learned the id"] = len(stored)
 
@@ -192,19 +205,26 @@ def _squeezed(texts):
     return "".join("".join(texts).split())
 
 
-def _breaches_in_stream(user, log, response):
-    yield from (
-        ("finished items lost", item) for item in _finished_items(user.events) if item not in response["output"]
-    )
-    numbers = Counter(event["sequence_number"] for event in user.events)
+def _first_event_ahead_of_the_store(user, log):
+    """Only the end of a stopped turn may be shown first. The store then gets it with other numbers and times."""
+    if user.plan.stop is None:
+        return None
+    stored = {event["sequence_number"]: event for event in log}
+    unstored = (at for at, event in enumerate(user.events) if stored.get(event["sequence_number"]) != event)
+    return next((at for at in unstored if not user.events[at]["type"].endswith(".delta")), None)
+
+
+def _breaches_in_stream(user, log, response, ahead_from):
+    read = user.events[:ahead_from]
+    yield from (("finished items lost", item) for item in _finished_items(read) if item not in response["output"])
+    numbers = Counter(event["sequence_number"] for event in read)
     yield from (("events repeated", number) for number, times in numbers.items() if times > 1)
-    if user.stopped_as != "cancelled" or log[-1]["sequence_number"] in numbers:
-        # Else the store was slow and a Stop ended the stream ahead of it, with its own numbers and times.
-        seen = {event["sequence_number"]: event for event in user.events}
-        for event in log[:-1]:
-            if seen.get(event["sequence_number"]) != event:
-                yield "events skipped or changed", event
-    for events in (user.events, log):
+    seen = {event["sequence_number"]: event for event in read}
+    for event in log[:-1]:
+        is_due = ahead_from is None or event["sequence_number"] < max(seen, default=0)
+        if is_due and seen.get(event["sequence_number"]) != event:
+            yield "events skipped or changed", event
+    for events in (read, log) if ahead_from is None else (log,):
         try:
             assert_well_formed(events, gaps=True)
         except AssertionError as error:
@@ -245,12 +265,12 @@ def _breaches_over_other_protocol(user, log, response):
 def _breaches_at_agent(turn, record):
     yield from (("tools run twice", step) for step, runs in record["tool_runs"].items() if runs > 1)
     yield from (("requests that the agent refused", reason) for reason in record["refusals"])
-    if record["runs"] > turn.segments:
-        yield "segments run twice", (record["runs"], turn.segments)
+    if record["runs"] > turn.news["segments"]:
+        yield "segments run twice", (record["runs"], turn.news["segments"])
     if turn.end == "completed" and turn.said != record["said"]:
         yield "words doubled or missed", f"the agent said {record['said']} characters, and the turn has {turn.said}"
     for text in turn.user.accepted_steers:
-        states = [steer["state"] for steer in turn.steering for _ in range(steer["text"].count(text))]
+        states = [steer["state"] for steer in turn.news["steering"] for _ in range(steer["text"].count(text))]
         sent = sum(message.count(text) for message in record["user_messages"])
         # A steer is also returned when nobody knows whether its segment reached the agent.
         if (states, sent) not in ((["read"], 1), (["withdrawn"], 0), (["returned"], 0), (["returned"], 1)):

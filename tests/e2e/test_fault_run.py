@@ -14,7 +14,7 @@ async def test_a_small_fault_run_breaks_no_promise(run):
     faults, found = await run.run(turns=100, rate=6, fault_every=2, neighbour=0.05), run.found
     assert found.violations == {}
     assert set(faults) == set(FAULTS) and found.ends.total() == 100
-    assert all(found.ends_by_agent[agent]["completed"] for agent in AGENTS)
+    assert all(found.ends_on(agent)["completed"] for agent in AGENTS)
     assert all(found.counts[f"turns over {protocol}"] for protocol in PROTOCOLS)
     for happening in ("taken by force", "reattachments", "accepted steers", "Stops", "ends told by webhook"):
         assert found.counts[happening], happening

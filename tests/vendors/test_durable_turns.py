@@ -47,8 +47,7 @@ async def test_each_style_of_handler_gives_the_same_turn_and_keeps_its_session(s
     call, result, _ = first["output"]
     assert (call["name"], call["arguments"].replace(" ", "")) == ("look_up", '{"q":3}')
     assert (result["call_id"], result["output"]) == (call["call_id"], "45.5")
-    assert wire.texts(first["output"]) == ["Answer 1: Hi"]
-    assert wire.streamed_text(stream.events) == ("" if style == "output" else "Answer 1: Hi")
+    assert wire.texts(first["output"]) == [wire.streamed_text(stream.events)] == ["Answer 1: Hi"]
     second = await (await api.stream("More", previous_response_id=first["id"])).final()
     assert wire.texts(second["output"]) == ["Answer 2: More"]
 
