@@ -40,9 +40,10 @@ _MOST_AT_ONCE = 250
 _SLOW_REPLY = 0.25
 _LOOK_EVERY = 5
 _RUN_WITHIN = 850
+_FULL_TURNS = 2000
 _NEIGHBOUR_RESTS = 120
-# A long run has to be cheap: three tool steps and about a hundred events a turn.
 _TASK = {"segments": 3, "steps": 1, "deltas": 20}
+_LIGHT_TASK = {"segments": 1, "steps": 1, "deltas": 10, "pace": 0, "delay": 1}
 
 
 def random_plan(chance, agent="supervisor", protocol="responses"):
@@ -69,6 +70,12 @@ def random_plan(chance, agent="supervisor", protocol="responses"):
     return plan
 
 
+def light_plan(chance, agent, protocol):
+    """One slow tool step, and a user who only reads. It costs under half as much, and faults meet it all the same."""
+    background = protocol == "responses" and chance.random() < 0.5
+    return Plan(agent, protocol, options=_LIGHT_TASK, background=background, patience=3, rereads=False)
+
+
 class FaultRun:
     """Owns the agents, the replicas and the users of one run. `found` is its audit."""
 
@@ -77,13 +84,13 @@ class FaultRun:
         self._servers, self._http, self._cluster, self._store, self._seed = servers, http, cluster, store, seed
         self._running = {}
 
-    async def run(self, turns, rate, fault_every, faults=FAULTS, agents=AGENTS, neighbour=1.0):
+    async def run(self, turns, rate, fault_every, faults=FAULTS, agents=AGENTS, neighbour=1.0, full=_FULL_TURNS):
         """Gives how often each fault struck."""
         async with contextlib.AsyncExitStack() as stack:
             await self._start_servers(stack, agents)
             mischief = Mischief(self._fleet, self._cluster, self._cut_agents, self._chance("faults"))
             async with asyncio.TaskGroup() as group:
-                starting = group.create_task(self._start_users(group, turns, rate, agents))
+                starting = group.create_task(self._start_users(group, turns, rate, agents, full))
                 until_well = functools.partial(self._until_it_keeps_up, group)
                 group.create_task(mischief.run(faults, fault_every, lambda: not starting.done(), until_well))
                 if neighbour:
@@ -126,11 +133,13 @@ class FaultRun:
         )
         await self._fleet.grow(REPLICAS)
 
-    async def _start_users(self, group, turns, rate, agents):
+    async def _start_users(self, group, turns, rate, agents, full):
         chance, room, due = self._chance("plans"), asyncio.Semaphore(_MOST_AT_ONCE), time.monotonic()
         for number in range(turns):
             [protocol] = chance.choices(list(PROTOCOLS), list(PROTOCOLS.values()))
-            plan = random_plan(chance, agents[number % len(agents)], protocol)
+            plan = (random_plan if chance.random() < full / turns else light_plan)(
+                chance, agents[number % len(agents)], protocol
+            )
             await room.acquire()
             if number % _LOOK_EVERY == 0:
                 await self._until_it_keeps_up(group)
@@ -203,6 +212,7 @@ async def _run_alone(seed, **options):
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--turns", type=click.IntRange(1), default=2000)
+@click.option("--full", type=click.IntRange(0), default=_FULL_TURNS, help="About so many are long. The rest are light.")
 @click.option("--seed", default=1)
 @click.option("--rate", type=click.FloatRange(0.1), help="New turns a second.  [default: 10, or enough for 15 minutes]")
 @click.option("--fault-every", type=click.FloatRange(0.5), default=6.0, help="Mean seconds between faults.")

@@ -81,7 +81,9 @@ class Audit:
         if not (user.events and user.events[-1]["type"] in TERMINAL):
             self.note("turns without an end", user)
             return
-        log, response = await user.stored()
+        log, response = user.events, user.events[-1]["response"]
+        if user.plan.rereads or user.connections > 1 or response["status"] != "completed":
+            log, response = await user.stored()
         news = response["longtask"]
         end = news["failure"]["code"] if news["failure"] else "completed"
         was_told_stopped = "cancelled" in (user.stopped_as, user.events[-1]["response"]["status"])

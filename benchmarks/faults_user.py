@@ -37,6 +37,8 @@ class Plan:
     cut_rate: float = 0.0
     # How long a silent replica is waited for.
     patience: float = 30
+    # Whether the audit reads the log again even if the turn went well on one connection.
+    rereads: bool = True
 
     @property
     def reattaches(self):
