@@ -43,6 +43,11 @@ class RouteBook:
         # One that has signed in keeps its token.
         self._credentials = {**credentials, **self._credentials}
 
+    @property
+    def known(self) -> list[Route]:
+        """Every route that a stored turn may go on with."""
+        return [*self._current.values(), *(route for route, _ in self._retired)]
+
     def route_of(self, turn: Turn) -> Route | None:
         """A turn stays with the agent that it began on. Any other change to its route applies when it is taken up."""
         name = turn.request.route

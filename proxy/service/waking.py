@@ -1,4 +1,4 @@
-"""Gives the background turns that wait for a credential their owner's next one, whatever the request was about."""
+"""Gives the turns that wait for a credential their owner's next one, whatever the request was about."""
 
 import asyncio
 import contextlib
@@ -46,8 +46,7 @@ class Waker:
 
     async def _search(self, owner: str, credential: Credential) -> None:
         def wanted(turn: Turn) -> bool:
-            is_new = turn.refused_credential != credential.fingerprint
-            return turn.request.background and is_new and holding.wants_credential(turn, credential.fingerprint)
+            return holding.wakes_with(turn, credential.fingerprint)
 
         for turn_id in await self._context.store.leases.waiting_for_credential_of([owner]):
             if not self._context.leaving:

@@ -46,7 +46,9 @@ def clear_stall(run: Run) -> Commands:
 def abandoned_at(run: Run) -> float:
     """The clock starts again when a waiting turn resumes."""
     turn = run.turn
-    if turn.request.background or turn.state != "running" or run.followed or run.halt or run.asking_about_readers:
+    # A turn that was handed over in a pause is still `waiting` on the record, though it has its credential.
+    is_waiting = turn.state != "running" and run.phase != "paused"
+    if turn.request.background or is_waiting or run.followed or run.halt or run.asking_about_readers:
         return NEVER
     return max(run.seen_at, turn.since) + run.limits.abandon_after
 

@@ -40,5 +40,13 @@ def wants_credential(turn: Turn, fingerprint: str) -> bool:
     return is_new or (turn.planned is not None and turn.planned.reason == "answers" and not turn.marked)
 
 
+def wakes_with(turn: Turn, fingerprint: str) -> bool:
+    """Whether its owner's request about something else should give the turn this credential."""
+    # A foreground turn that was handed over needs a holder to be abandoned. Until then it counts against its owner.
+    was_handed_over = turn.holder is None and turn.refused_credential is None
+    is_new = turn.refused_credential != fingerprint
+    return (turn.request.background or was_handed_over) and is_new and wants_credential(turn, fingerprint)
+
+
 def asked_to_stop(turn: Turn, cause: str, by: str | None = None) -> Turn:
     return turn if turn.ended or turn.stop else replace(turn, stop=cause, stopped_by=by, nudged=True)

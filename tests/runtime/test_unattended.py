@@ -107,6 +107,19 @@ async def test_the_wait_ends_after_credential_wait(workspace, start_proxy):
     assert (await eventually(failure)).code == "agent_credential_expired"
 
 
+async def test_the_wait_ends_in_time_although_its_route_was_removed(workspace, start_proxy):
+    api = await start_proxy(workspace, auth=BY_USER, credential_wait=0.5)
+    settings = api.proxy.state.settings
+    turn_id = (await expire_under_a_turn(workspace, api)).id
+    other = settings.routes[0].model_copy(update={"name": "other", "credential_wait": 3600})
+    await api.proxy.reload(settings.model_copy(update={"routes": [other]}), {})
+
+    async def failure():
+        return (await api.proxy.state.service.context.store.turns.get(turn_id)).turn.failure
+
+    assert (await eventually(failure)).code == "agent_credential_expired"
+
+
 async def test_a_token_that_is_itself_the_owner_is_not_waited_for(agent, start_proxy):
     api = (await start_proxy(f"{agent.url}/invocations")).using("bare")
     turn_id = await api.start()
@@ -117,3 +130,30 @@ async def test_a_token_that_is_itself_the_owner_is_not_waited_for(agent, start_p
         return (await api.turn(turn_id))["longtask"]["failure"]
 
     assert (await eventually(failure))["code"] == "agent_credential_expired"
+
+
+@pytest.mark.parametrize("asks", ["/v1/responses", "/v1/conversations"])
+async def test_a_foreground_turn_that_a_drain_left_waiting_is_still_abandoned(workspace, start_proxy, asks):
+    first = await start_proxy(workspace, auth=BY_USER)
+    stream = await first.using("ana-old").stream(**scenario(hold="step"))
+    await workspace.wait("task", "holding")
+    stream.leave()
+
+    async def is_alone():
+        return not first.proxy.state.service.presence.followed
+
+    async def is_paused():
+        return phase_of(first, stream.id) == "paused"
+
+    await eventually(is_alone)
+    await workspace.release("task")
+    await eventually(is_paused)
+    await first.proxy.drain()
+    await first.shut_down()
+    api = await start_proxy(workspace, auth=BY_USER, abandon_after=0.2)
+    await api.using("ana-new").get(asks)
+
+    async def is_cancelled():
+        return (await api.proxy.state.service.context.store.turns.get(stream.id)).turn.state == "cancelled"
+
+    assert await eventually(is_cancelled)

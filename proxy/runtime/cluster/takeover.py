@@ -85,7 +85,7 @@ class Takeover:
 
     async def _take_tired_of_waiting(self) -> None:
         """Each turn is looked at once, when its time may be up. Whether it is, is for the machine to say."""
-        for wait in {route.credential_wait for route in self._context.settings.routes}:
+        for wait in {route.credential_wait for route in self._context.routes.known}:
             up_to = time.time() - wait
             for turn_id in await self._leases.waiting_for_credential(self._looked_up_to.get(wait, 0), up_to):
                 with contextlib.suppress(RequestError):
