@@ -21,8 +21,8 @@ from proxy.turn.run import Abilities
 from proxy.turn.transcript import AgentHistory
 
 _WAY_OUT = (
-    "A Genie agent takes only a user's text, and keeps the history itself. Send just the new message, "
-    "with `conversation` or `previous_response_id` to go on from an earlier turn of this agent."
+    "A Genie agent takes only a user's text, and keeps the history itself. Send just the new message and no "
+    "system message, with `conversation` or `previous_response_id` to go on from an earlier turn of this agent."
 )
 
 
@@ -36,6 +36,8 @@ class Genie(Agent):
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
         if not re.fullmatch(r"[\w-]{1,200}", self._agent_id(turn), re.ASCII):
             raise RequestError("invalid_request", "`model` must be the id of a Genie agent.", "model")
+        if last and self._agent_id(last) != self._agent_id(turn):
+            last = None
         turn = sessions.following(replace(turn, request=replace(turn.request, fills_deltas=True)), last, new_items)
         if _question_of(sessions.unsent(turn, history, ())) is None:
             raise RequestError("invalid_request", _WAY_OUT, "input")

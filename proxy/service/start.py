@@ -246,7 +246,7 @@ class Starter:
             # A session cannot branch, so the agent still has the turns that went on from the same parent.
             others = await context.store.turns.children_of(start.parent_id, history_edits.MAX_IDS)
             turn = replace(turn, edits=history_edits.merged(turn.edits, [("session_shared", each) for each in others]))
-        change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn)
+        change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn, new_items)
         change.entries = own
         write, frames = write_of(change, 0, 0)
         if not await context.store.turns.create(write, revision, OwnerLimits(**dict(context.settings.limits))):

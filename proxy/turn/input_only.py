@@ -8,7 +8,9 @@ from proxy.turn.record import Turn
 from proxy.turn.response import response_of
 
 
-def begin_and_end(turn: Turn) -> Change:
+def begin_and_end(turn: Turn, new_items: int) -> Change:
+    # The next turn finds these items at the end of its history, and counts them itself.
+    turn = replace(turn, unsent_items=max(0, turn.unsent_items - new_items))
     ended = replace(turn.entering("completed", turn.created_at), holder=None)
     events = [(CREATED, turn), ("response.completed", ended)]
     return Change(ended, [{"type": kind, "response": response_of(each, [])} for kind, each in events])
