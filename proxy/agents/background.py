@@ -116,7 +116,8 @@ class _NumberedLog(Translator):
         if self.run is None and (run_id := string_at(event, "response_id") or string_at(response, "id")):
             self.run = AgentRun(run_id)
         if event.get("type") == "response.resumed":
-            restarts.note_restart(self._stitcher, self._first_item)
+            restarts.require_no_text(self._stitcher.output.items[self._first_item :])
+            self.on_restart()
         return True
 
     def _check_repeat(self, number: int, event: Json) -> None:

@@ -148,7 +148,10 @@ class _InvocationLog(Translator):
         super().__init__(stitcher, history)
         self.run = run
         self._parser, self._cursor = _CursorParser(), -1
-        self._template = TemplateEvents(run.id[:8], lambda: history.newest(_RECENT_ITEMS))
+        self._template = TemplateEvents(run.id[:8], self._recent)
+        # The calls of an attempt that crashed get no result. Those of earlier runs may.
+        self._open_before, self._abandoned = set(history.open_calls), set[str]()
+        self._items_before = stitcher.item_count
         self._has_started = False
         self._failure: Json | None = None
 
@@ -181,9 +184,12 @@ class _InvocationLog(Translator):
         if self._failure is not None:
             yield _frame({"type": "error", "error": self._failure.get("error") or result.get("error") or "run.failed"})
         else:
-            only_text = len(self._stitcher.output.items) > self._first_item
+            only_text = self._stitcher.item_count > self._items_before
             yield from map(_frame, self._template.of_output(result.get("output"), only_text))
             yield sse.DONE
+
+    def _recent(self) -> list[Json]:
+        return [item for item in self._history.newest(_RECENT_ITEMS) if call_key(item) not in self._abandoned]
 
     def _translated(self, payload: bytes) -> Iterator[bytes]:
         try:
@@ -195,7 +201,9 @@ class _InvocationLog(Translator):
             yield from map(_frame, self._template.of_event(event))
         elif kind == "run.started":
             if self._has_started:
-                restarts.note_restart(self._stitcher, self._first_item)
+                restarts.require_no_text(self._stitcher.output.items[self._first_item :])
+                self.on_restart()
+                self._abandoned = self._history.open_calls.keys() - self._open_before
             self._has_started = True
         elif kind == "run.failed":
             self._failure, self.needs_result = event, True

@@ -1,7 +1,7 @@
 """What the driver needs of a kind of agent. A kind builds requests and translates events, and does no I/O."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from proxy.config.settings import Route
@@ -45,6 +45,8 @@ class Translator:
     def __init__(self, stitcher: Stitcher, history: AgentHistory) -> None:
         self._stitcher, self._history = stitcher, history
         self._first_item = len(stitcher.output.items)
+        # Called between two frames, where the agent began its run again.
+        self.on_restart: Callable[[], None] = lambda: None
 
     def frames(self, chunk: bytes) -> Iterable[bytes]:
         """Each is read before the next is asked for. Raises BrokenLogError."""

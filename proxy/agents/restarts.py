@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 from proxy.agents.interface import BrokenLogError
-from proxy.protocol import events
 from proxy.protocol.items import type_of
 from proxy.protocol.jsonio import Json
-from proxy.protocol.stitcher import Stitcher
 
 AGENT_RESTARTED = "agent_restarted"
 
@@ -15,8 +13,7 @@ def has_message(items: Sequence[Json]) -> bool:
     return any(type_of(item) == "message" for item in items)
 
 
-def note_restart(stitcher: Stitcher, first_item: int) -> None:
+def require_no_text(items: Sequence[Json]) -> None:
     """Text cannot be taken back from a client, and the new attempt may tell it all again."""
-    if has_message(stitcher.output.items[first_item:]):
+    if has_message(items):
         raise BrokenLogError("the agent started its run again, after some of its text was shown", "restarted")
-    stitcher.events.append(events.notice("agent_restarted"))

@@ -166,6 +166,16 @@ class Assembler:
                 self._write(draft, {"type": events.ITEM_DONE, "item": draft.as_told() | {"status": "completed"}}, None)
         self.item_count += len(self._stitcher.drafts)
 
+    def begin_again(self) -> None:
+        """The agent starts its run over, so nothing that it says next belongs to an item that it left open."""
+        self.close(is_whole=False)
+        self._stitcher.close_open_items("incomplete")
+        self._steps.abandon_calls()
+        self._open = OpenItems()
+        self._lifecycle += 1
+        for known in (self._newest, self._unclaimed, self._waiting, self._echoes):
+            known.clear()
+
     def _place(self, event: Json) -> Place | None:
         index = event.get("output_index")
         return (self._lifecycle, index) if type(index) is int else None

@@ -126,6 +126,10 @@ class SegmentParser:
             if self.report.malformed:
                 self.report.malformed, self.over = None, False
 
+    def begin_again(self) -> None:
+        self._assembler.begin_again()
+        self._saw_terminal, self._repeat, self.repeat = False, None, None
+
     def close(self) -> SegmentReport:
         stitcher, report = self._stitcher, self.report
         is_whole = self.complete and not report.incomplete_reason

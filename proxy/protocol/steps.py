@@ -30,6 +30,12 @@ class Steps:
     def at_rest(self) -> bool:
         return not (self.tool_running or self._in_sub_agent or self._hand_off_due)
 
+    def abandon_calls(self) -> None:
+        """No result will come for them. A request for approval still stands."""
+        self.unanswered = {key: each for key, each in self.unanswered.items() if key not in self._open_calls}
+        self._open_calls.clear()
+        self._may_hand_off = self._hand_off_due = False
+
     def revised(self, entry: Entry) -> None:
         assert entry.shown is not None
         asked = self.unanswered.get(call_key(entry.shown))

@@ -77,6 +77,11 @@ class Stitcher:
     def hides_tools(self) -> bool:
         return self._style.hides is not None
 
+    @property
+    def item_count(self) -> int:
+        """With the hidden items that this stitcher has seen."""
+        return len(self.output.items) + self._hidden_count
+
     def take(self) -> tuple[list[Json], Sequence[Entry]]:
         """The events and entries since the last call. The entries also go to `keep`, for the history."""
         events, self.events = self.events, []

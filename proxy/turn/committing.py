@@ -25,7 +25,7 @@ def committed(run: Run, event: inputs.Committed) -> Commands:
     run.renewed = run.outcome.can_renew if run.outcome else run.renewed
     run.items, run.outcome, run.accepted = (*run.items, *change.new_items), None, False
     run.request_out, run.reply, run.trace_id, run.agent_run = False, None, None, None
-    run.attached_at, run.lost_at = 0, None
+    run.attached_at, run.lost_at, run.restarts = 0, None, 0
     if change.paused:
         run.phase, run.retry_at = "paused", run.now
     elif change.retry_in is not None:

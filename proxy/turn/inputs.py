@@ -75,6 +75,13 @@ class RunNamed(Input):
 
 
 @dataclass(frozen=True)
+class AgentRestarted(Input):
+    """The agent began its run again. `count` is from the run's start, so every holder comes to the same."""
+
+    count: int
+
+
+@dataclass(frozen=True)
 class Disconnected(Input):
     """The connection to a run that goes on is lost, or a new one could not be had."""
 

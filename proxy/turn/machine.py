@@ -143,6 +143,7 @@ TABLE: dict[type[inputs.Input], tuple[tuple[Phase, ...], Rule]] = {
     inputs.Prepared:             (("preparing",),                            sending.send),
     inputs.Accepted:             (("sending", "reattaching"),                sending.accept),
     inputs.RunNamed:             (("streaming",),                            reattaching.note_run),
+    inputs.AgentRestarted:       (("streaming",),                            reattaching.note_restart),
     inputs.Progressed:           (("streaming",),                            sending.progress),
     inputs.Disconnected:         (("sending", "streaming", "reattaching"),   reattaching.lose_connection),
     inputs.Reattached:           (("reattaching",),                          reattaching.note_reattached),

@@ -34,6 +34,10 @@ def note_run(run: Run, event: inputs.RunNamed) -> None:
     run.agent_run = event.agent_run
 
 
+def note_restart(run: Run, event: inputs.AgentRestarted) -> None:
+    run.restarts, run.out_of_step = event.count, True
+
+
 def begin(run: Run, detail: str) -> None:
     run.phase, run.lost_at, run.lost_because = "reattaching", run.now, detail
     run.retry_at, run.tries, run.look_at = run.now, 0, run.now
@@ -115,7 +119,7 @@ def note_cancelled(run: Run, event: inputs.AgentCancelled) -> Commands:
     elif run.phase == "cutting":
         run.runs_on, run.out_of_step = True, True
         begin(run, "the agent did not confirm the cancel for a steer")
-    else:
+    elif event.segment == run.turn.segments:
         run.agent_stopped = event.stopped
 
 

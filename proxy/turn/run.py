@@ -113,6 +113,7 @@ class Run:
     reply: ReplyHead | None = None
     trace_id: str | None = None
     agent_run: AgentRun | None = None
+    restarts: int = 0
 
     # The connection to a run that outlives it, and the tries at another.
     attached_at: float = 0

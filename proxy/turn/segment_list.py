@@ -3,7 +3,7 @@
 from proxy.protocol.jsonio import Json
 from proxy.turn.record import Turn
 
-_SHOWN = "reason started_at ended_at outcome status attempts steps usage request_id trace_id".split()
+_SHOWN = "reason started_at ended_at outcome status attempts restarts steps usage request_id trace_id".split()
 
 
 def segments_of(turn: Turn) -> list[Json]:

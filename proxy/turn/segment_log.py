@@ -16,7 +16,7 @@ def note_try(change: Change, now: float) -> None:
     planned, log = change.turn.planned, change.turn.segment_log
     assert planned is not None
     if planned.attempts == 1:
-        change.set(segment_log=[*log, {"reason": planned.reason, "started_at": now, "attempts": 1}])
+        change.set(segment_log=[*log, {"reason": planned.reason, "started_at": now, "attempts": 1, "restarts": 0}])
     else:
         _amend(change, attempts=planned.attempts, ended_at=None, outcome=None, status=None)
 
@@ -24,6 +24,9 @@ def note_try(change: Change, now: float) -> None:
 def note_reply(change: Change, run: Run) -> None:
     if run.reply:
         _amend(change, status=run.reply.status, request_id=_id(run.reply.request_id))
+    # A new holder counts from the start again, and may not have caught up yet.
+    if run.restarts > sum(each.get("restarts", 0) for each in change.turn.segment_log[-1:]):
+        _amend(change, restarts=run.restarts)
 
 
 def note_end(change: Change, run: Run, outcome: Outcome) -> None:

@@ -77,6 +77,7 @@ def end_segment(run: Run, event: inputs.SegmentEnded) -> Commands:
     run.outcome = outcomes.outcome_of(run, event)
     run.phase, run.items, run.last_ended_at, run.stalled_since = "deciding", event.items, run.now, None
     run.trace_id, run.open_calls = event.trace_id, event.open_calls
+    run.restarts += event.how == "restarted"
     if event.status:
         run.reply = inputs.ReplyHead(event.status, event.request_id)
     if run.outcome.kind in ("broken", "cut") and run.request_out and not event.report.error:

@@ -71,6 +71,7 @@ _RESULTS = {
         outcome=_MAYBE_TEXT,
         status=_MAYBE_COUNT,
         attempts=_MAYBE_COUNT,
+        restarts=_MAYBE_COUNT,
         steps=_MAYBE_COUNT,
         usage={"type": ["object", "null"]},
         request_id=_MAYBE_TEXT,

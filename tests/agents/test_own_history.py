@@ -2,8 +2,11 @@
 
 import asyncio
 
+from aiohttp import web
+
 from tests.agents.conftest import only
-from tests.support.wire import completed, message, message_item, texts, user
+from tests.support.sockets import Socket
+from tests.support.wire import completed, kinds, message, message_item, step, texts, user, with_cursors
 
 KEEPING = only("durable", "genie")
 
@@ -63,3 +66,34 @@ async def test_what_the_agent_cannot_take_is_on_the_record(kind):
     api = await kind.proxy()
     response = await api.post("/v1/responses", {"input": "Why?", "instructions": "Be brief", **await kind.playing()})
     assert response["longtask"]["history_edits"]["not_taken"]["ids"] == ["instructions"]
+
+
+async def test_input_that_was_only_stored_is_sent_once_and_without_the_answer_before_it(start_proxy, agent, stack):
+    socket = await Socket.open(stack, await start_proxy(agent, agent="durable"))
+    await socket.create("First?")
+    await (await agent.next_call()).end(*with_cursors([message("Yes"), {"type": "run.completed"}]))
+    for note in ("A note", "Another"):
+        await socket.create(note, generate=False, previous_response_id=(await socket.final())["id"])
+    await socket.create("Second?", previous_response_id=(await socket.final())["id"])
+    assert (await agent.next_call()).body["input"] == [user("A note"), user("Another"), user("Second?")]
+
+
+async def test_a_conversation_of_one_genie_agent_is_not_sent_to_another(start_proxy, agent):
+    api = await start_proxy(agent, agent="genie")
+    stream = await api.resume(await api.start(model="sales"))
+    await (await agent.next_call()).end(completed(message_item("Because"), conversation_id="c1"))
+    await stream.final()
+    body = {"model": "costs", "input": "And?", "previous_response_id": stream.id, "background": True}
+    assert "earlier turn of this agent" in (await api.post("/v1/responses", body, 400))["error"]["message"]
+
+
+async def test_hidden_calls_are_not_taken_again_from_the_runs_output(start_proxy, agent):
+    api = await start_proxy(agent, agent="durable", tools_in_stream=False)
+    conversation = (await api.post("/v1/conversations", {}))["id"]
+    stream = await api.resume(await api.start(conversation=conversation))
+    await (await agent.next_call()).end(*with_cursors([*step(), {"type": "run.completed"}]))
+    output = [*(event["item"] for event in step()), message_item("Done")]
+    (await agent.next_call()).respond(web.json_response({"status": "completed", "output": output}))
+    await stream.final()
+    items = (await api.get(f"/v1/conversations/{conversation}/items?order=asc"))["data"]
+    assert kinds(items) == ["user", "function_call", "function_call_output", "assistant"]

@@ -9,6 +9,11 @@ def frame(event):
     return event if isinstance(event, bytes) else b"data: " + json.dumps(event).encode() + b"\n\n"
 
 
+def with_cursors(events):
+    """As a DurableAgentServer's log has them."""
+    return [b"id: %d\n%b" % (cursor, frame(event)) for cursor, event in enumerate(events, 1)]
+
+
 def delta(text, item_id="m1"):
     return {"type": "response.output_text.delta", "item_id": item_id, "delta": text, "id": "resp_agent"}
 

@@ -244,9 +244,11 @@ class World(RuleBasedStateMachine):
             self.table.post(inputs.Reattached())
 
     @phase_is("reattaching")
-    @rule()
-    def log_is_read_again(self):
+    @rule(has_restarted=st.booleans())
+    def log_is_read_again(self, has_restarted):
         self.table.post(inputs.Reattached())
+        if has_restarted:
+            self.table.post(inputs.AgentRestarted(self.table.run.restarts + 1))
 
     @precondition(lambda self: self.table.cancels)
     @rule(stopped=st.sampled_from([True, True, False, None]))

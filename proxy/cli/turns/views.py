@@ -20,7 +20,7 @@ def print_list(turns: Sequence[Json]) -> None:
 
 
 def print_turn(turn: Json, segments: Sequence[Json]) -> None:
-    print_table([(label, value) for label, value in _facts(turn) if value])
+    print_table([(label, value) for label, value in _facts(turn, segments) if value])
     click.echo()
     heads = "SEGMENT,REASON,STARTED (UTC),TIME,OUTCOME,STATUS,ATTEMPTS,STEPS,TOKENS,REQUEST ID,TRACE ID".split(",")
     print_table([heads, *map(_segment_row, segments)])
@@ -59,7 +59,7 @@ def _segment_row(segment: Json) -> Sequence[Any]:
     )
 
 
-def _facts(turn: Json) -> Iterator[tuple[str, Any]]:
+def _facts(turn: Json, segments: Sequence[Json]) -> Iterator[tuple[str, Any]]:
     status = turn["longtask"]
     yield "Turn", turn["id"]
     yield "State", state_of(turn)
@@ -74,6 +74,8 @@ def _facts(turn: Json) -> Iterator[tuple[str, Any]]:
         yield "Failure", failure["message"]
         yield "Detail", failure["detail"]
     yield "Agent", status["agent_stopped"] is False and "could not be stopped, and runs on"
+    restarted = ", ".join(str(each["index"]) for each in segments if each["restarts"])
+    yield "Agent restarted", restarted and f"in segment {restarted}, so its tools may have run twice"
     yield "Never returned", ", ".join(status["never_returned"])
     for asked in status["pending"]:
         if asked["answer"] is None:

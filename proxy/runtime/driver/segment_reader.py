@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from proxy.agents.interface import BrokenLogError
+from proxy.agents.restarts import AGENT_RESTARTED
+from proxy.protocol.events import notice
 from proxy.protocol.segment import SegmentParser, SegmentReport
 from proxy.runtime.driver.agent_sender import AgentSender
 from proxy.runtime.driver.catch_up import run_mark
@@ -26,6 +28,7 @@ class SegmentReader:
         "_post",
         "_received",
         "_rereading",
+        "_restarts",
         "_segment",
         "_stitcher",
         "_trace_id",
@@ -54,6 +57,9 @@ class SegmentReader:
         self.parser = SegmentParser(turn.id, source.stitcher, approved)
         self.parser.redact, self._may_hold_token = sender.redactor.event, sender.redactor.may_hold_token
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
+        if self.translator:
+            self.translator.on_restart = self._note_restart
+        self._restarts = 0
         # The run as the log has it.
         self.run = rereading.run if rereading else None
         self.report_next_event = self.is_muted = False
@@ -115,6 +121,14 @@ class SegmentReader:
             self._log.append(*self._memory.stitcher.take())
         items = tuple(self._memory.output.items)
         return replace(ended, report=report, complete=complete, items=items, trace_id=self._trace_id)
+
+    def _note_restart(self) -> None:
+        self.mark_run()
+        self.parser.begin_again()
+        self._stitcher.events.append(notice(AGENT_RESTARTED))
+        self._append()
+        self._restarts += 1
+        self._post(inputs.AgentRestarted(self._restarts))
 
     def _take_frame(self, frame: bytes) -> None:
         parser = self.parser

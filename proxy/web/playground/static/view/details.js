@@ -30,11 +30,12 @@ function copyable(name, id) {
   return id && el("p.copyable", el("span", name), el("code", id), copy);
 }
 
-function segment({ index, reason, outcome, status, attempts, steps, usage, request_id: request, trace_id: trace }) {
+function segment({ index, reason, outcome, status, attempts, restarts, steps, usage, ...ids }) {
   const facts = joined(
     OUTCOMES[outcome] ?? outcome,
     status && status !== 200 && `HTTP ${status}`,
     attempts > 1 && counted(attempts, "attempt"),
+    restarts && `${counted(restarts, "restart")} of the agent`,
     steps && counted(steps, "step"),
     usage && counted((usage.input_tokens ?? 0) + (usage.output_tokens ?? 0), "token"),
   );
@@ -42,8 +43,8 @@ function segment({ index, reason, outcome, status, attempts, steps, usage, reque
     "li",
     el("p", el("strong", `${index}. ${REASONS[reason] ?? "Not recorded"}`), el("span.took"), el("span", facts)),
     el("div.axis", el(`i.${outcome ? (outcome in OUTCOMES ? "over" : "broken") : "open"}`)),
-    copyable("Request id", request),
-    copyable("Trace id", trace),
+    copyable("Request id", ids.request_id),
+    copyable("Trace id", ids.trace_id),
   );
 }
 
