@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import secrets
 
@@ -33,6 +34,11 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--store") == "postgres":
         config.hook.pytest_deselected(items=[item for item in items if "store_settings" not in item.fixturenames])
         items[:] = [item for item in items if "store_settings" in item.fixturenames]
+
+
+def pytest_collection_finish():
+    # The SDKs' types are a great many objects, and each full collection would walk through all of them.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -123,5 +129,5 @@ def start_proxy(stack, http, store_settings):
 @pytest.fixture
 def servers(tmp_path):
     """Starts real processes."""
-    with Servers(tmp_path) as started:
+    with Servers(tmp_path, forked=True) as started:
         yield started

@@ -1,9 +1,11 @@
 import subprocess
+import tempfile
 
 import pytest
 
 from tests.cli.doctoring import doctor, mock, workspace  # noqa: F401
-from tests.support.processes import COMMAND, clean_environ
+from tests.support.forking import Forked
+from tests.support.processes import clean_environ
 
 
 @pytest.fixture
@@ -11,14 +13,14 @@ def run_command(tmp_path):
     """Runs the real command to its end, in an empty folder."""
 
     def run(*arguments, **environ):
-        ended = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
-            cwd=tmp_path,
-            env=clean_environ(**environ),
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
+        with tempfile.NamedTemporaryFile("r") as errors:
+            child = Forked(list(map(str, arguments)), tmp_path, clean_environ(**environ), errors.name)
+            try:
+                with child.stdout:
+                    output = child.stdout.read()
+                ended = subprocess.CompletedProcess(arguments, child.wait(90), output, errors.read())
+            finally:
+                child.kill()
         assert "Traceback" not in ended.stderr, ended.stderr
         return ended
 

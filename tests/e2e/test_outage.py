@@ -28,6 +28,7 @@ async def stored_end(api, turn_id):
     return await final_of(api, turn_id, gaps=True)
 
 
+@pytest.mark.soak
 async def test_restarts_of_postgresql_fail_no_turn(fleet_of, paced_simulator, cluster, postgres_store):
     simulator = paced_simulator(0.15)
     fleet = await fleet_of(2, simulator, store=postgres_store)

@@ -121,6 +121,7 @@ async def test_a_turn_with_store_false_reads_its_conversation_and_adds_nothing(a
     ]
 
 
+@pytest.mark.soak
 async def test_storage_for_200_turns_grows_in_proportion_to_their_text(agent, start_proxy, ask, tmp_path):
     sizes, conversation = [], None
     for _ in range(2):

@@ -4,7 +4,7 @@ from proxy.app import running
 from proxy.config.settings import Settings
 from tests.support.api import Api
 from tests.support.ports import free_port
-from tests.support.processes import Server, toml_of
+from tests.support.processes import toml_of
 
 
 async def in_process(stack, http, store, environ, **tables):
@@ -21,6 +21,6 @@ def as_process(servers, environ, **tables):
     tables = {"server": {"port": free_port()}} | tables
     config = servers.folder / f"{tables['server']['port']}.toml"
     config.write_text(toml_of(tables))
-    server = servers.enter_context(Server("serve", "--config", config, cwd=servers.folder, environ=environ))
+    server = servers.command("serve", "--config", config, environ=environ)
     server.config, server.tables = config, tables
     return server

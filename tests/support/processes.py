@@ -10,6 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from tests.support.forking import Forked
 from tests.support.ports import free_port
 
 COMMAND = [sys.executable, "-m", "proxy.cli"]
@@ -34,17 +35,15 @@ def toml_of(settings):
 class Server:
     """Started, and listening at `url`, once the constructor returns."""
 
-    def __init__(self, *arguments, command=COMMAND, cwd=None, environ=None):
+    def __init__(self, *arguments, command=COMMAND, cwd=None, environ=None, forked=False):
         self._errors = tempfile.NamedTemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [*command, *map(str, arguments)],
-            cwd=cwd,
-            env=clean_environ(**environ or {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            text=True,
-        )
+        arguments, env = list(map(str, arguments)), clean_environ(**environ or {})
+        # These are read while Python starts and imports.
+        if forked and not any(name.startswith(("PYTHON", "SSL_")) for name in environ or {}):
+            self.process = Forked(arguments, cwd, env, self._errors.name)
+        else:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": self._errors}
+            self.process = subprocess.Popen([*command, *arguments], cwd=cwd, env=env, text=True, **streams)
         self.pid = self.process.pid
         self.output = ""
         watchdog = threading.Timer(60, self.process.kill)
@@ -84,12 +83,15 @@ class Server:
 class Servers(contextlib.ExitStack):
     """Starts processes in one folder, and kills what is left of them at the end."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, forked=False):
         super().__init__()
-        self.folder = Path(folder)
+        self.folder, self._forked = Path(folder), forked
+
+    def command(self, *arguments, environ=None):
+        return self.enter_context(Server(*arguments, cwd=self.folder, environ=environ, forked=self._forked))
 
     def simulator(self, *arguments, pace=0):
-        return self.enter_context(Server("simulate", "--port", 0, "--pace", pace, *arguments))
+        return self.command("simulate", "--port", 0, "--pace", pace, *arguments)
 
     def proxy(self, upstream, *, server=None, store=None, auth=None, environ=None, routes=(), webhooks=(), **route):
         """Without `store`, every proxy of one test uses the same SQLite file."""
@@ -97,4 +99,4 @@ class Servers(contextlib.ExitStack):
         settings |= {"routes": [{"upstream": upstream, **route}, *routes], "webhooks": list(webhooks)}
         with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.folder, delete=False) as config:
             config.write(toml_of(settings))
-        return self.enter_context(Server("serve", "--config", config.name, cwd=self.folder, environ=environ))
+        return self.command("serve", "--config", config.name, environ=environ)
