@@ -73,3 +73,13 @@ async def test_a_result_without_an_id_goes_to_the_call_of_the_new_attempt(start_
     response = await stream.final()
     first, second, answered = (item["call_id"] for item in response["output"][:3])
     assert answered == second and response["longtask"]["never_returned"] == [first]
+
+
+@pytest.mark.parametrize("lists_both", [False, True])
+async def test_the_terminal_event_adds_no_item_after_a_restart(begun, lists_both):
+    _, stream, call = begun
+    first, second = [wire.call("c1")], [*wire.step("c2"), wire.message("Done")]
+    listed = [event["item"] for event in (first + second if lists_both else second)]
+    await call.finish(*numbered(*first, RESUMED, *second, wire.completed(*listed)))
+    output = (await stream.final())["output"]
+    assert wire.kinds(output) == ["function_call", "function_call", "function_call_output", "assistant"]
