@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from proxy.agents.restarts import AGENT_RESTARTED
 from proxy.protocol.events import ITEM_REVISED
 from proxy.turn import failures
 from proxy.turn.errors import STATUS_OF
@@ -129,7 +130,7 @@ def test_the_api_page_has_every_field():
 
 def test_the_stream_page_has_exactly_the_notices():
     of_steers = {f"steer_{state}" for state in ("pending", "withdrawn", "read", "returned")}
-    named = {*re.findall(r'notice\(\s*"(\w+)"', SOURCE), *of_steers, "reattached", ITEM_REVISED}
+    named = {*re.findall(r'notice\(\s*"(\w+)"', SOURCE), *of_steers, "reattached", AGENT_RESTARTED, ITEM_REVISED}
     assert set(listed(section("stream", "Notices"))) == named
 
 
