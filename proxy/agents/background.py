@@ -52,6 +52,9 @@ class Background(Supervisor):
     def log_url(self, turn: Turn, run: AgentRun) -> str:
         return run_url(self.url(turn), run.id)
 
+    def result_url(self, turn: Turn, run: AgentRun) -> str:
+        return run_url(self.url(turn), run.id)
+
     def cancel_url(self, turn: Turn, run: AgentRun) -> str:
         return run_url(self.url(turn), run.id, "/cancel")
 
@@ -88,6 +91,16 @@ class _NumberedLog(Translator):
                 self._advance(self._cursor + 1, delta[2])
                 return (delta[1],)
         return self._new_frames(chunk)
+
+    def note_empty_log(self) -> None:
+        # The log of a run that somebody cancelled has no last event.
+        self.needs_result = True
+
+    def result_frames(self, result: Any) -> Iterator[bytes]:
+        self.needs_result = False
+        if isinstance(result, dict) and result.get("status") in ("cancelled", "failed"):
+            cause = result.get("error") or f"the run is {result['status']} at the agent"
+            yield sse.frame(jsonio.dumps({"type": "error", "error": cause}))
 
     def _new_frames(self, chunk: bytes) -> Iterator[bytes]:
         for name, payload in self._parser.events(chunk):

@@ -183,10 +183,15 @@ class _InvocationLog(Translator):
         result = result if isinstance(result, dict) else {}
         if self._failure is not None:
             yield _frame({"type": "error", "error": self._failure.get("error") or result.get("error") or "run.failed"})
+            return
+        own = self._stitcher.output.snapshot()[self._first_item :]
+        if restarts.has_message(own):
+            said = "".join(text_of(item) for item in own if type_of(item) == "message")
+            yield from map(_frame, self._template.answer_beyond(said, result.get("output")))
         else:
             only_text = self._stitcher.item_count > self._items_before
             yield from map(_frame, self._template.of_output(result.get("output"), only_text))
-            yield sse.DONE
+        yield sse.DONE
 
     def _recent(self) -> list[Json]:
         return [item for item in self._history.newest(_RECENT_ITEMS) if call_key(item) not in self._abandoned]
@@ -209,7 +214,7 @@ class _InvocationLog(Translator):
             self._failure, self.needs_result = event, True
         elif kind == "run.completed":
             own = self._stitcher.output.items[self._first_item :]
-            if restarts.has_message(own) or any(type_of(item) == APPROVAL_REQUEST for item in own):
+            if any(type_of(item) == APPROVAL_REQUEST for item in own):
                 yield sse.DONE
             else:
                 self.needs_result = True

@@ -56,6 +56,9 @@ class Translator:
         """Forget what the last connection left unfinished, and give the query that reads on from there."""
         raise NotImplementedError
 
+    def note_empty_log(self) -> None:
+        """The log was read again to a clean end, and had nothing new."""
+
     def result_frames(self, result: Any) -> Iterable[bytes]:
         raise NotImplementedError
 

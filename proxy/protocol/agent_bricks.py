@@ -40,20 +40,26 @@ class TemplateEvents:
 
     def of_output(self, output: Any, only_text: bool) -> Iterator[Json]:
         """What the handler returned. With `only_text`, its calls are known to have been emitted."""
-        while isinstance(output, dict) and (key := next((each for each in _LIST_KEYS if each in output), None)):
-            output = output[key]
-        listed = output if isinstance(output, list) and all(map(_is_element, output)) else [output]
-        # A graph's state has the whole conversation.
-        start = max((at + 1 for at, each in enumerate(listed) if _role_of(each) == "user"), default=0)
-        for element in listed[start:]:
+        for element in _elements_of(output):
             for event in self._of_element(element):
                 if not only_text or type_of(event["item"]) in ("message", APPROVAL_REQUEST):
                     yield event
 
+    def answer_beyond(self, said: str, output: Any) -> Iterator[Json]:
+        """A handler may emit notes on its progress, and only return its answer. Other values are no answer then."""
+        [last] = _elements_of(output)[-1:] or [None]
+        if _is_element(last):
+            text = _text_of(last.get("content")) if _role_of(last) == "assistant" else ""
+        else:
+            text = last if isinstance(last, str) else _text_in(last) or ""
+        if "".join(text.split()) not in "".join(said.split()):
+            self.open_message = None
+            yield from self._of_message({"role": "assistant", "content": text})
+
     def _of_element(self, element: Any) -> Iterator[Json]:
         if not _is_element(element):
-            said = next((element[key] for key in _TEXT_KEYS if isinstance(element, dict) and key in element), None)
-            text = said if isinstance(said, str) else "" if element is None else as_text(element)
+            said = _text_in(element)
+            text = said if said is not None else "" if element is None else as_text(element)
             yield from self._of_message({"role": "assistant", "content": text})
         elif element.get("type") == "interrupt":
             yield from self._of_interrupt(element)
@@ -107,6 +113,19 @@ class TemplateEvents:
     def _new_id(self, prefix: str) -> str:
         self._count += 1
         return f"{prefix}_{self._label}_{self._count}"
+
+
+def _elements_of(output: Any) -> list[Any]:
+    while isinstance(output, dict) and (key := next((each for each in _LIST_KEYS if each in output), None)):
+        output = output[key]
+    listed = output if isinstance(output, list) and all(map(_is_element, output)) else [output]
+    # A graph's state has the whole conversation.
+    return listed[max((at + 1 for at, each in enumerate(listed) if _role_of(each) == "user"), default=0) :]
+
+
+def _text_in(value: Any) -> str | None:
+    said = next((value[key] for key in _TEXT_KEYS if isinstance(value, dict) and key in value), None)
+    return said if isinstance(said, str) else None
 
 
 def _done(item: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from aiohttp import web
 
 from tests.agents.conftest import only
@@ -72,6 +73,7 @@ async def test_input_that_was_only_stored_is_sent_once_and_without_the_answer_be
     socket = await Socket.open(stack, await start_proxy(agent, agent="durable"))
     await socket.create("First?")
     await (await agent.next_call()).end(*with_cursors([message("Yes"), {"type": "run.completed"}]))
+    (await agent.next_call()).respond(web.json_response({"status": "completed", "output": None}))
     for note in ("A note", "Another"):
         await socket.create(note, generate=False, previous_response_id=(await socket.final())["id"])
     await socket.create("Second?", previous_response_id=(await socket.final())["id"])
@@ -97,3 +99,22 @@ async def test_hidden_calls_are_not_taken_again_from_the_runs_output(start_proxy
     await stream.final()
     items = (await api.get(f"/v1/conversations/{conversation}/items?order=asc"))["data"]
     assert kinds(items) == ["user", "function_call", "function_call_output", "assistant"]
+
+
+@only("durable")
+@pytest.mark.parametrize(
+    ("returned", "added"),
+    [
+        ({"answer": "It is 42."}, ["It is 42."]),
+        ({"messages": [{"role": "assistant", "content": "It is 42."}]}, ["It is 42."]),
+        ("Looking\n it up. ", []),
+        ({"status": "ok"}, []),
+    ],
+    ids=["text", "message", "the same", "no text"],
+)
+async def test_an_answer_that_is_only_returned_follows_what_was_emitted(kind, agent, returned, added):
+    kind.vendor.relay_to(agent)
+    api = await kind.proxy()
+    stream = await api.resume(await api.start())
+    await (await agent.next_call()).end(message("Looking it up."), {"return": returned})
+    assert texts((await stream.final())["output"]) == ["Looking it up.", *added]

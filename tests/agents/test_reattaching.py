@@ -189,3 +189,12 @@ async def test_a_stop_that_reached_the_log_and_not_the_record_is_still_a_stop(ki
     response = await (await first.resume(stream.id)).final()
     assert response["status"] == "cancelled" and texts(response["output"])[0]
     await kind.simulator.release("task")
+
+
+@only("background")
+async def test_a_run_that_was_cancelled_at_the_agent_ends_the_turn_at_once(kind):
+    stream = await in_mid_sentence(kind, await kind.proxy())
+    [run] = [event["agent_run"] for event in stream.events if "agent_run" in event]
+    await kind.simulator.post(f"/v1/responses/{run['id']}/cancel")
+    failure = (await stream.final())["longtask"]["failure"]
+    assert failure["code"] == "agent_error" and "cancelled at the agent" in failure["detail"]

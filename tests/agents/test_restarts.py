@@ -1,6 +1,7 @@
 """An agent that begins its run again, with a step of the last attempt still open."""
 
 import pytest
+from aiohttp import web
 
 from tests.support import wire
 
@@ -70,6 +71,7 @@ async def test_a_result_without_an_id_goes_to_the_call_of_the_new_attempt(start_
     call, result = ({"type": "message", "message": each} for each in messages)
     log = [started, call, started, call, result, wire.message("Done"), {"type": "run.completed"}]
     await (await agent.next_call()).end(*wire.with_cursors(log))
+    (await agent.next_call()).respond(web.json_response({"status": "completed", "output": None}))
     response = await stream.final()
     first, second, answered = (item["call_id"] for item in response["output"][:3])
     assert answered == second and response["longtask"]["never_returned"] == [first]

@@ -179,16 +179,19 @@ class SegmentStream:
             return
         if once_connected:
             self._post(once_connected)
-        await self._read(reply)
+        await self._read(reply, is_again=once_connected is not None)
 
-    async def _read(self, reply: Reply) -> None:
+    async def _read(self, reply: Reply, is_again: bool = False) -> None:
         assert self.reader is not None
         if self._reply is not reply:
             return
         with contextlib.suppress(_EnoughError):
             await reply.pump(lambda chunk: self._take(reply, chunk))
         reply.close()
-        if self.reader.translator and self.reader.translator.needs_result:
+        translator = self.reader.translator
+        if translator and is_again and translator.count == self._count_at_connection and not self._over:
+            translator.note_empty_log()
+        if translator and translator.needs_result:
             await self._read_result()
         else:
             self._end_of_stream()
