@@ -29,9 +29,11 @@ lint: .venv/has-lint .venv/has-test
 test: .venv/has-test
 	$(PYTEST)
 
-# The in-process tests once more, with PostgreSQL as their store.
+# The in-process tests once more, with PostgreSQL as their store. `test-long` has those that hardly touch it.
+ON_POSTGRES := tests/runtime tests/hooks tests/agents/test_reattaching.py tests/sdk/test_paging.py \
+	tests/web/test_filters.py tests/web/test_limits.py tests/web/test_secrets.py
 test-postgres: .venv/has-test
-	$(PYTEST) --store postgres --ignore tests/playground
+	$(PYTEST) --store postgres $(ON_POSTGRES)
 
 # The quick part of the client matrix: OpenAI's SDKs for Python and Node. Needs npm.
 test-openai: .venv/has-test
@@ -43,6 +45,7 @@ soak:
 
 test-long: .venv/has-test
 	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors --ignore tests/tracing
+	$(PYTEST) --store postgres --ignore tests/playground $(addprefix --ignore ,$(ON_POSTGRES))
 
 # Real client libraries, in environments of their own. Needs npm.
 test-clients:
@@ -67,8 +70,9 @@ test-faults: .venv/has-test
 
 benchmark: .venv/has-test
 	$(BIN)/python -m benchmarks
-	$(BIN)/python -m benchmarks.lists
-	$(BIN)/python -m benchmarks.hooks
+	for part in neighbours kinds protocols recognition lists hooks failover; do \
+		$(BIN)/python -m benchmarks.$$part || exit; \
+	done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
