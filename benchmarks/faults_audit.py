@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import re
 import traceback
 from collections import Counter, defaultdict
@@ -87,7 +88,8 @@ class Audit:
         news = response["longtask"]
         end = news["failure"]["code"] if news["failure"] else "completed"
         was_told_stopped = "cancelled" in (user.stopped_as, user.events[-1]["response"]["status"])
-        if was_told_stopped and user.plan.stop is not None and end != "cancelled":
+        is_stopped = end == log[-1]["response"]["status"] == "cancelled"
+        if was_told_stopped and user.plan.stop is not None and not is_stopped:
             end = STOP_LOST
         elif end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):
             end = UNNAMED
@@ -138,7 +140,9 @@ class Audit:
         for turn in self._ended:
             user = turn.user
             if turn.end in ("proxy_interrupted", STOP_LOST) or (turn.end == UNNAMED and not user.agent_was_cut):
-                struck = {s.replica for s in strikes if s.began_at < user.ended_at and s.ended_at > user.began_at}
+                # A Stop is lost only after its user has had the end.
+                until = math.inf if turn.end == STOP_LOST else user.ended_at
+                struck = {each.replica for each in strikes if each.began_at < until and each.ended_at > user.began_at}
                 # An instance can die before it has logged the turn's start.
                 if not (struck & holders[user.turn_id] if user.turn_id in started else struck):
                     self.note("turns that failed without a cause", user, turn.end)

@@ -7,6 +7,8 @@ import signal
 from tests.support.api import Api
 
 OWN_CREDENTIAL = {"match": "*", "credentials": "token", "token_env": "AGENT_TOKEN", "environ": {"AGENT_TOKEN": "own"}}
+# aiohttp logs this, and does no harm, if a handler ends just as the wait for it at shutdown runs out.
+_AIOHTTP_RACE = "_handler_waiter.set_result(None)"
 
 
 class Replica(Api):
@@ -23,7 +25,7 @@ class Replica(Api):
     @property
     def crashes(self):
         """Tracebacks in the log. No fault from outside should cause one."""
-        return [line for line in self.server.log.splitlines() if "Traceback" in line]
+        return [line for line in self.server.log.splitlines() if "Traceback" in line and _AIOHTTP_RACE not in line]
 
     def kill(self):
         self.server.kill()
