@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DURABLE := tests/vendors/requirements/durable
 # Many tests wait on a process or a timer, so more workers than cores pay.
-WORKERS ?= 5
+WORKERS ?= 4
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 # Tests start the command about a hundred times, and without bytecode each start would compile it again.
@@ -45,6 +45,7 @@ soak:
 
 test-long: .venv/has-test
 	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors --ignore tests/tracing
+	$(PYTEST) --hypothesis-profile seeded tests/protocol tests/store/test_packing.py
 	$(PYTEST) --store postgres --ignore tests/playground $(addprefix --ignore ,$(ON_POSTGRES))
 
 # Real client libraries, in environments of their own. Needs npm.

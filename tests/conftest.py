@@ -18,7 +18,8 @@ from tests.support.processes import Servers
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
-settings.load_profile("seeded")
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=30)
+settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

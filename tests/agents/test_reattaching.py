@@ -97,7 +97,7 @@ async def test_a_drain_hands_the_turn_over_at_once(kind):
 
 
 @REATTACHING
-@pytest.mark.parametrize("where", ["restarted", "another instance"])
+@pytest.mark.parametrize("where", ["restarted", pytest.param("another instance", marks=pytest.mark.soak)])
 async def test_after_kill_9_a_reader_resumes_by_its_own_cursor(kind, servers, http, request, where):
     store = request.getfixturevalue("postgres_store") if where == "another instance" else {}
     fleet = Fleet(servers, http, kind.url, store=store, **kind.route)

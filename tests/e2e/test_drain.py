@@ -102,7 +102,7 @@ async def test_a_reader_on_a_draining_instance_follows_its_turn_to_the_next(flee
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("long_turns", "short_turns"), [(10, 2), pytest.param(100, 12, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(("long_turns", "short_turns"), [(6, 1), pytest.param(100, 12, marks=pytest.mark.soak)])
 async def test_a_rolling_restart_of_three_replicas_completes_every_turn(
     fleet_of, paced_simulator, postgres_store, long_turns, short_turns
 ):

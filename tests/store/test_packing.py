@@ -63,8 +63,15 @@ async def test_a_result_is_stored_once_and_read_back_byte_for_byte(store, size, 
 
 async def test_readers_of_a_large_turn_share_one_copy_and_none_is_kept(store):
     await run(store, "t", [noise(2**20, 0), noise(2**20, 1)])
-    outputs = [each.output for each in await asyncio.gather(*(store.turns.get("t") for _ in range(3)))]
-    pages = await asyncio.gather(*(store.events.read("t", 4) for _ in range(3)))
+    all_have_it = asyncio.Barrier(3)
+
+    async def still_sending(reading):
+        found = await reading
+        await all_have_it.wait()
+        return found
+
+    outputs = [each.output for each in await asyncio.gather(*(still_sending(store.turns.get("t")) for _ in range(3)))]
+    pages = await asyncio.gather(*(still_sending(store.events.read("t", 4)) for _ in range(3)))
     assert outputs[0] is outputs[1] is outputs[2] and pages[0] is pages[1] is pages[2]
     assert json.loads(pages[0].frames[6:])["response"]["output"] == outputs[0]
     frames_read = pages[0].frames

@@ -26,7 +26,8 @@ def fail_reads_after_next_write(api, monkeypatch):
 
     async def write_then_fail(work):
         result = await write(work)
-        if "Turns." in work.__qualname__:
+        # A write that was under way when the patch was undone must not bring it back.
+        if "Turns." in work.__qualname__ and database.write is write_then_fail:
             monkeypatch.setattr(database, "read", no_read)
         return result
 

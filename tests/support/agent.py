@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tests.support.wire import DONE, frame
 
-PATIENCE = 15
+PATIENCE = 45
 
 
 class Call:

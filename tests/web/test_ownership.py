@@ -9,6 +9,7 @@ from tests.support import wire
 from tests.support.api import scenario
 
 NAMES = ("ann", "bob", "root", "olga")
+NAMED = ["databricks", *(pytest.param(each, marks=pytest.mark.soak) for each in ("header", "keys"))]
 IDENTITIES = {
     "token": {},
     "databricks": {"admins": ["root"], "operators": ["olga"]},
@@ -112,7 +113,7 @@ async def test_another_owner_gets_nothing_from_any_route(scene, identity):
     assert own != scene.things[0]["responses"]
 
 
-@pytest.mark.parametrize("identity", ["databricks", "header", "keys"])
+@pytest.mark.parametrize("identity", NAMED)
 async def test_an_admin_reads_everything_and_changes_nothing(scene, identity):
     scene = await scene(identity)
     before, root = await scene.as_ann_sees_it(), scene.person("root")
@@ -123,7 +124,7 @@ async def test_an_admin_reads_everything_and_changes_nothing(scene, identity):
     assert await scene.as_ann_sees_it() == before
 
 
-@pytest.mark.parametrize("identity", ["databricks", "header", "keys"])
+@pytest.mark.parametrize("identity", NAMED)
 async def test_an_operator_may_also_stop_and_nothing_more(scene, identity):
     scene = await scene(identity)
     before, olga = await scene.as_ann_sees_it(), scene.person("olga")
