@@ -29,9 +29,9 @@ lint: .venv/has-lint .venv/has-test
 test: .venv/has-test
 	$(PYTEST)
 
-# The in-process tests once more, with PostgreSQL as their store. `test-long` has those that hardly touch it.
-ON_POSTGRES := tests/runtime tests/hooks tests/agents/test_reattaching.py tests/sdk/test_paging.py \
-	tests/web/test_filters.py tests/web/test_limits.py tests/web/test_secrets.py
+# The in-process tests that lean most on the store, once more on PostgreSQL. `test-long` runs the others there.
+ON_POSTGRES := tests/hooks/test_delivery.py tests/sdk/test_paging.py tests/web/test_filters.py tests/web/test_limits.py \
+	$(patsubst %,tests/runtime/test_%.py,conversations moving_turns pauses readers recognition steering stop unattended)
 test-postgres: .venv/has-test
 	$(PYTEST) --store postgres $(ON_POSTGRES)
 

@@ -19,11 +19,11 @@ PARTS = (*_PACED, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
 @dataclass(frozen=True)
 class Size:
     streams: int = 200
-    seconds: float = 10
+    seconds: float = 5
     rounds: int = 3
     gaps: int = 200
     open_turns: int = 8000
-    silence: float = 30
+    silence: float = 12
     scale: float = 1
 
 

@@ -28,7 +28,7 @@ async def _cpu_share(subject, seconds):
 
 async def capacity(size):
     rows = []
-    for name, start in subjects.stores().items():
+    for name, start in ({"bare relay": subjects.bare_relay} | subjects.stores()).items():
         async with agent_playing(_silent_agent) as upstream:
             with start(upstream) as subject, Readers(subject.url) as readers:
                 idle_cpu, idle = await _cpu_share(subject, size.silence / 6), subject.resident_bytes()

@@ -78,14 +78,14 @@ async def sample(start_subject, frames_of, streams, seconds):
     return Sample(cpu / events, database_cpu / events, quantile(delays, 0.5), quantile(delays, 0.99), events / took)
 
 
-async def compare(title, contenders, frames_of, size):
+async def compare(title, contenders, frames_of, size, target):
     starts = {"direct": subjects.direct, "bare relay": subjects.bare_relay, **contenders}
     # The subjects take turns, so that a slow minute on the machine falls on all of them.
     rounds = [
         {name: await sample(start, frames_of, size.streams, size.seconds) for name, start in starts.items()}
         for _ in range(size.rounds)
     ]
-    rows = [_row(name, rounds) for name in list(starts)[1:]]
+    rows = [_row(name, rounds, target) for name in list(starts)[1:]]
     header = [
         "",
         "CPU, µs",
@@ -99,11 +99,11 @@ async def compare(title, contenders, frames_of, size):
     print_table(f"{title}: {size.streams} streams of {RATE} events a second", header, rows)
 
 
-def _row(name, rounds):
+def _row(name, rounds, target):
     def median(figure):
         return statistics.median(figure(each[name], each["bare relay"], each["direct"]) for each in rounds)
 
-    cpu_limit, p50_limit, p99_limit = (1.5, 1, 5) if name.startswith("proxy") else (None, None, None)
+    cpu_limit, p50_limit, p99_limit = (target, 1, 5) if name.startswith("proxy") else (None, None, None)
     ratios = [each[name].cpu / each["bare relay"].cpu for each in rounds]
     with_database = median(lambda own, relay, _: (own.cpu + own.database_cpu) / relay.cpu)
     return [
@@ -119,16 +119,16 @@ def _row(name, rounds):
 
 
 async def text(size):
-    await compare("Text", subjects.stores() | subjects.rivals(), only_text, size)
+    await compare("Text", subjects.stores() | subjects.rivals(), only_text, size, 1.25)
 
 
 async def numbered(size):
-    await compare("Numbered text", subjects.stores(), numbered_text, size)
+    await compare("Numbered text", subjects.stores(), numbered_text, size, 1.25)
 
 
 async def padded(size):
-    await compare("Padded text", subjects.stores(), padded_text, size)
+    await compare("Padded text", subjects.stores(), padded_text, size, 1.5)
 
 
 async def tools(size):
-    await compare("Text and tool steps", subjects.stores(), text_and_tools, size)
+    await compare("Text and tool steps", subjects.stores(), text_and_tools, size, 1.5)

@@ -114,6 +114,7 @@ async def cable(stack):
     return lay
 
 
+@pytest.mark.soak
 async def test_follow_resumes_after_a_cut_and_repeats_nothing(agent, start_proxy, begin, cable):
     api = await start_proxy(agent, auth=AUTH, environ=KEYS)
     turn_id, mended, broken = await api.using("key-ann").start(), await cable(api.url), await cable(api.url)
@@ -143,6 +144,7 @@ async def test_follow_resumes_after_a_cut_and_repeats_nothing(agent, start_proxy
     assert (gave_up.status, interrupted.status) == (5, 130)
 
 
+@pytest.mark.soak
 async def test_each_mistake_is_named_and_has_its_status(agent, simulator, start_proxy, turns):
     api = await start_proxy(agent, auth=AUTH, environ=KEYS)
     cases = [

@@ -103,6 +103,7 @@ async def test_nginx_never_repeats_a_turn_whose_replica_died(balanced, agent):
     assert ((await asking).status, len(agent.calls)) == (502, 1)
 
 
+@pytest.mark.soak
 async def test_the_databricks_app_signs_in_to_its_database_with_a_generated_password(cluster, agent, http, stack):
     await cluster.fetch("CREATE ROLE app LOGIN PASSWORD 'generated'")
     await cluster.fetch("CREATE DATABASE lakebase")

@@ -104,10 +104,12 @@ def test_the_example_of_a_turn(servers, missing):
 
 
 @pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("chat", 1)])
+@pytest.mark.soak
 def test_the_python_examples(servers, name, answers):
     assert run_example(servers, name, "python").count("All figures are simulated") == answers
 
 
+@pytest.mark.soak
 def test_the_example_of_a_socket(servers):
     output = run_example(servers, "websocket", "python", pace=0.1)
     assert 'You added: "Leave out Europe"' in output and "All figures are simulated" in output

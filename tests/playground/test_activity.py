@@ -36,6 +36,7 @@ def visit_as(simulator, start_proxy, open_tab):
     return visit
 
 
+@pytest.mark.soak
 async def test_a_user_sees_her_own_turns_and_filters_them(visit_as):
     chat = await visit_as("ada")
     page = chat.page
@@ -72,6 +73,7 @@ async def test_a_user_sees_her_own_turns_and_filters_them(visit_as):
     await expect(chat.lines).to_have_count(2)
 
 
+@pytest.mark.soak
 async def test_an_admin_reads_everyones_turns_and_is_offered_nothing_else(visit_as):
     chat = await visit_as("amy")
     await expect(chat.lines).to_have_count(3)

@@ -1,5 +1,6 @@
 """What the page says of each kind of agent: reattaching, the time limit, a token that expires, and Stop."""
 
+import pytest
 from playwright.async_api import expect
 
 from tests.playground.chat import ANSWER_END, PHONE
@@ -14,6 +15,7 @@ def numbered(*events, first=0):
     return [event | {"sequence_number": number, "response_id": "run1"} for number, event in enumerate(events, first)]
 
 
+@pytest.mark.soak
 async def test_a_cut_stream_is_read_on_and_a_stop_that_the_agent_confirms_says_so(simulator, open_chat):
     chat = await open_chat(f"{simulator.url}/v1/responses", agent="background")
     await chat.connect(scenario(hold="tool"))
@@ -27,6 +29,7 @@ async def test_a_cut_stream_is_read_on_and_a_stop_that_the_agent_confirms_says_s
     await chat.shows("The agent confirmed that it stopped.")
 
 
+@pytest.mark.soak
 async def test_an_agent_that_restarts_and_cannot_be_cancelled_is_not_passed_off_as_sound(agent, open_chat):
     chat = await open_chat(f"{agent.url}/v1/responses", agent="background")
     await chat.say("Why?")
@@ -52,6 +55,7 @@ async def test_an_agent_that_restarts_and_cannot_be_cancelled_is_not_passed_off_
     await chat.shows(RUNS_ON)
 
 
+@pytest.mark.soak
 async def test_a_durable_agent_takes_no_steer_after_a_step_and_runs_on_after_stop(agent, open_chat):
     chat = await open_chat(agent, agent="durable", device=PHONE)
     await chat.say("Why?", key="Control+Enter")
@@ -66,6 +70,7 @@ async def test_a_durable_agent_takes_no_steer_after_a_step_and_runs_on_after_sto
     await expect(chat.alert).to_contain_text(RUNS_ON)
 
 
+@pytest.mark.soak
 async def test_the_proxys_word_at_the_time_limit_is_not_shown_as_the_users(ask):
     # A route for other clients must not keep anything from the page.
     chat = await ask("time_limit", {"notices": False, "tools_in_stream": False}, hold="tool:2")
@@ -81,6 +86,7 @@ async def test_the_proxys_word_at_the_time_limit_is_not_shown_as_the_users(ask):
     assert any(row.startswith("The proxy: continue") for row in rows)
 
 
+@pytest.mark.soak
 async def test_a_turn_whose_token_expired_unwatched_goes_on_with_a_fresh_one(start_simulator, open_chat):
     workspace = await start_simulator(tokens={"ada-1": "ada", "ada-2": "ada"})
     chat = await open_chat(workspace, auth={"identity": "databricks"})

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.async_api import expect
 
 from tests.playground.chat import CLIPBOARD, PHONE
@@ -78,6 +79,7 @@ async def test_an_answer_is_shown_whole_in_its_direction_or_raw_and_is_copied_wi
     assert await chat.copied() == f"{text}\n\nSources:\n1. Terms: https://example.com/t"
 
 
+@pytest.mark.soak
 async def test_a_genie_answer_shows_its_sql_and_one_table_of_its_rows(agent, open_chat):
     chat = await open_chat(agent, device=PHONE | CLIPBOARD)
     await chat.box.fill("Why?")

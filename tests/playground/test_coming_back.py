@@ -10,6 +10,7 @@ from tests.playground.chat import ANSWER_END, ENDPOINT, LIST, START, STATUS, STR
 from tests.support.api import scenario
 
 
+@pytest.mark.soak
 async def test_a_reload_in_mid_text_and_a_second_tab_show_the_same_turn(ask, simulator, open_tab):
     chat = await ask("long", hold=["text:2", "tool:3"])
     await chat.shows("EMEA is the only")

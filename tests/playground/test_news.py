@@ -14,6 +14,7 @@ from tests.support import wire
         ([wire.delta("Half a th")], "✕ Failed", "failed"),
     ],
 )
+@pytest.mark.soak
 async def test_a_hidden_tab_tells_of_an_end_or_a_wait_until_it_is_seen(agent, open_chat, events, title, badge):
     chat = await open_chat(agent)
     await chat.say("<b>Why?")

@@ -18,6 +18,7 @@ async def stalled(ask):
     return chat
 
 
+@pytest.mark.soak
 async def test_a_stall_is_a_yellow_warning_that_counts_minutes_and_clears_by_itself(stalled, simulator):
     chat = stalled
     red, green, blue = await colour(chat.stall, "backgroundColor")

@@ -7,6 +7,7 @@ from tests.playground.chat import ANSWER_END, ENDPOINT, START, STATUS, is_red
 from tests.support.api import scenario
 
 
+@pytest.mark.soak
 async def test_stop_dims_at_once_keeps_the_text_and_stops_both_tabs(ask, simulator, open_tab):
     chat = await ask("long", hold="text")
     other = await open_tab(chat.url, chat.conversation)

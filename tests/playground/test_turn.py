@@ -154,6 +154,7 @@ async def test_the_status_line_tells_of_a_retry(agent, open_chat):
     await chat.is_("Working")
 
 
+@pytest.mark.soak
 async def test_an_answer_that_did_not_arrive_stays_in_its_card(ask):
     chat = await ask("question")
     await chat.cut_off("**/answers")
@@ -168,6 +169,7 @@ async def test_an_answer_that_did_not_arrive_stays_in_its_card(ask):
     await expect(chat.alert).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_suggestions_are_buttons_under_the_newest_turn_only(ask):
     chat = await ask("suggestions")
     suggestions = chat.page.get_by_role("group", name="Suggestions").get_by_role("button")
@@ -183,6 +185,7 @@ async def test_suggestions_are_buttons_under_the_newest_turn_only(ask):
     assert len(chat.sent(START)) == 2
 
 
+@pytest.mark.soak
 async def test_each_kind_of_failure_block_stays_in_its_old_turn(agent, open_chat):
     chat = await open_chat(agent)
     limit = {"type": "response.incomplete", "response": {"incomplete_details": {"reason": "max_output_tokens"}}}

@@ -7,6 +7,7 @@ from tests.playground.chat import LIST, START, STATUS
 from tests.support.api import eventually, scenario
 
 
+@pytest.mark.soak
 async def test_a_steer_is_dimmed_until_read_and_then_stands_in_its_place(ask, simulator):
     chat = await ask("long", hold="tool")
     await chat.say("Only EMEA")
@@ -61,6 +62,7 @@ async def test_send_now_has_it_read_after_the_current_step(ask, simulator):
     await expect(chat.box).to_be_empty()
 
 
+@pytest.mark.soak
 async def test_withdraw_removes_a_steer_and_edit_or_the_up_arrow_puts_it_back(ask, simulator):
     chat = await ask("long", hold="tool")
     await chat.say("First")
@@ -152,6 +154,7 @@ async def test_a_steer_whose_reply_was_lost_is_pending_once_and_not_in_the_box(a
     assert (await simulator.task("task"))["user_messages"] == ["Why?", "Again\nAgain\nLast"]
 
 
+@pytest.mark.soak
 async def test_text_in_a_questions_card_outlives_a_reload_and_the_question(ask):
     chat = await ask("question")
     await chat.page.get_by_label("Your answer").fill("  Margin,\nI think")

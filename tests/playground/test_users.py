@@ -95,6 +95,7 @@ async def test_a_token_that_only_the_workspace_doubts_can_be_kept_and_its_failur
     await expect(chat.page.get_by_label("Token")).to_have_value("wrong")
 
 
+@pytest.mark.soak
 async def test_a_new_tab_asks_for_the_token_and_then_shows_the_running_turn(workspace, open_chat, open_tab):
     chat = await open_chat(workspace)
     await chat.connect(scenario(hold="tool"), token="ada-1")

@@ -66,7 +66,7 @@ def check(seed, addresses, values, kinds=None):
 
 @pytest.mark.parametrize("values", SPOILED_VALUES)
 @pytest.mark.parametrize("addresses", SPOILED_ADDRESSES)
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 40), marks=pytest.mark.soak)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 40), marks=pytest.mark.soak)], ids=["few", "many"])
 def test_clients_and_the_next_segment_get_what_the_agent_meant(seeds, addresses, values):
     for seed in seeds:
         table, meant, _ = check(seed, addresses, values)

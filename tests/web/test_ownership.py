@@ -89,7 +89,7 @@ def scene(start_simulator, start_proxy):
     return set_up
 
 
-@pytest.mark.parametrize("identity", IDENTITIES)
+@pytest.mark.parametrize("identity", [*NAMED, "token"])
 async def test_another_owner_gets_nothing_from_any_route(scene, identity):
     scene = await scene(identity)
     before, bob, walked = await scene.as_ann_sees_it(), scene.person("bob"), 0
