@@ -19,6 +19,11 @@ def needs_gap(before: Turn) -> bool:
     return before.holder is not None and (before.state == "running" or before.marked)
 
 
+def gap_for(turn: Turn, forced: bool, can_read_on: bool) -> int:
+    """A turn that reads on makes the same events again. One that ends here must pass all that a told end showed."""
+    return SEQUENCE_GAP if forced and (turn.stop or not can_read_on) else 0
+
+
 def is_free_to_run(turn: Turn) -> bool:
     """Handed over, and any instance can go on with it."""
     return turn.holder is None and (turn.state == "running" or turn.waiting_for == "agent")

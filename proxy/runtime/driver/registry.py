@@ -154,7 +154,7 @@ class DriverRegistry:
         run, left_as = (stored_run.run, stored_run.left_as) if stored_run else (None, None)
         # An open item's last event would repeat all of its text, which the store has just refused.
         may_close_items = not (obstacle and obstacle.kind == "end_not_stored")
-        gap = holding.SEQUENCE_GAP if forced and not reattaches else 0
+        gap = holding.gap_for(turn, forced, can_read_on=reattaches and not (left_as or obstacle))
         log = TurnLog(turn, max(past.next_sequence, turn.next_sequence) + gap, len(own), self.flusher.note)
         log.size = past.size
 
