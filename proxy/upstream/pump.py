@@ -62,7 +62,9 @@ class _Between(asyncio.Protocol):
         try:
             while not over.done() and (piece := content.read_nowait(SLICE_BYTES)):
                 slowly = self._take(piece)
-                if len(piece) == SLICE_BYTES and not everything:
+                if len(piece) < SLICE_BYTES and not everything:
+                    break
+                if not everything:
                     self._give_way(_SLOW_PAUSE if slowly else 0)
                     return
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import replace
@@ -186,7 +187,7 @@ class SegmentStream:
         if self._reply is not reply:
             return
         with contextlib.suppress(_EnoughError):
-            await reply.pump(lambda chunk: self._take(reply, chunk))
+            await reply.pump(functools.partial(self._take, reply))
         reply.close()
         translator = self.reader.translator
         if translator and is_again and translator.count == self._count_at_connection and not self._over:
