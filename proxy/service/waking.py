@@ -7,7 +7,7 @@ import time
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.store.database import StoreUnavailableError
-from proxy.turn import holding
+from proxy.turn import holding, unattended
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Turn
 from proxy.upstream.headers import Credential
@@ -26,8 +26,7 @@ class Waker:
         self._shown_again: dict[tuple[str, str], bool] = {}
 
     def wake(self, owner: str, credential: Credential) -> None:
-        # A token that is itself the owner has no successor.
-        if credential.secrets and not owner.startswith("token "):
+        if credential.secrets and unattended.outlives_a_token(owner):
             key = (owner, credential.fingerprint)
             if key not in self._shown_again:
                 self._context.tasks.spawn(self._search_while_shown(owner, credential))

@@ -15,10 +15,14 @@ def must_pause(run: Run, turn: Turn) -> bool:
     return is_new and not (turn.request.background or run.followed or run.asked_after)
 
 
+def outlives_a_token(owner: str) -> bool:
+    """A token that is itself the owner has no successor."""
+    return not owner.startswith("token ")
+
+
 def may_wait_for_credential(run: Run, turn: Turn, outcome: Outcome) -> bool:
     is_expired = outcome.failure is not None and outcome.failure.code == "agent_credential_expired"
-    # A token that is itself the owner has no successor.
-    can_be_renewed = turn.request.needs_caller and not turn.owner.startswith("token ")
+    can_be_renewed = turn.request.needs_caller and outlives_a_token(turn.owner)
     is_alone = turn.request.background and not run.followed
     return is_expired and can_be_renewed and is_alone and not run.halt and not has_waited_enough(run, turn)
 

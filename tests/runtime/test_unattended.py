@@ -13,8 +13,7 @@ def phase_of(api, turn_id):
     return api.proxy.state.service.drivers.get(turn_id).run.phase
 
 
-async def paused(begin, **settings):
-    api, stream, call = await begin(**settings)
+async def leave_until_paused(api, stream, end_segment):
     stream.leave()
 
     async def is_alone():
@@ -24,8 +23,13 @@ async def paused(begin, **settings):
         return phase_of(api, stream.id) == "paused"
 
     await eventually(is_alone)
-    await call.finish(*step(), checkpoint())
+    await end_segment()
     await eventually(is_paused)
+
+
+async def paused(begin, **settings):
+    api, stream, call = await begin(**settings)
+    await leave_until_paused(api, stream, lambda: call.finish(*step(), checkpoint()))
     return api, stream.id
 
 
@@ -137,17 +141,7 @@ async def test_a_foreground_turn_that_a_drain_left_waiting_is_still_abandoned(wo
     first = await start_proxy(workspace, auth=BY_USER)
     stream = await first.using("ana-old").stream(**scenario(hold="step"))
     await workspace.wait("task", "holding")
-    stream.leave()
-
-    async def is_alone():
-        return not first.proxy.state.service.presence.followed
-
-    async def is_paused():
-        return phase_of(first, stream.id) == "paused"
-
-    await eventually(is_alone)
-    await workspace.release("task")
-    await eventually(is_paused)
+    await leave_until_paused(first, stream, lambda: workspace.release("task"))
     await first.proxy.drain()
     await first.shut_down()
     api = await start_proxy(workspace, auth=BY_USER, abandon_after=0.2)

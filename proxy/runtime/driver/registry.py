@@ -175,15 +175,15 @@ class DriverRegistry:
         self.launch(Driver(context, self, route, turn, log, memory, credential, rereading), adopted)
 
     def _refuse(self, log: TurnLog, reason: str) -> None:
-        driver = self._by_turn.get(log.turn_id)
-        if driver and driver.log is log:
-            driver.post(inputs.DataRefused(reason))
-        log.lose()
+        self._give_up(log, inputs.DataRefused(reason))
 
     def _lose(self, log: TurnLog) -> None:
+        self._give_up(log, inputs.Lost())
+
+    def _give_up(self, log: TurnLog, why: inputs.Input) -> None:
         driver = self._by_turn.get(log.turn_id)
         if driver and driver.log is log:
-            driver.post(inputs.Lost())
+            driver.post(why)
         log.lose()
 
     def _notify(self, turn_id: str) -> None:
