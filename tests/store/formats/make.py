@@ -19,7 +19,7 @@ from tests.support.api import Api
 
 FORMAT = migrations_after(0, "sqlite", "")[-1][0]
 # Raise it with each release that has a new format. The files of a released one are never made again.
-RELEASED = 1
+RELEASED = 2
 # Long enough to be stored as texts, in each of the ways that there are.
 LONG = 'A "long" line of a café\'s menu.\n' * 12
 
