@@ -1,4 +1,4 @@
-"""Hands a reply's body on in the socket's own callback. Waking a task for each read would cost a sixth more CPU."""
+"""Hands a reply's body on in the socket's own callback, because waking a task for each read is costly."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,7 +17,7 @@ Take = Callable[[bytes], bool | None]
 async def pump(response: aiohttp.ClientResponse, take: Take) -> None:
     """Call `take` with each piece of the body, until its end. Raises what reading, or `take`, raised."""
     transport = response.connection.transport if response.connection else None
-    between = _Between(response.content, take, transport)
+    between = _Between(response, take, transport)
     between.pass_on(everything=transport is None)
     if transport is None:
         between.finish()
@@ -28,18 +28,31 @@ async def pump(response: aiohttp.ClientResponse, take: Take) -> None:
 
 
 class _Between(asyncio.Protocol):
-    """Stands between the socket and aiohttp, which still parses HTTP."""
+    """Stands between the socket and aiohttp, which parses all but the reads that are exactly one HTTP chunk."""
 
-    __slots__ = ("_content", "_take", "_transport", "inner", "over")
+    __slots__ = ("_between_chunks", "_content", "_is_plain", "_take", "_transport", "inner", "over")
 
-    def __init__(self, content: aiohttp.StreamReader, take: Take, transport: asyncio.Transport | None) -> None:
-        self._content, self._take, self._transport = content, take, transport
+    def __init__(self, response: aiohttp.ClientResponse, take: Take, transport: asyncio.Transport | None) -> None:
+        self._content, self._take, self._transport = response.content, take, transport
+        self._is_plain = "Content-Encoding" not in response.headers
+        self._between_chunks = False
         self.inner: asyncio.Protocol
         self.over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def data_received(self, data: bytes) -> None:
+        size, _, rest = data.partition(b"\r\n")
+        piece = rest[:-2]
+        is_one_chunk = 0 < len(piece) < SLICE_BYTES and size.lower() == b"%x" % len(piece) and rest[-2:] == b"\r\n"
+        if is_one_chunk and self._between_chunks and not self.over.done():
+            # A paced stream is nearly all such reads. Each would leave aiohttp's parser just as it is.
+            try:
+                self._take(piece)
+            except Exception as error:
+                self._fail(error)
+            return
         self.inner.data_received(data)
-        self.pass_on()
+        # If aiohttp has found the same piece in this read, its parser stands between two chunks.
+        self._between_chunks = self.pass_on() == piece and is_one_chunk and self._is_plain
 
     def eof_received(self) -> bool | None:
         return self.inner.eof_received()
@@ -57,8 +70,9 @@ class _Between(asyncio.Protocol):
     def pause_writing(self) -> None:
         self.inner.pause_writing()
 
-    def pass_on(self, everything: bool = False) -> None:
-        content, over = self._content, self.over
+    def pass_on(self, everything: bool = False) -> bytes | None:
+        """Gives what it passed on, if that was all that aiohttp had and the body goes on."""
+        content, over, piece = self._content, self.over, None
         try:
             while not over.done() and (piece := content.read_nowait(SLICE_BYTES)):
                 slowly = self._take(piece)
@@ -66,16 +80,19 @@ class _Between(asyncio.Protocol):
                     break
                 if not everything:
                     self._give_way(_SLOW_PAUSE if slowly else 0)
-                    return
+                    return None
         except Exception as error:
-            if not over.done():
-                over.set_exception(error)
+            self._fail(error)
         if content.at_eof() and not over.done():
             over.set_result(None)
+        return None if over.done() else piece
 
     def finish(self) -> None:
+        self._fail(aiohttp.ServerDisconnectedError())
+
+    def _fail(self, error: Exception) -> None:
         if not self.over.done():
-            self.over.set_exception(aiohttp.ServerDisconnectedError())
+            self.over.set_exception(error)
 
     def _give_way(self, seconds: float) -> None:
         if self._transport and not self._transport.is_closing():
