@@ -3,7 +3,27 @@
 from proxy.turn import committing, inputs, next_step, outcomes, reattaching, sending
 from proxy.turn.commands import Commands
 from proxy.turn.failures import Failure
-from proxy.turn.run import Outcome, Run
+from proxy.turn.record import Turn
+from proxy.turn.run import Abilities, Outcome, Run
+
+# Whoever takes a turn by force skips this far, past any delta that readers saw and the store did not.
+_SEQUENCE_GAP = 1_000_000
+
+
+def reads_on(agent: Abilities, event: inputs.Adopted) -> bool:
+    """Whether the marked segment's run is read again, so that its open items stay open."""
+    return agent.reattaches and event.agent_run is not None and not event.left_as and may_add_to_items(event)
+
+
+def may_add_to_items(event: inputs.Adopted) -> bool:
+    """An open item's last event would repeat all of its text, which the store may just have refused."""
+    return not (event.obstacle and event.obstacle.kind == "end_not_stored")
+
+
+def sequence_gap(turn: Turn, agent: Abilities, event: inputs.Adopted) -> int:
+    """A turn that goes on makes the same events again. One that ends here must pass all that a told end showed."""
+    goes_on = agent.reattaches and not (turn.stop or event.left_as or event.obstacle)
+    return _SEQUENCE_GAP if event.forced and not goes_on else 0
 
 
 def adopt(run: Run, event: inputs.Adopted) -> Commands:
@@ -17,7 +37,7 @@ def adopt(run: Run, event: inputs.Adopted) -> Commands:
         return
     if event.left_as:
         yield from _end_as_left(run, event.left_as)
-    elif reattaching.can_reattach(run) and run.obstacle != "end_not_stored":
+    elif reads_on(run.agent, event):
         run.halt = run.halt or next_step.waited_too_long(run, run.turn)
         reattaching.begin(run, "the instance that read it stopped")
         if not (run.has_credential or run.halt):

@@ -4,8 +4,6 @@ from dataclasses import replace
 
 from proxy.turn.record import Turn
 
-# Whoever takes a turn by force skips this far, past any delta that readers saw and the store did not.
-SEQUENCE_GAP = 1_000_000
 # Another instance may take a turn by force this long after asking it to stop.
 FORCE_AFTER = 1.0
 
@@ -17,11 +15,6 @@ def taken(turn: Turn, instance: str) -> Turn:
 def needs_gap(before: Turn) -> bool:
     """Whether the former holder may have shown deltas that it never stored. A waiting turn streams none."""
     return before.holder is not None and (before.state == "running" or before.marked)
-
-
-def gap_for(turn: Turn, forced: bool, can_read_on: bool) -> int:
-    """A turn that reads on makes the same events again. One that ends here must pass all that a told end showed."""
-    return SEQUENCE_GAP if forced and (turn.stop or not can_read_on) else 0
 
 
 def is_free_to_run(turn: Turn) -> bool:

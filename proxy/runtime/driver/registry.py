@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
@@ -16,7 +17,7 @@ from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store.database import StoreUnavailableError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
-from proxy.turn import holding, inputs
+from proxy.turn import adopting, holding, inputs
 from proxy.turn.errors import RequestError
 from proxy.turn.record import Turn
 from proxy.turn.transcript import AgentHistory
@@ -150,29 +151,28 @@ class DriverRegistry:
             earlier, obstacle = [], inputs.Obstacle("history_gone", error.message)
         past = await replay(store, turn.id, turn.segments if turn.marked else None)
         own = await store.entries.of_turn(turn.id, past.output.items)
-        reattaches, stored_run = agent_of(route).abilities(turn).reattaches, past.stored_run
+        agent, stored_run = agent_of(route).abilities(turn), past.stored_run
         run, left_as = (stored_run.run, stored_run.left_as) if stored_run else (None, None)
-        # An open item's last event would repeat all of its text, which the store has just refused.
-        may_close_items = not (obstacle and obstacle.kind == "end_not_stored")
-        gap = holding.gap_for(turn, forced, can_read_on=reattaches and not (left_as or obstacle))
+        # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
+        accepted = turn.marked and (len(own) > turn.entry_count or stored_run is not None)
+        adopted = inputs.Adopted((), accepted, forced, obstacle, run, left_as=left_as)
+        gap = adopting.sequence_gap(turn, agent, adopted)
         log = TurnLog(turn, max(past.next_sequence, turn.next_sequence) + gap, len(own), self.flusher.note)
         log.size = past.size
 
         def remember() -> tuple[TurnMemory, Rereading | None]:
             ids = ids_for(turn.id, turn.conversation_id, earlier, own)
-            goes_on = stored_run if reattaches and may_close_items and not left_as else None
+            goes_on = stored_run if adopting.reads_on(agent, adopted) else None
             rereading = rereading_of(turn, goes_on, earlier, own) if goes_on else None
             return TurnMemory(turn, ids, past.output, AgentHistory(earlier, own)), rereading
 
         memory, rereading = await off_loop(len(earlier) + len(own) > MANY_ITEMS, remember)
-        if rereading is None and may_close_items:
+        if rereading is None and adopting.may_add_to_items(adopted):
             memory.stitcher.close_open_items("incomplete")
             log.append(*memory.stitcher.take())
-        # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
-        accepted = turn.marked and (len(own) > turn.entry_count or stored_run is not None)
         items, open_calls = tuple(memory.output.items), tuple(memory.history.open_calls.values())
-        adopted = inputs.Adopted(items, accepted, forced, obstacle, run, open_calls, left_as)
-        self.launch(Driver(context, self, route, turn, log, memory, credential, rereading), adopted)
+        driver = Driver(context, self, route, turn, log, memory, credential, rereading)
+        self.launch(driver, replace(adopted, items=items, open_calls=open_calls))
 
     def _refuse(self, log: TurnLog, reason: str) -> None:
         self._give_up(log, inputs.DataRefused(reason))
