@@ -49,7 +49,6 @@ class Driver:
         self._context, self._registry = context, registry
         self._sender = AgentSender(context, route, turn.request, credential)
         self._writer = RecordWriter(context, log, memory)
-        self._stream = self._new_stream(turn, rereading) if rereading else None
         self._inbox: list[inputs.Input] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = NEVER
@@ -65,6 +64,7 @@ class Driver:
             leaving=context.leaving,
         )
         log.holds_deltas = self.run.agent.reattaches
+        self._stream = self._new_stream(rereading) if rereading else None
 
     @property
     def turn(self) -> Turn:
@@ -112,16 +112,17 @@ class Driver:
 
     def _execute(self, command: do.Command) -> None:
         stream = self._stream
+        requests = stream.requests if stream else None
         match command:
             case do.WakeAt(due, on_event):
                 self._wake_at(due)
-                if stream and stream.reader:
-                    stream.reader.report_next_event = on_event
+                if requests:
+                    requests.reader.report_next_event = on_event
             case do.Append(change):
                 self.log.append(change.events, change.entries)
                 self.memory.take_in(change)
             case do.Prepare(additions):
-                self._stream = self._new_stream(self.turn)
+                self._stream = self._new_stream()
                 self._stream.prepare(additions)
             case do.Send() if stream:
                 stream.send()
@@ -132,7 +133,7 @@ class Driver:
             case do.Detach() if stream:
                 stream.detach()
             case do.CancelAgent():
-                stream = stream or self._new_stream(self.turn)
+                stream = stream or self._new_stream()
                 self._context.tasks.spawn(stream.cancel(self.run.agent_run))
             case do.Commit():
                 self._writer.commit(self.turn, command, self.post)
@@ -150,17 +151,17 @@ class Driver:
             case do.AskAboutReaders():
                 self._context.tasks.spawn(self._ask_about_readers())
             case do.AnswerCaller():
-                self.first_status.request_id = stream.request_id if stream else None
+                self.first_status.request_id = requests.request_id if requests else None
                 self.first_status.finish()
             case do.Discard() if stream:
-                self.first_status.finish(refusal=stream.refusal)
+                self.first_status.finish(refusal=requests.refusal if requests else None)
             case do.Release():
                 self.close()
             case _:
                 raise ValueError(f"{type(command).__name__} cannot be carried out while {self.run.phase}")
 
-    def _new_stream(self, turn: Turn, rereading: Rereading | None = None) -> SegmentStream:
-        return SegmentStream(turn, self._context.tasks, self._sender, self.log, self.memory, self.post, rereading)
+    def _new_stream(self, rereading: Rereading | None = None) -> SegmentStream:
+        return SegmentStream(self.run, self._context.tasks, self._sender, self.log, self.memory, self.post, rereading)
 
     def _now(self) -> float:
         return time.monotonic() + self._clock_offset

@@ -16,6 +16,9 @@ from proxy.runtime.log.turn_log import TurnLog
 from proxy.turn import inputs, outcomes
 from proxy.turn.record import Turn
 
+# With this much uncommitted, a burst is read more slowly, so that it does not pile up in memory.
+_SLOW_DOWN_AT = 4 * 2**20
+
 
 class SegmentReader:
     """Owns the parser and the translator. Events go straight to the log, so reading never waits on store or client."""
@@ -73,6 +76,15 @@ class SegmentReader:
     def has_overflowed(self) -> bool:
         return self._log.size > outcomes.MAX_TURN_BYTES or self._received > outcomes.MAX_TURN_BYTES
 
+    @property
+    def is_far_ahead_of_store(self) -> bool:
+        return self._log.backlog > _SLOW_DOWN_AT
+
+    @property
+    def named_run(self) -> inputs.AgentRun | None:
+        """The run as the agent has named it, whether or not the log has that yet."""
+        return (self.run or self.translator.run) if self.translator else None
+
     def progress(self) -> inputs.Progress:
         now, parser = time.monotonic(), self.parser
         return inputs.Progress(
@@ -119,8 +131,7 @@ class SegmentReader:
             complete, report = False, SegmentReport(error=report.error)
             self._memory.stitcher.close_open_items("incomplete")
             self._log.append(*self._memory.stitcher.take())
-        items = tuple(self._memory.output.items)
-        return replace(ended, report=report, complete=complete, items=items, trace_id=self._trace_id)
+        return replace(ended, report=report, complete=complete, trace_id=self._trace_id)
 
     def _note_restart(self) -> None:
         self.mark_run()
