@@ -178,7 +178,8 @@ class FaultRun:
                 await user.run()
                 await self.found.check_turn(user)
         except* TimeoutError:
-            self.found.note("turns without an end", user, user.events[-1:])
+            logged = [line["event"] for line in self._fleet.logged(None) if line.get("turn") == user.turn_id]
+            self.found.note("turns without an end", user, logged, user.plan, user.events[-1:])
         except* AssertionError as errors:
             self.found.note("replies that no client expects", user, errors.exceptions)
         finally:
