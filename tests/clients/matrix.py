@@ -4,6 +4,7 @@ A client is `async (url, endpoint, extra body keys) -> Seen`, and uses its libra
 """
 
 import asyncio
+import contextlib
 import re
 from dataclasses import dataclass
 
@@ -27,16 +28,23 @@ class Seen:
     error: str | None = None
 
 
+@contextlib.contextmanager
+def seeing():
+    """Gives a Seen, and notes in it the error that ends the block."""
+    seen = Seen()
+    try:
+        yield seen
+    except Exception as error:
+        seen.error = f"{type(error).__name__}: {error}"
+
+
 def blocking(read):
     """Makes a client of a generator of text. It gets a thread, because the proxy runs on the test's loop."""
 
     def collect(*arguments):
-        seen = Seen()
-        try:
+        with seeing() as seen:
             for text in read(*arguments):
                 seen.text += text
-        except Exception as error:
-            seen.error = f"{type(error).__name__}: {error}"
         return seen
 
     return lambda *arguments: asyncio.to_thread(collect, *arguments)

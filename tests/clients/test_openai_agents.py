@@ -25,13 +25,10 @@ async def run(agent, seen):
 
 def client_that_calls(runner, recipe=RECIPE):
     async def read(url, endpoint, extra):
-        seen = matrix.Seen()
         async with AsyncOpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
             model, settings = OpenAIResponsesModel(endpoint, client), ModelSettings(extra_body=recipe | extra)
-            try:
+            with matrix.seeing() as seen:
                 await runner(Agent(name="Analyst", model=model, model_settings=settings), seen)
-            except Exception as error:
-                seen.error = f"{type(error).__name__}: {error}"
         return seen
 
     return read

@@ -40,12 +40,9 @@ async def run(agent, seen):
 
 def client_that_calls(runner, recipe=RECIPE, **settings):
     async def read(url, endpoint, extra):
-        seen = matrix.Seen()
         async with AsyncOpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
-            try:
+            with matrix.seeing() as seen:
                 await runner(agent_on(client, endpoint, recipe | extra, **settings), seen)
-            except Exception as error:
-                seen.error = f"{type(error).__name__}: {error}"
         return seen
 
     return read
