@@ -172,3 +172,12 @@ async def test_an_empty_list_says_when_no_token_was_sent(agent, start_proxy, run
     await api.using("a-token").start()
     ended = await asyncio.to_thread(run_command, "turns", "list", "--url", api.url)
     assert (ended.returncode, ended.stdout) == (0, "") and "LONGTASK_TOKEN" in ended.stderr
+
+
+async def test_show_names_the_segment_in_which_the_agent_restarted(agent, start_proxy, turns):
+    api = (await start_proxy(agent, agent="background", auth=AUTH, environ=KEYS)).using("key-ann")
+    stream = await api.resume(await api.start())
+    await (await agent.next_call()).send(*wire.restarted_run())
+    await stream.until("agent_restarted")
+    await api.stop(stream.id)
+    assert "in segment 1, so its tools may have run twice" in (await turns(api.url, "show", stream.id)).out

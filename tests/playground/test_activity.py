@@ -132,3 +132,13 @@ async def test_a_turn_opens_to_its_segments_and_their_request_ids(agent, open_ch
     first, second = [await bar.bounding_box() for bar in bars]
     assert first["x"] < second["x"]
     assert await chat.copied("Copy the request id <u>req-2") == "<u>req-2"
+
+
+@pytest.mark.soak
+async def test_a_segment_says_how_often_the_agent_restarted(agent, open_chat):
+    chat = await open_chat(agent, agent="background")
+    await chat.page.get_by_role("link", name="Activity").click()
+    await chat.api.start()
+    await (await agent.next_call()).send(*wire.restarted_run())
+    await chat.lines.press("Enter")
+    await expect(chat.segments).to_contain_text(["1 restart of the agent"])

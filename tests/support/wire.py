@@ -91,3 +91,8 @@ def notices(events, name=None):
 
 def streamed_text(events):
     return "".join(event["delta"] for event in events if event["type"] == "response.output_text.delta")
+
+
+def restarted_run():
+    """The log of a background run that began again."""
+    return [created() | {"sequence_number": 0}, {"type": "response.resumed", "sequence_number": 1}]
