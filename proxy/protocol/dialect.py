@@ -1,7 +1,7 @@
 """What is particular to the Databricks Supervisor. The rest works for any Responses endpoint."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from proxy.protocol.jsonio import Json, as_text
@@ -63,7 +63,8 @@ def error_in(event: Json) -> AgentError | None:
     if kind == "response.cancelled" or status == "cancelled":
         return describe(response.get("error") or "the response was cancelled at the agent")
     if event.get("error"):
-        return describe(event["error"])
+        error = describe(event["error"])
+        return error if error.code else replace(error, code=as_text(event.get("code") or ""))
     if (
         kind in ("error", "response.error")
         or event.get("object") == "error"

@@ -66,19 +66,21 @@ _TOO_LARGE = re.compile(
 )
 # How OpenAI, Anthropic, Google, Bedrock and vLLM say that the model's context is full.
 _CONTEXT_FULL = re.compile(
-    r"context[ _](length|window|limit|size)[ _](is[ _])?exceeded|maximum context length|string_above_max_length"
+    r"context[ _]?(length|window|limit|size)[ _]?(is[ _])?exceeded|maximum context length|string_above_max_length"
     r"|exceeds?\b.{0,40}\bcontext (length|window|limit|size)|(prompt|input) is too long|request_too_large"
-    r"|input token count.{0,40}exceeds",
+    r"|input token count.{0,40}exceeds|context_too_large|^413\b",
     re.IGNORECASE,
 )
 # The same history would be refused again.
 _REJECTED_CODE = re.compile(
     r"invalid_(request|prompt|image|base64|value|parameter)|content_(filter|policy)|_policy(_violation)?$"
-    r"|^(image_|empty_image|unsupported_)|insufficient_quota|BadRequestError",
+    r"|^(image_|empty_image|unsupported_)|insufficient_quota|billing_|BadRequestError|MALFORMED_REQUEST|^400$",
     re.IGNORECASE,
 )
-_DENIED_CODE = re.compile(r"permission_(denied|error)|invalid_api_key", re.IGNORECASE)
+_DENIED_CODE = re.compile(r"permission_(denied|error)|invalid_api_key|^403$", re.IGNORECASE)
 _MISSING_CODE = re.compile(r"(model|endpoint)_not_found", re.IGNORECASE)
+# MLflow's agent server reports an exception as its text. That of OpenAI's SDK has the model's reply in it.
+_QUOTED_CODE = re.compile(r"Error code: \d{3} - .*?'(?:error_)?code': '(\w+)'")
 _TIMEOUT_CODE = re.compile(r"DEADLINE_EXCEEDED|TIMEOUT", re.IGNORECASE)
 
 
@@ -133,21 +135,23 @@ def of_status(status: int, detail: str, *, first_segment: bool, retry_statuses: 
 
 
 def of_stream_error(error: AgentError) -> Failure:
-    if error.code == "max_output_tokens":
+    quoted = _QUOTED_CODE.match(error.message[:MAX_DETAIL])
+    cause = error.code or (quoted[1] if quoted else "")
+    if cause == "max_output_tokens":
         code = "agent_output_limit_exceeded"
-    elif _TIMEOUT_CODE.search(error.code):
+    elif _TIMEOUT_CODE.search(cause):
         code = "agent_timeout"
-    elif error.code == "rate_limit_exceeded":
+    elif cause == "rate_limit_exceeded":
         # Its message may say "request too large", of the tokens that are left for this minute.
         code = "agent_error"
     elif _is_about_size(str(error)):
         code = "request_too_large"
-    elif _DENIED_CODE.search(error.code):
+    elif _DENIED_CODE.search(cause):
         code = "agent_access_denied"
-    elif _MISSING_CODE.search(error.code):
+    elif _MISSING_CODE.search(cause):
         code = "agent_unavailable"
     else:
-        is_rejected = any(map(_REJECTED_CODE.search, (error.code, error.type)))
+        is_rejected = any(map(_REJECTED_CODE.search, (cause, error.type)))
         code = "agent_request_rejected" if is_rejected else "agent_error"
     return Failure(code, str(error))
 

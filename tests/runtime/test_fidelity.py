@@ -91,6 +91,13 @@ async def test_an_error_fails_the_turn_with_an_action_that_can_work(api, agent):
         ({"object": "error", "message": "boom"}, "agent_error", "resend"),
         ({"error_code": "BAD_REQUEST", "message": "a tool raised"}, "agent_error", "resend"),
         (failed("server_error"), "agent_error", "resend"),
+        ({"type": "error", "code": "context_length_exceeded", "error": "no"}, "request_too_large", None),
+        ({"error": "litellm.ContextWindowExceededError: no"}, "request_too_large", None),
+        ({"error": "Error code: 400 - {'error': {'code': 'content_filter'}}"}, "agent_request_rejected", None),
+        ({"error": "Error code: 500 - {'error': {'code': 'server_error'}}"}, "agent_error", "resend"),
+        (failed(400), "agent_request_rejected", None),
+        (failed(403), "agent_access_denied", None),
+        (failed(413), "request_too_large", None),
     ]:
         block = (await talk(api, agent, "Why?", *said("Half"), event)).response["longtask"]["failure"]
         assert (block["code"], block["action"]) == (code, action), event
