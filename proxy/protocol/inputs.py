@@ -39,7 +39,10 @@ def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
             content = _content(entry.shown)
             known[content] += 1
             named.add((entry.shown["id"], content))
-            if type_of(entry.shown) == APPROVAL_REQUEST and entry.sent.get("id") != entry.shown["id"]:
+            if type_of(entry.shown) != "message" and not call_key(entry.shown):
+                # Some clients take the ids off.
+                known[_content(entry.shown | {"id": ""})] += 1
+            elif type_of(entry.shown) == APPROVAL_REQUEST and entry.sent.get("id") != entry.shown["id"]:
                 # Clients that answer approvals themselves know them by the agent's id.
                 known[_content(entry.sent)] += 1
             elif result_kind(entry.shown):

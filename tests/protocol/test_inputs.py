@@ -12,6 +12,7 @@ from tests.support.wire import message_item, user
 
 CALL, RESULT, OTHER_RESULT = wire.call()["item"], wire.result()["item"], wire.result(output="43")["item"]
 SAID, SAID_WITHOUT_ID = message_item("Looking"), {"role": "assistant", "content": "Looking"}
+THOUGHT = {"type": "reasoning", "summary": []}
 
 
 def sent(items, earlier, referenced=None):
@@ -23,6 +24,7 @@ def sent(items, earlier, referenced=None):
     [
         ([SAID, CALL], [user("Why?"), SAID, CALL, RESULT], [RESULT]),
         ([SAID, CALL], [user("Why?"), SAID_WITHOUT_ID, CALL | {"id": "x", "arguments": "{ }"}, RESULT], [RESULT]),
+        ([THOUGHT | {"id": "rs"}, CALL], [THOUGHT, CALL, RESULT], [RESULT]),
         ([SAID, CALL], [CALL, RESULT, user("Why?")], [RESULT, user("Why?")]),
         ([CALL, RESULT, SAID], [user("Why?"), CALL, RESULT, SAID_WITHOUT_ID, user("Why?")], [user("Why?")]),
         ([SAID], [user("Why?"), SAID, user("And?")], [user("And?")]),
