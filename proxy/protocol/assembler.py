@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from math import inf
 from typing import Any
 
 from proxy.protocol import calls, dialect, events, parts
 from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, is_message, string_at, type_of
 from proxy.protocol.jsonio import Json
-from proxy.protocol.listings import Listings, Told, mark_of
-from proxy.protocol.matching import MAX_OPEN_ITEMS, OpenItems, are_different_calls
-from proxy.protocol.merging import is_empty, merged, substance
+from proxy.protocol.listings import Listings, Told, mark_of, ranks_in
+from proxy.protocol.matching import MAX_OPEN_ITEMS, OpenItems, are_different_calls, is_same_result, is_unfinished_call
+from proxy.protocol.merging import is_blank, merged
 from proxy.protocol.parts import Draft, Part, PartKind, Place
 from proxy.protocol.progress import Progress
+from proxy.protocol.revisions import Order, revision
 from proxy.protocol.steps import Steps
 from proxy.protocol.stitcher import Stitcher
-
-_NAMELESS = {"id": None, "status": None}
 
 
 class Assembler:
@@ -31,6 +31,7 @@ class Assembler:
         "_listings",
         "_newest",
         "_open",
+        "_order",
         "_steps",
         "_stitcher",
         "_told",
@@ -45,7 +46,7 @@ class Assembler:
         self.checkpoint: Json | None = None
         self.item_count = 0
         self._stitcher, self._steps = stitcher, steps
-        self._open, self._listings = OpenItems(), Listings()
+        self._open, self._listings, self._order = OpenItems(), Listings(), Order()
         self._lifecycle, self._in_lifecycle = 0, False
         # The items that were opened, and those that were finished, since the last terminal event.
         self._begun: list[Draft] = []
@@ -67,7 +68,10 @@ class Assembler:
         self._in_lifecycle = True
         self._newest.clear()
 
-    def delta(self, event: Json, kind: PartKind) -> Part:
+    def delta(self, event: Json, kind: PartKind) -> Part | None:
+        # Chat models send an empty chunk ahead of a call, and it is no message.
+        if not event["delta"] and not self._named(kind.item_type, event):
+            return None
         return self._stitcher.delta(self._draft_for(kind.item_type, event), kind, event)
 
     def annotation(self, event: Json) -> None:
@@ -93,6 +97,8 @@ class Assembler:
             said = {kind.text_key: string_at(event, kind.text_key)} if text_kind else event["part"]
             part.closing = merged(part.closing, said if kind is parts.OTHER else said | {"type": kind.type})
             part.agent_done_events[event["type"]] = event
+        elif text_kind and (draft := self._unclaimed_draft(kind.item_type, event)):
+            draft.part(kind, len(draft.parts)).closing = kind.part(string_at(event, kind.text_key))
 
     def progress(self, event: Json, progress: Progress) -> None:
         draft = self._named(progress.item_type, event)
@@ -100,9 +106,8 @@ class Assembler:
             _note_progress(draft, progress.field, event)
             self._stitcher.events.append(event | {"item_id": draft.item["id"], "output_index": draft.index})
             return
-        sign = progress.item_type, string_at(event, "item_id")
-        if progress.field and sign not in self._newest and len(self._unclaimed) < MAX_OPEN_ITEMS:
-            _note_progress(self._unclaimed.setdefault(sign, Draft(0, {}, {})), progress.field, event)
+        if progress.field and (draft := self._unclaimed_draft(progress.item_type, event)):
+            _note_progress(draft, progress.field, event)
         if not self._stitcher.hides_tools:
             self.carry(event)
 
@@ -140,16 +145,20 @@ class Assembler:
     def end_lifecycle(self, listed: list[Json]) -> None:
         """`listed` is the terminal event's `output`. It has the last word on each item."""
         drafts = self._stitcher.drafts
-        still_open = [Told(self._as_told(each), each.place, draft=each) for each in self._begun if each.index in drafts]
+        still_open = [
+            Told(self._as_told(each), each.place, rank=each.rank, draft=each)
+            for each in self._begun
+            if each.index in drafts
+        ]
         told, self._told, self._begun = self._told + still_open, [], []
         pairs = self._listings.pair(listed, told)
         for item, earlier in pairs:
             if earlier and earlier.draft and earlier.draft in self._deferred:
                 self._fill_deferred(earlier.draft, item)
         self._release_deferred()
-        for item, earlier in pairs:
+        for (item, earlier), rank in zip(pairs, ranks_in(pairs), strict=True):
             if earlier is None:
-                self._finish_as_listed(self._open.closed_by(item, None), item)
+                self._finish_as_listed(self._open.closed_by(item, None), item, rank)
             elif earlier.draft is None:
                 self._revise(earlier, item)
             elif earlier.draft.index in drafts:
@@ -159,11 +168,12 @@ class Assembler:
         self._in_lifecycle = False
 
     def close(self, is_whole: bool) -> None:
-        """In a segment that is whole, a call whose arguments were finished needs no `done` event."""
+        """In a segment that is whole, finished arguments or an announced result need no `done` event."""
         self._release_deferred()
-        for draft in list(self._stitcher.drafts.values()):
-            if is_whole and draft.whole and calls.call_kind(draft.received):
-                self._write(draft, {"type": events.ITEM_DONE, "item": draft.as_told() | {"status": "completed"}}, None)
+        for draft in list(self._stitcher.drafts.values()) if is_whole else ():
+            has_result = calls.result_kind(draft.received) and not is_blank(draft.received, "output")
+            if has_result or (draft.whole and calls.call_kind(draft.received)):
+                self._write(draft, {"type": events.ITEM_DONE, "item": _as_completed(draft)}, None)
         self.item_count += len(self._stitcher.drafts)
 
     def begin_again(self) -> None:
@@ -187,6 +197,12 @@ class Assembler:
         return self._named(item_type, event) or self._begin(
             parts.blank_item(item_type, string_at(event, "item_id")), self._place(event)
         )
+
+    def _unclaimed_draft(self, item_type: str, event: Json) -> Draft | None:
+        sign = item_type, string_at(event, "item_id")
+        if sign in self._newest or len(self._unclaimed) >= MAX_OPEN_ITEMS:
+            return None
+        return self._unclaimed.setdefault(sign, Draft(0, {}, {}))
 
     def _part_kind(self, event: Json) -> PartKind:
         """Agents give the parts of reasoning all sorts of types."""
@@ -218,16 +234,21 @@ class Assembler:
     def _repeated(self, item: Json, place: Place | None) -> Told | None:
         """The finished item that a `done` event tells of again: a result, at one index, or after the last event."""
         told = self._echoes.get(call_key(item)) if calls.result_kind(item) else None
-        if told and substance(told.item | _NAMELESS) == substance(item | _NAMELESS):
+        if told and is_same_result(told.item, item):
             return told
         told = self._newest.get((type_of(item), string_at(item, "id"))) if item.get("id") else None
-        if told is None or not (told.only_listed or (place and place == told.place)):
+        if told is None:
+            return None
+        # An agent that gives every item one index may well make the same call twice.
+        is_in_place = place and place == told.place and self._indexes.get(place, told.index) == told.index
+        fills_it = self._waiting[call_key(item)] and is_unfinished_call(told.item) and not is_unfinished_call(item)
+        if not (told.only_listed or is_in_place or fills_it):
             return None
         told.only_listed = False
         return told if mark_of(told.item) == mark_of(item) and not are_different_calls(told.item, item) else None
 
-    def _finish_as_listed(self, draft: Draft | None, item: Json) -> None:
-        self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None, may_defer=False)
+    def _finish_as_listed(self, draft: Draft | None, item: Json, rank: float = inf) -> None:
+        self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None, may_defer=False, rank=rank)
         self._told[-1].only_listed = True
 
     def _fill_deferred(self, draft: Draft, listed: Json) -> None:
@@ -236,8 +257,13 @@ class Assembler:
         item = merged(event["item"], listed) | ids
         self._deferred[draft] = event | {"item": item if "call_id" in ids else self._stitcher.identify(draft, item)}
 
-    def _finish(self, draft: Draft | None, event: Json, place: Place | None, may_defer: bool) -> None:
+    def _finish(
+        self, draft: Draft | None, event: Json, place: Place | None, may_defer: bool, rank: float = inf
+    ) -> None:
         item = event["item"]
+        # A result proves that its call is whole.
+        if (call := self._open.call_of(item)) and not self._waiting[call_key(item)]:
+            self._finish_as_listed(call, _as_completed(call))
         if streamed := self._unclaimed.pop((type_of(item), string_at(item, "id")), None):
             event = event | {"item": merged(streamed.as_told(), item)}
         if draft:
@@ -247,11 +273,11 @@ class Assembler:
             if draft.received.get("id") and self._indexes.get(string_at(item, "id"), draft.index) != draft.index:
                 item = item | {"id": draft.received["id"]}
             event = event | {"item": self._stitcher.identify(draft, item)}
-            if may_defer and _is_unfinished_call(item):
+            if may_defer and is_unfinished_call(item):
                 self._deferred[draft] = event
                 return
         self._release_deferred()
-        self._write(draft, event, place)
+        self._write(draft, event, place, rank)
 
     def _release_deferred(self) -> None:
         """They go out before any later item, so that the history keeps the agent's order."""
@@ -260,7 +286,8 @@ class Assembler:
             for draft, event in deferred.items():
                 self._write(draft, event, draft.place)
 
-    def _write(self, draft: Draft | None, event: Json, place: Place | None) -> None:
+    def _write(self, draft: Draft | None, event: Json, place: Place | None, rank: float = inf) -> None:
+        """`rank` is for an item that only a terminal event tells of."""
         item = event["item"]
         told = Told(item, draft.place if draft and draft.place else place)
         self._told.append(told)
@@ -273,7 +300,13 @@ class Assembler:
             if draft is None:
                 draft = self._stitcher.begin(item)
                 self._note_index(draft, place)
-            told.index, told.entry = draft.index, self._stitcher.finish(draft, event, item)
+            elif draft.announced or draft.place:
+                rank = draft.rank
+            told.index, told.entry = draft.index, self._stitcher.finish(draft, event, _for_history(item))
+            # The history has the order that the agent gave its items. Where it gave none, that in which they finish.
+            told.rank = min(rank, self._stitcher.item_count)
+            if before := self._order.add(told.rank, draft.item["id"]):
+                self._stitcher.entries.append(revision(told.entry, before))
             self.item_count += 1
             self._steps.finished(told.entry)
             self._note_reply(told)
@@ -298,10 +331,15 @@ def _is_hidden(item: Json) -> bool:
     return type_of(item) in (dialect.CHECKPOINT, dialect.CHECKPOINT_REPLY) or is_message(item, "user")
 
 
-def _is_unfinished_call(item: Json) -> bool:
-    kind = calls.call_kind(item)
-    needed = ("call_id", kind.payload, "name" if kind.named else "") if kind else ()
-    return any(is_empty(item.get(key)) for key in needed if key)
+def _for_history(item: Json) -> Json:
+    """Servers refuse a message with no role or no content."""
+    if type_of(item) != "message" or (item.get("role") and item.get("content") is not None):
+        return item
+    return item | {"role": item.get("role") or "assistant", "content": item.get("content") or []}
+
+
+def _as_completed(draft: Draft) -> Json:
+    return draft.as_told() | {"status": "completed"}
 
 
 def _note_progress(draft: Draft, field: str, event: Json) -> None:

@@ -1,6 +1,5 @@
 """Items: how to read them, the form that clients need, and the record kept of each."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,26 +20,6 @@ class Entry:
     kind: EntryKind
     shown: Json | None
     sent: Json | None
-
-
-def revision(entry: Entry) -> Entry:
-    """Corrects an output entry that may already be stored. It is no item of the transcript."""
-    assert entry.shown is not None
-    return Entry("revision", None, {"id": entry.shown["id"], "shown": entry.shown, "sent": entry.sent})
-
-
-def with_revisions(entries: Iterable[Entry]) -> list[Entry]:
-    """The entries with each revision put in the place of what it corrects."""
-    kept: list[Entry] = []
-    positions: dict[str, int] = {}
-    for entry in entries:
-        if entry.kind != "revision":
-            if entry.kind == "output" and entry.shown:
-                positions[entry.shown["id"]] = len(kept)
-            kept.append(entry)
-        elif entry.sent and entry.sent["id"] in positions:
-            kept[positions[entry.sent["id"]]] = Entry("output", entry.sent["shown"], entry.sent["sent"])
-    return kept
 
 
 def type_of(item: Json) -> str:

@@ -1,8 +1,9 @@
 """Which of the items that a terminal event lists are those that the stream has already told of."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from proxy.protocol import jsonio
 from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
@@ -19,6 +20,7 @@ class Told:
     item: Json
     place: Place | None
     index: int = 0
+    rank: float = 0
     draft: Draft | None = None
     entry: Entry | None = None
     # The terminal event finished it, so its `done` may still follow.
@@ -74,6 +76,15 @@ class Listings:
         return found
 
 
+def ranks_in(pairs: list[tuple[Json, Told | None]]) -> list[float]:
+    """For each listed item, a rank just ahead of the next one that the stream told of."""
+    ranks, rank = [], inf
+    for _, told in reversed(pairs):
+        rank = told.rank - 0.5 if told and told.rank else rank
+        ranks.append(rank)
+    return ranks[::-1]
+
+
 @dataclass(frozen=True, slots=True)
 class _Signs:
     mark: Hashable
@@ -123,9 +134,15 @@ def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: d
 
 
 def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told | None]) -> None:
-    """A listing that leaves an item out shifts the rest. As many messages on both sides are still the same ones."""
-    told = [each for each in free if type_of(each.item) == "message" and each.place]
-    left = [at for at, item in enumerate(listed) if at not in pairs and type_of(item) == "message"]
-    for position, each in zip(left, told, strict=True) if len(left) == len(told) else ():
-        pairs[position] = each
-        del free[each]
+    """A listing that leaves an item out shifts the rest. As many of a type on both sides are still the same ones."""
+    sides: dict[str, tuple[list[int], list[Told]]] = defaultdict(lambda: ([], []))
+    for position, item in enumerate(listed):
+        if position not in pairs:
+            sides[type_of(item)][0].append(position)
+    for each in free:
+        if each.place and not call_key(each.item):
+            sides[type_of(each.item)][1].append(each)
+    for left, told in sides.values():
+        for position, each in zip(left, told, strict=True) if len(left) == len(told) else ():
+            pairs[position] = each
+            del free[each]

@@ -7,12 +7,13 @@ from itertools import islice
 from proxy.protocol import calls
 from proxy.protocol.items import APPROVAL_REQUEST, call_key, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json
-from proxy.protocol.merging import is_blank
+from proxy.protocol.merging import is_blank, is_empty, substance
 from proxy.protocol.parts import Draft, Place, TooManyError
 
 MAX_OPEN_ITEMS = 50_000
 # How many of the newest open messages a finished one is compared with, when nothing else names it.
 _LOOK_BACK = 16
+_NAMELESS = {"id": None, "status": None}
 
 
 def are_different_calls(one: Json, other: Json) -> bool:
@@ -20,6 +21,17 @@ def are_different_calls(one: Json, other: Json) -> bool:
     kind = calls.call_kind(one) or calls.result_kind(one)
     keys = ("name", kind.payload, "output") if kind else ()
     return any(not is_blank(one, key) and not is_blank(other, key) and one[key] != other[key] for key in keys)
+
+
+def is_same_result(one: Json, other: Json) -> bool:
+    is_either_empty = "output" in one and (is_blank(one, "output") or is_blank(other, "output"))
+    return is_either_empty or substance(one | _NAMELESS) == substance(other | _NAMELESS)
+
+
+def is_unfinished_call(item: Json) -> bool:
+    kind = calls.call_kind(item)
+    needed = ("call_id", kind.payload, "name" if kind.named else "") if kind else ()
+    return any(is_empty(item.get(key)) for key in needed if key)
 
 
 class OpenItems:
@@ -59,6 +71,10 @@ class OpenItems:
             return draft
         return None
 
+    def call_of(self, result: Json) -> Draft | None:
+        kind, key = calls.result_kind(result), call_key(result)
+        return self._newest((kind.type, "call", key)) if kind and key else None
+
     def announced_again(self, item: Json, place: Place | None) -> Draft | None:
         """The draft that an `added` event is late for, or repeats."""
         draft = self._newest((type_of(item), "both", string_at(item, "id"), place)) if place else None
@@ -75,10 +91,10 @@ class OpenItems:
         named = [draft for draft in dict.fromkeys(oldest) if draft and _may_close(draft, item, place)]
         newest = list(islice(reversed(self._by_sign[kind]), _LOOK_BACK))
         # Where the signs disagree, or there are none, a message is known by its text.
-        if kind == "message" and len(named) != 1:
-            text = text_of(item).strip()
-            if draft := next((each for each in named or newest[::-1] if each.has_text(text)), None):
-                return draft
+        text = text_of(item).strip() if kind == "message" else ""
+        is_unclear = kind == "message" and (not named or (len(named) > 1 and text))
+        if is_unclear and (draft := next((each for each in named or newest[::-1] if each.has_text(text)), None)):
+            return draft
         if named:
             return named[0]
         only = newest[0]

@@ -102,6 +102,8 @@ class Draft:
     item: Json
     received: Json
     place: Place | None = None
+    # Grows in the order in which items begin, shown or hidden.
+    rank: float = 0
     # The agent sent `added` for it.
     announced: bool = False
     # Its deltas have another id than it was announced with.

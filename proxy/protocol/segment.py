@@ -186,8 +186,8 @@ class SegmentParser:
         if delta_kind is not None:
             self._saw_terminal = False
         if delta_kind is not None and _SIDE_KEYS.isdisjoint(event) and type(event.get("delta")) is str:
-            part = self._assembler.delta(event, delta_kind)
-            self._repeat = repeat if repeat and repeat.part is part else repeat_of(name, payload, event, part)
+            if part := self._assembler.delta(event, delta_kind):
+                self._repeat = repeat if repeat and repeat.part is part else repeat_of(name, payload, event, part)
         elif not self._note_side_keys(event) or "item" in event:
             event["type"] = _RENAMED.get(kind, kind)
             self._event(event)

@@ -13,7 +13,6 @@ from proxy.protocol.items import (
     annotation_for_clients,
     call_key,
     for_clients,
-    revision,
     string_at,
     text_of,
     type_of,
@@ -22,6 +21,7 @@ from proxy.protocol.jsonio import Json
 from proxy.protocol.merging import merged, substance
 from proxy.protocol.output import Output
 from proxy.protocol.parts import Draft, Part, PartKind
+from proxy.protocol.revisions import revision
 
 _ID_KEYS = ("id", "call_id", "approval_request_id")
 
@@ -102,6 +102,7 @@ class Stitcher:
             draft = Draft(-self._hidden_count, opened, item)
         else:
             draft = self.output.open(opened, item)
+        draft.rank = self.item_count
         self.drafts[draft.index] = draft
         if agent_event or self._style.full:
             added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}

@@ -21,9 +21,9 @@ from proxy.protocol.items import (
     string_at,
     text_of,
     type_of,
-    with_revisions,
 )
 from proxy.protocol.jsonio import Json, as_text
+from proxy.protocol.revisions import with_revisions
 
 _BACKTICKS = re.compile("`+")
 

@@ -18,9 +18,9 @@ from proxy.protocol.items import (
     string_at,
     type_of,
     with_call_key,
-    with_revisions,
 )
 from proxy.protocol.jsonio import Json
+from proxy.protocol.revisions import Revisable, with_revisions
 from proxy.turn import too_large
 from proxy.turn.errors import RequestError
 from proxy.turn.failures import SENTENCES
@@ -103,7 +103,7 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
 class AgentHistory:
     """What the agent is sent of the earlier turns and of this one."""
 
-    __slots__ = ("_carried_before", "_inputs", "_items", "_opening_length", "_positions", "edits", "open_calls")
+    __slots__ = ("_carried_before", "_inputs", "_items", "_opening_length", "_revisable", "edits", "open_calls")
 
     def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
         earlier, self.edits = too_large.without_refused(with_revisions(earlier))
@@ -114,8 +114,7 @@ class AgentHistory:
             for position, entry in enumerate(entry for entry in earlier if entry.sent)
             if entry.kind == "input"
         }
-        # Where each of this turn's output items is, by the id that clients know, in case it is revised.
-        self._positions: dict[str, int] = {}
+        self._revisable = Revisable(self._items)
         self._opening_length = len(self._items)
         # An answer in this turn's input, or added to the conversation since the last turn, is still to be carried.
         added = takewhile(lambda entry: entry.kind == "input", reversed(earlier))
@@ -133,11 +132,9 @@ class AgentHistory:
     def extend(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             if entry.sent and entry.kind == "revision":
-                self._items[self._positions[entry.sent["id"]]] = entry.sent["sent"]
+                self._revisable.revise(entry.sent, entry.sent["sent"])
             elif entry.sent:
-                if entry.shown and entry.kind == "output":
-                    self._positions[entry.shown["id"]] = len(self._items)
-                self._items.append(entry.sent)
+                self._revisable.append(entry, entry.sent)
             if entry.shown and entry.kind == "output" and call_kind(entry.shown):
                 self.open_calls[call_key(entry.shown)] = entry.shown
             elif entry.shown and result_kind(entry.shown):

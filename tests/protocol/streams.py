@@ -11,6 +11,7 @@ RESULT_OF = {
     for result in (f"{kind}_output", f"{kind.removesuffix('_call')}_output")
     if result in ITEMS
 }
+REPLIES = (*RESULT_OF.values(), "mcp_approval_response")
 # The prefix of the events that stream a field, by the item's type.
 STREAMED = {
     "function_call": ("response.function_call_arguments", "arguments"),
@@ -25,7 +26,7 @@ OTHER_PREFIXES = {
 AUDIO = [kind for kind in EVENTS if kind.startswith("response.audio.")]
 # Open Responses lets a vendor add types, and spells the events of reasoning in its own way.
 EXTENSION = "acme:lookup"
-KINDS = [kind for kind in [*ITEMS, EXTENSION] if kind not in (*RESULT_OF.values(), "mcp_approval_response")]
+KINDS = [kind for kind in [*ITEMS, EXTENSION] if kind not in REPLIES]
 
 SPOILED_ADDRESSES = ["none", "new ids", "one id", "last id", "no ids", "no indexes", "index 0"]
 SPOILED_VALUES = ["none", "empty done", "empty listing", "only listed", "stale done", "no done", "no listing"]
@@ -59,7 +60,7 @@ class Agent:
         events = [self._whole(f"response.{name}", []) for name in ("created", "queued", "in_progress")]
         waiting, running = list(enumerate(items)), []
         while waiting or running:
-            is_reply = waiting and waiting[0][1]["type"] in (*RESULT_OF.values(), "mcp_approval_response")
+            is_reply = waiting and waiting[0][1]["type"] in REPLIES
             if waiting and (not running or (len(running) < 3 and not is_reply and self.rng.random() < 0.4)):
                 running.append(self._told(*waiting.pop(0), items))
                 events.append(running[-1].pop(0))

@@ -1,6 +1,5 @@
 """For any stream over all of the SDK's types, however it is cut and spoiled, clients get what the agent meant."""
 
-import json
 import random
 
 import pytest
@@ -22,8 +21,15 @@ def without_ids(items):
     return [{key: value for key, value in item.items() if key != "id"} for item in items]
 
 
-def in_any_order(items):
-    return sorted(json.dumps(item, sort_keys=True) for item in without_ids(items))
+def less_stranded_reasoning(items):
+    """Reasoning leads to what a model makes, and not to what it is given."""
+    kept = []
+    for item in items:
+        if item["type"] in (*streams.REPLIES, "additional_tools"):
+            while kept and kept[-1]["type"] == "reasoning":
+                kept.pop()
+        kept.append(item)
+    return kept
 
 
 def played(rng, segments, form, **options):
@@ -71,8 +77,7 @@ def test_clients_and_the_next_segment_get_what_the_agent_meant(seeds, addresses,
     for seed in seeds:
         table, meant, _ = check(seed, addresses, values)
         history = [item for item in table.requests[-1][1:] if not item["type"].startswith("task_continue")]
-        spoken = [item for item in meant if item["type"] != "reasoning"]
-        assert in_any_order(item for item in history if item["type"] != "reasoning") == in_any_order(spoken)
+        assert without_ids(less_stranded_reasoning(history)) == without_ids(less_stranded_reasoning(meant))
 
 
 def test_every_type_of_the_sdk_is_told_and_none_of_its_events_is_held_back():

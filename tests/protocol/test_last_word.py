@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.protocol.items import with_revisions
+from proxy.protocol.revisions import with_revisions
 from proxy.turn.transcript import AgentHistory
 from tests.protocol import sdk
 from tests.support import wire
@@ -28,6 +28,28 @@ def test_arguments_that_only_the_terminal_event_has_are_in_the_done_event_too():
     )
     finished = next(event["item"] for event in table.events if event["type"] == "response.output_item.done")
     assert finished["arguments"] == shown[0]["arguments"] == sent[0]["arguments"] == REAL
+
+
+@pytest.mark.parametrize("outputs", [("", "12"), ("12", "")])
+def test_a_result_that_also_comes_empty_is_one_result(outputs):
+    _, shown, sent = shown_and_sent(done(call(REAL)), *(wire.result(output=each) for each in outputs))
+    assert [item["output"] for item in shown[1:]] == [item["output"] for item in sent[1:]] == ["12"]
+
+
+def test_a_call_that_is_finished_again_with_its_arguments_is_one_call():
+    _, shown, sent = shown_and_sent(done(call("")), done(call(REAL)), wire.result())
+    assert [item.get("arguments") for item in shown] == [item.get("arguments") for item in sent] == [REAL, None]
+
+
+def test_text_that_only_its_own_done_event_has_stays_and_gets_a_role():
+    text_done = {"type": "response.output_text.done", "item_id": "m", "text": "Up"}
+    _, shown, sent = shown_and_sent(text_done, done({"type": "message", "id": "m"}))
+    assert [(item["role"], wire.text_of(item)) for item in shown + sent] == [("assistant", "Up")] * 2
+
+
+def test_an_empty_delta_is_no_message():
+    _, shown, _ = shown_and_sent(delta("", "chunk"), *wire.step())
+    assert wire.kinds(shown) == ["function_call", "function_call_output"]
 
 
 def test_a_call_that_really_has_no_arguments_keeps_its_place():

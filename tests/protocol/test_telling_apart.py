@@ -120,3 +120,22 @@ def test_an_unknown_part_keeps_its_place_among_the_parts():
         {"type": "output_text", "text": "See above.", "annotations": []},
     ]
     assert [event["content_index"] for event in table.events if "delta" in event] == [1]
+
+
+def test_the_same_call_twice_at_one_index_is_two_calls():
+    poll = done(call("f", "c", "poll"))
+    output = output_of(*at(0, poll, wire.result("c", "no"), poll, wire.result("c", "yes")))
+    assert [item.get("name") or item["output"] for item in output] == ["poll", "no", "poll", "yes"]
+
+
+def test_an_item_that_is_listed_elsewhere_under_another_id_with_more_in_it_is_one():
+    search = {"type": "web_search_call", "id": "a", "status": "completed"}
+    fuller = search | {"id": "b", "action": {"type": "search", "query": "sales"}}
+    output = output_of(created(), *at(1, done(search)), *at(2, message("Up")), completed(fuller, message_item("Up")))
+    assert wire.kinds(output) == ["web_search_call", "assistant"] and output[0]["action"] == fuller["action"]
+
+
+def test_a_done_event_with_no_text_is_known_by_its_id():
+    opened = [added(message_item("", "a")), added(message_item("", "b")), delta("Up", "b")]
+    output = output_of(*at(0, *opened, message("", "b"), delta("Late", "a"), message("", "a")))
+    assert list(map(wire.text_of, output)) == ["Late", "Up"]

@@ -8,6 +8,7 @@ from proxy.agents.restarts import AGENT_RESTARTED
 from proxy.protocol import events as event_types
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
+from proxy.protocol.revisions import is_move
 from proxy.turn.inputs import AgentRun
 
 _FROM_THE_AGENT = (event_types.ITEM_REVISED, AGENT_RESTARTED)
@@ -32,8 +33,10 @@ class CatchUp:
 
     __slots__ = ("_entry_count", "_signs")
 
-    def __init__(self, signs: Sequence[int], entry_count: int) -> None:
-        self._signs, self._entry_count = deque(signs), entry_count
+    def __init__(self, signs: Sequence[int], entries: Sequence[Entry]) -> None:
+        self._signs = deque(signs)
+        # Moves do not count, because a holder of an older release stored none.
+        self._entry_count = sum(not is_move(entry) for entry in entries)
 
     @property
     def is_done(self) -> bool:
@@ -41,8 +44,10 @@ class CatchUp:
 
     def unseen(self, events: Sequence[Json], entries: Sequence[Entry]) -> tuple[Sequence[Json], Sequence[Entry]]:
         """Nothing, until the last stored event has been matched."""
-        known_events, known_entries = min(len(events), len(self._signs)), min(len(entries), self._entry_count)
-        self._entry_count -= known_entries
+        counted = [position for position, entry in enumerate(entries) if not is_move(entry)]
+        known_events, known = min(len(events), len(self._signs)), min(len(counted), self._entry_count)
+        known_entries = counted[known] if 0 <= known < len(counted) else len(entries)
+        self._entry_count -= known
         is_same = all(sign_of(event) == self._signs.popleft() for event in events[:known_events])
         events, entries = events[known_events:], entries[known_entries:]
         if not is_same or ((events or entries) and not self.is_done):

@@ -88,12 +88,12 @@ def run_in(event: Json, output: Output, marked_segment: int | None, so_far: Stor
 
 def rereading_of(turn: Turn, stored: StoredRun, earlier: Sequence[Entry], own: Sequence[Entry]) -> Rereading:
     # Every segment follows an entry that is not the agent's: the input, a checkpoint's reply, a steer or an answer.
-    count = sum(1 for _ in takewhile(lambda entry: entry.kind in ("output", "revision"), reversed(own)))
-    before, output = own[: len(own) - count], Output()
+    of_run = list(takewhile(lambda entry: entry.kind in ("output", "revision"), reversed(own)))
+    before, output = own[: len(own) - len(of_run)], Output()
     output.items = stored.items_before
     ids = ids_for(turn.id, turn.conversation_id, earlier, before)
     memory = TurnMemory(turn, ids, output, AgentHistory(earlier, before))
-    return Rereading(stored.run, memory, CatchUp(stored.signs, count))
+    return Rereading(stored.run, memory, CatchUp(stored.signs, of_run))
 
 
 async def earlier_entries(

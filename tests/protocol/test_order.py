@@ -1,0 +1,53 @@
+"""The history has the agent's items in the agent's order, whichever finishes first."""
+
+import json
+
+import pytest
+
+from proxy.protocol.revisions import MAX_OVERTAKEN, is_move
+from proxy.runtime.driver.catch_up import CatchUp
+from proxy.turn.transcript import AgentHistory
+from tests.support import wire
+from tests.support.table import Table
+from tests.support.wire import added, checkpoint, completed, created, delta, done, message, message_item
+
+THOUGHT = {"type": "reasoning", "id": "rs", "summary": [{"type": "summary_text", "text": "Hm"}]}
+CALL, RESULT, SAID = wire.call()["item"], wire.result()["item"], message_item("Up")
+LATE_THOUGHT = [added(THOUGHT), done(SAID), done(THOUGHT)]
+
+
+@pytest.mark.parametrize(
+    ("events", "meant"),
+    [
+        (LATE_THOUGHT, [THOUGHT, SAID]),
+        ([added(THOUGHT), done(SAID), completed(THOUGHT, SAID)], [THOUGHT, SAID]),
+        ([done(SAID), completed(THOUGHT, SAID)], [THOUGHT, SAID]),
+        ([done(RESULT), done(SAID), completed(CALL, RESULT, SAID)], [CALL, RESULT, SAID]),
+        ([done(SAID), completed(CALL, RESULT, SAID)], [CALL, RESULT, SAID]),
+        ([added(message_item("")), delta("Up"), done(CALL), done(SAID), done(RESULT)], [SAID, CALL, RESULT]),
+        ([added(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
+        ([added(CALL), done(RESULT), done(CALL), done(SAID)], [CALL, RESULT, SAID]),
+        ([done(CALL), added(RESULT), done(SAID)], [CALL, RESULT, SAID]),
+        # With no `added` and no index, the agent has given no other order.
+        ([delta("Up"), done(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
+    ],
+)
+def test_the_next_segment_and_the_next_turn_get_the_agents_order(events, meant):
+    table = Table().play(created(), *events, checkpoint()).play(message("End", "last"))
+    assert wire.kinds(table.requests[1][1:-2]) == wire.kinds(meant)
+    for history in (AgentHistory(table.entries, []), AgentHistory([], table.entries)):
+        sent = json.loads(history.payload({}, "input", [], 2**20, "fail").data)["input"]
+        assert sent[:-1] == table.requests[1]
+
+
+def test_a_late_item_moves_no_further_than_the_bound():
+    others = [message("Up", f"m{number}") for number in range(MAX_OVERTAKEN + 3)]
+    table = Table().play(added(THOUGHT), *others, done(THOUGHT), checkpoint()).play(message("End", "last"))
+    assert table.requests[1][1:].index(THOUGHT) == 3
+
+
+def test_a_new_holder_finds_its_place_whether_or_not_moves_were_stored():
+    entries = Table().play(*LATE_THOUGHT, message("End", "last")).entries[1:]
+    assert list(map(is_move, entries)) == [False, False, True, False]
+    for stored in (entries[:2], entries[:3]):
+        assert CatchUp([], stored).unseen([], entries) == ([], entries[3:])
