@@ -16,4 +16,4 @@ from proxy.cli.turns.commands import turns
 )
 @click.version_option(__version__)
 def main() -> None:
-    """One uninterrupted answer to a Databricks Supervisor Agent's long task."""
+    """A gateway for agent tasks that outlast one request."""
