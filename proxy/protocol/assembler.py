@@ -32,6 +32,7 @@ class Assembler:
         "_newest",
         "_open",
         "_order",
+        "_proven",
         "_steps",
         "_stitcher",
         "_told",
@@ -62,6 +63,8 @@ class Assembler:
         # By the agent's call id: how many calls wait for a result, and else the last result, which may come again.
         self._waiting: Counter[str] = Counter()
         self._echoes: dict[str, Told] = {}
+        # By the agent's call id: the calls that their results finished. Their own `done` may still follow.
+        self._proven: dict[str, Told] = {}
 
     def begin_lifecycle(self) -> None:
         self._lifecycle += 1
@@ -183,7 +186,7 @@ class Assembler:
         self._steps.abandon_calls()
         self._open = OpenItems()
         self._lifecycle += 1
-        for known in (self._newest, self._unclaimed, self._waiting, self._echoes):
+        for known in (self._newest, self._unclaimed, self._waiting, self._echoes, self._proven):
             known.clear()
 
     def _place(self, event: Json) -> Place | None:
@@ -236,6 +239,10 @@ class Assembler:
         told = self._echoes.get(call_key(item)) if calls.result_kind(item) else None
         if told and is_same_result(told.item, item):
             return told
+        told = self._proven.pop(call_key(item), None) if calls.call_kind(item) else None
+        if told and not are_different_calls(told.item, item):
+            told.only_listed = False
+            return told
         told = self._newest.get((type_of(item), string_at(item, "id"))) if item.get("id") else None
         if told is None:
             return None
@@ -264,6 +271,7 @@ class Assembler:
         # A result proves that its call is whole.
         if (call := self._open.call_of(item)) and not self._waiting[call_key(item)]:
             self._finish_as_listed(call, _as_completed(call))
+            self._proven[call_key(item)] = self._told[-1]
         if streamed := self._unclaimed.pop((type_of(item), string_at(item, "id")), None):
             event = event | {"item": merged(streamed.as_told(), item)}
         if draft:
@@ -315,6 +323,7 @@ class Assembler:
         key = call_key(told.item)
         if calls.call_kind(told.item) or type_of(told.item) == APPROVAL_REQUEST:
             self._echoes.pop(key, None)
+            self._proven.pop(key, None)
             self._waiting[key] += 1
         elif calls.result_kind(told.item) and self._waiting[key]:
             self._waiting[key] -= 1

@@ -51,3 +51,18 @@ def test_a_new_holder_finds_its_place_whether_or_not_moves_were_stored():
     assert list(map(is_move, entries)) == [False, False, True, False]
     for stored in (entries[:2], entries[:3]):
         assert CatchUp([], stored).unseen([], entries) == ([], entries[3:])
+
+
+def history_after(*events):
+    return Table().play(created(), *events, checkpoint()).play(message("End", "last")).requests[1][1:-2]
+
+
+@pytest.mark.parametrize("ids", [("x", "y"), (None, None), ("__fake_id__", "__fake_id__")])
+def test_a_call_that_is_finished_after_its_result_is_one_call_whatever_its_id(ids):
+    calls = [CALL | {"call_id": key, "arguments": f'{{"for":"{key}"}}'} for key in "ab"]
+    history = history_after(
+        *(added(call | {"id": ids[0], "arguments": ""}, output_index=index) for index, call in enumerate(calls)),
+        *map(wire.result, "ab"),
+        *(done(call | {"id": ids[1]}, output_index=index) for index, call in enumerate(calls)),
+    )
+    assert [item.get("arguments") or item["output"] for item in history] == ['{"for":"a"}', '{"for":"b"}', "42", "42"]
