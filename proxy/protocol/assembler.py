@@ -175,8 +175,10 @@ class Assembler:
         self._release_deferred()
         for draft in list(self._stitcher.drafts.values()) if is_whole else ():
             has_result = calls.result_kind(draft.received) and not is_blank(draft.received, "output")
-            if has_result or (draft.whole and calls.call_kind(draft.received)):
-                self._write(draft, {"type": events.ITEM_DONE, "item": _as_completed(draft)}, None)
+            if draft.index in self._stitcher.drafts and (
+                has_result or (draft.whole and calls.call_kind(draft.received))
+            ):
+                self._finish_as_listed(draft, _as_completed(draft))
         self.item_count += len(self._stitcher.drafts)
 
     def begin_again(self) -> None:

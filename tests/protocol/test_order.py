@@ -28,6 +28,7 @@ LATE_THOUGHT = [added(THOUGHT), done(SAID), done(THOUGHT)]
         ([added(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
         ([added(CALL), done(RESULT), done(CALL), done(SAID)], [CALL, RESULT, SAID]),
         ([done(CALL), added(RESULT), done(SAID)], [CALL, RESULT, SAID]),
+        ([added(CALL), added(RESULT), done(SAID)], [CALL, RESULT, SAID]),
         # With no `added` and no index, the agent has given no other order.
         ([delta("Up"), done(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
     ],
