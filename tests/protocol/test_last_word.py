@@ -123,3 +123,10 @@ def test_a_result_that_comes_as_an_event_of_its_own_is_its_calls_result(kind):
 
 def test_other_items_may_come_as_events_of_their_own_too():
     assert shown_and_sent(message_item("Hi"), call(REAL), wire.result())[2][:2] == [message_item("Hi"), call(REAL)]
+
+
+@pytest.mark.parametrize(("second", "meant"), [({}, "Up"), ({"text": ""}, "Up"), ({"content_index": 1}, "UpUp")])
+def test_text_that_is_finished_twice_is_there_once(second, meant):
+    text_done = {"type": "response.output_text.done", "item_id": "m", "content_index": 0, "text": "Up"}
+    _, shown, sent = shown_and_sent(text_done, text_done | second, done({"type": "message", "id": "m"}))
+    assert wire.texts(shown) == wire.texts(sent) == [meant]
