@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import inf
 
 from proxy.protocol import jsonio
+from proxy.protocol.calls import call_kind
 from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json
 from proxy.protocol.matching import are_different_calls
@@ -140,9 +141,10 @@ def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict
         if position not in pairs:
             sides[type_of(item)][0].append(position)
     for each in free:
-        if each.place and not call_key(each.item):
+        if each.place and (call_kind(each.item) or not call_key(each.item)):
             sides[type_of(each.item)][1].append(each)
     for left, told in sides.values():
         for position, each in zip(left, told, strict=True) if len(left) == len(told) else ():
-            pairs[position] = each
-            del free[each]
+            if not are_different_calls(each.item, listed[position]):
+                pairs[position] = each
+                del free[each]

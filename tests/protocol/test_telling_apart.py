@@ -139,3 +139,10 @@ def test_a_done_event_with_no_text_is_known_by_its_id():
     opened = [added(message_item("", "a")), added(message_item("", "b")), delta("Up", "b")]
     output = output_of(*at(0, *opened, message("", "b"), delta("Late", "a"), message("", "a")))
     assert list(map(wire.text_of, output)) == ["Late", "Up"]
+
+
+@pytest.mark.parametrize(("name", "meant"), [("run", ["c"]), ("other", ["c", "new"])])
+def test_a_call_that_is_listed_elsewhere_under_new_ids_is_known_by_what_it_does(name, meant):
+    streamed = [*at(0, message("\n\n")), *at(1, done(call("f", "c", "run")))]
+    output = output_of(created(), *streamed, completed(call("g", "new", name)))
+    assert [item["call_id"] for item in output if item["type"] == "function_call"] == meant
