@@ -8,7 +8,7 @@ from typing import Any
 from proxy.protocol import calls, dialect, events, parts
 from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, is_message, string_at, type_of
 from proxy.protocol.jsonio import Json
-from proxy.protocol.listings import Listings, Told, mark_of, ranks_in
+from proxy.protocol.listings import Listings, Told, announced_early, mark_of, ranks_in
 from proxy.protocol.matching import MAX_OPEN_ITEMS, OpenItems, are_different_calls, is_same_result, is_unfinished_call
 from proxy.protocol.merging import is_blank, merged
 from proxy.protocol.parts import Draft, Part, PartKind, Place
@@ -161,13 +161,14 @@ class Assembler:
             if earlier and earlier.draft and earlier.draft in self._deferred:
                 self._fill_deferred(earlier.draft, item)
         self._release_deferred()
+        self._put_back_answer(pairs, told)
         for (item, earlier), rank in zip(pairs, ranks_in(pairs), strict=True):
             if earlier is None:
                 self._finish_as_listed(self._open.closed_by(item, None), item, rank)
             elif earlier.draft is None:
                 self._revise(earlier, item)
             elif earlier.draft.index in drafts:
-                self._finish_as_listed(earlier.draft, item)
+                self._finish_as_listed(earlier.draft, item, rank if type_of(item) == "reasoning" else inf)
         self._told = []
         self._lifecycle += 1
         self._in_lifecycle = False
@@ -262,6 +263,14 @@ class Assembler:
         self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None, may_defer=False, rank=rank)
         self._told[-1].only_listed = True
 
+    def _put_back_answer(self, pairs: list[tuple[Json, Told | None]], told: list[Told]) -> None:
+        """Some agents announce their answer before all else. Their listing has it where it was written."""
+        answer, ahead = announced_early(pairs, told)
+        if answer and answer.entry and answer.entry.shown:
+            answer_id, answer.rank = answer.entry.shown["id"], ahead[-1].rank + 0.5
+            self._order.put_back(answer.rank, answer_id)
+            self._stitcher.entries += [revision(each.entry, answer_id) for each in ahead if each.entry]
+
     def _fill_deferred(self, draft: Draft, listed: Json) -> None:
         event = self._deferred[draft]
         ids = {key: event["item"][key] for key in ("id", "call_id") if event["item"].get(key)}
@@ -299,7 +308,7 @@ class Assembler:
                 self._write(draft, event, draft.place)
 
     def _write(self, draft: Draft | None, event: Json, place: Place | None, rank: float = inf) -> None:
-        """`rank` is for an item that only a terminal event tells of."""
+        """`rank` is the place that a terminal event gives the item."""
         item = event["item"]
         told = Told(item, draft.place if draft and draft.place else place)
         self._told.append(told)
@@ -312,8 +321,8 @@ class Assembler:
             if draft is None:
                 draft = self._stitcher.begin(item)
                 self._note_index(draft, place)
-            elif draft.announced or draft.place:
-                rank = draft.rank
+            elif draft.announced or draft.place or type_of(item) == "reasoning":
+                rank = min(rank, draft.rank)
             told.index, told.entry = draft.index, self._stitcher.finish(draft, event, _for_history(item))
             # The history has the order that the agent gave its items. Where it gave none, that in which they finish.
             told.rank = min(rank, self._stitcher.item_count)

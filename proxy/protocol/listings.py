@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from math import inf
+from operator import attrgetter
 
 from proxy.protocol import jsonio
 from proxy.protocol.calls import call_kind
@@ -12,6 +14,7 @@ from proxy.protocol.jsonio import Json
 from proxy.protocol.matching import are_different_calls
 from proxy.protocol.merging import substance
 from proxy.protocol.parts import Draft, Place
+from proxy.protocol.revisions import MAX_OVERTAKEN
 
 
 @dataclass(slots=True, eq=False)
@@ -78,12 +81,26 @@ class Listings:
 
 
 def ranks_in(pairs: list[tuple[Json, Told | None]]) -> list[float]:
-    """For each listed item, a rank just ahead of the next one that the stream told of."""
+    """For each listed item, a rank just ahead of it and of the later ones, as far as the stream told of them."""
     ranks, rank = [], inf
     for _, told in reversed(pairs):
-        rank = told.rank - 0.5 if told and told.rank else rank
+        rank = min(rank, told.rank - 0.5) if told and told.rank else rank
         ranks.append(rank)
     return ranks[::-1]
+
+
+def announced_early(pairs: list[tuple[Json, Told | None]], told: list[Told]) -> tuple[Told | None, list[Told]]:
+    """The last message to finish, and the items that began after it but were finished and listed ahead of it."""
+    positions = {each: position for position, (_, each) in enumerate(pairs) if each}
+    finished = [each for each in told if each.entry][-MAX_OVERTAKEN:]
+    while finished and type_of(finished[-1].item) != "message":
+        finished.pop()
+    if not finished or (answer := finished.pop()) not in positions:
+        return None, []
+    overtaken = sorted((each for each in finished if each.rank > answer.rank), key=attrgetter("rank"))
+    # A listing may leave out results, which stay with their calls.
+    ahead = list(takewhile(lambda each: positions.get(each, -1) < positions[answer], overtaken))
+    return (answer, ahead) if any(each in positions for each in ahead) else (None, [])
 
 
 @dataclass(frozen=True, slots=True)

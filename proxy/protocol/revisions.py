@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def revision(entry: Entry, before: str | None = None) -> Entry:
-    """It is no item of the transcript. With `before`, the newest entry moves ahead of the item with that id."""
+    """It is no item of the transcript. With `before`, the entry moves ahead of the item with that id."""
     assert entry.shown is not None
     record = {"id": entry.shown["id"], "shown": entry.shown, "sent": entry.sent}
     return Entry("revision", None, record | {"before": before} if before else record)
@@ -79,3 +79,7 @@ class Order:
         finished.insert(position, (rank, item_id))
         del finished[:-MAX_OVERTAKEN]
         return before
+
+    def put_back(self, rank: float, item_id: str) -> None:
+        self._finished = [each for each in self._finished if each[1] != item_id]
+        self.add(rank, item_id)

@@ -14,6 +14,8 @@ from tests.support.wire import added, checkpoint, completed, created, delta, don
 THOUGHT = {"type": "reasoning", "id": "rs", "summary": [{"type": "summary_text", "text": "Hm"}]}
 CALL, RESULT, SAID = wire.call()["item"], wire.result()["item"], message_item("Up")
 LATE_THOUGHT = [added(THOUGHT), done(SAID), done(THOUGHT)]
+EARLY_ANSWER = added(message_item(""), output_index=0)
+THINKING = {"type": "response.reasoning_summary_text.delta", "item_id": "rs", "delta": "Hm"}
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,16 @@ LATE_THOUGHT = [added(THOUGHT), done(SAID), done(THOUGHT)]
         ([added(CALL), done(RESULT), done(CALL), done(SAID)], [CALL, RESULT, SAID]),
         ([done(CALL), added(RESULT), done(SAID)], [CALL, RESULT, SAID]),
         ([added(CALL), added(RESULT), done(SAID)], [CALL, RESULT, SAID]),
+        ([THINKING, done(SAID), done(THOUGHT)], [THOUGHT, SAID]),
+        ([EARLY_ANSWER, THINKING, done(SAID), completed(THOUGHT, SAID)], [THOUGHT, SAID]),
+        ([EARLY_ANSWER, done(THOUGHT), done(SAID), completed(THOUGHT, SAID)], [THOUGHT, SAID]),
+        ([EARLY_ANSWER, *wire.step(), done(SAID), completed(CALL, SAID)], [CALL, RESULT, SAID]),
+        ([EARLY_ANSWER, *wire.step(), done(SAID), completed(SAID)], [SAID, CALL, RESULT]),
+        ([EARLY_ANSWER, *wire.step(), done(SAID), completed(CALL, THOUGHT, SAID)], [CALL, RESULT, THOUGHT, SAID]),
+        (
+            [EARLY_ANSWER, done(THOUGHT), *wire.step(), done(SAID), completed(THOUGHT, SAID, CALL)],
+            [THOUGHT, SAID, CALL, RESULT],
+        ),
         # With no `added` and no index, the agent has given no other order.
         ([delta("Up"), done(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
     ],
