@@ -90,7 +90,7 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
     """The ids of an item and, if it is a call or a reply to one, of the rest of that exchange."""
     exchanges: dict[str, list[str]] = {}
     found: list[str] = []
-    for item in (entry.shown for entry in entries if entry.shown):
+    for item in (entry.shown for entry in with_revisions(entries) if entry.shown):
         key = call_key(item)
         if not key or call_kind(item) or type_of(item) == APPROVAL_REQUEST:
             exchanges[key] = []

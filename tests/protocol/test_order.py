@@ -6,7 +6,7 @@ import pytest
 
 from proxy.protocol.revisions import MAX_OVERTAKEN, is_move
 from proxy.runtime.driver.catch_up import CatchUp
-from proxy.turn.transcript import AgentHistory
+from proxy.turn.transcript import AgentHistory, with_its_replies
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.wire import added, checkpoint, completed, created, delta, done, message, message_item
@@ -79,3 +79,14 @@ def test_a_call_that_is_finished_after_its_result_is_one_call_whatever_its_id(id
         *(done(call | {"id": ids[1]}, output_index=index) for index, call in enumerate(calls)),
     )
     assert [item.get("arguments") or item["output"] for item in history] == ['{"for":"a"}', '{"for":"b"}', "42", "42"]
+
+
+def test_a_call_that_was_stored_after_its_result_is_deleted_with_it():
+    entries = Table().play(created(), done(RESULT | {"id": "out"}), completed(CALL, RESULT)).entries
+    assert with_its_replies(entries, "c1") == with_its_replies(entries, "out") == ["c1", "out"]
+
+
+@pytest.mark.parametrize(("deleted", "left"), [("rs", [SAID]), ("m1", [])])
+def test_a_move_brings_no_deleted_item_back(deleted, left):
+    entries = [each for each in Table().play(*LATE_THOUGHT).entries if not each.shown or each.shown["id"] != deleted]
+    assert json.loads(AgentHistory(entries, []).payload({}, "input", [], 2**20, "fail").data)["input"][1:] == left
