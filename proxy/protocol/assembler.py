@@ -266,8 +266,13 @@ class Assembler:
     def _put_back_answer(self, pairs: list[tuple[Json, Told | None]], told: list[Told]) -> None:
         """Some agents announce their answer before all else. Their listing has it where it was written."""
         answer, ahead = announced_early(pairs, told)
-        if answer and answer.entry and answer.entry.shown:
-            answer_id, answer.rank = answer.entry.shown["id"], ahead[-1].rank + 0.5
+        if answer is None:
+            return
+        answer.rank = ahead[-1].rank + 0.5
+        if answer.draft:
+            answer.draft.rank = answer.rank
+        elif answer.entry and answer.entry.shown:
+            answer_id = answer.entry.shown["id"]
             self._order.put_back(answer.rank, answer_id)
             self._stitcher.entries += [revision(each.entry, answer_id) for each in ahead if each.entry]
 

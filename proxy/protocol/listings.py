@@ -8,7 +8,7 @@ from math import inf
 from operator import attrgetter
 
 from proxy.protocol import jsonio
-from proxy.protocol.calls import call_kind
+from proxy.protocol.calls import call_kind, result_kind
 from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json
 from proxy.protocol.matching import are_different_calls
@@ -86,13 +86,23 @@ def ranks_in(pairs: list[tuple[Json, Told | None]]) -> list[float]:
     for _, told in reversed(pairs):
         rank = min(rank, told.rank - 0.5) if told and told.rank else rank
         ranks.append(rank)
-    return ranks[::-1]
+    ranks.reverse()
+    # Where the listing and the stream disagree, a result still follows its call.
+    of_calls: dict[str, float] = {}
+    for position, (item, told) in enumerate(pairs):
+        if call_kind(item):
+            of_calls[call_key(item)] = told.rank if told else 0
+        elif result_kind(item):
+            ranks[position] = max(ranks[position], of_calls.get(call_key(item), 0))
+    return ranks
 
 
 def announced_early(pairs: list[tuple[Json, Told | None]], told: list[Told]) -> tuple[Told | None, list[Told]]:
     """The last message to finish, and the items that began after it but were finished and listed ahead of it."""
     positions = {each: position for position, (_, each) in enumerate(pairs) if each}
-    finished = [each for each in told if each.entry][-MAX_OVERTAKEN:]
+    finished = [each for each in told if each.entry or (each.draft and type_of(each.item) == "message")][
+        -MAX_OVERTAKEN:
+    ]
     while finished and type_of(finished[-1].item) != "message":
         finished.pop()
     if not finished or (answer := finished.pop()) not in positions:

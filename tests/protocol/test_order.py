@@ -41,6 +41,8 @@ THINKING = {"type": "response.reasoning_summary_text.delta", "item_id": "rs", "d
             [EARLY_ANSWER, done(THOUGHT), *wire.step(), done(SAID), completed(THOUGHT, SAID, CALL)],
             [THOUGHT, SAID, CALL, RESULT],
         ),
+        ([EARLY_ANSWER, done(CALL), delta("Up"), completed(CALL, RESULT, SAID)], [CALL, RESULT, SAID]),
+        ([done(SAID), done(CALL), completed(CALL, RESULT, SAID)], [SAID, CALL, RESULT]),
         # With no `added` and no index, the agent has given no other order.
         ([delta("Up"), done(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
     ],
