@@ -98,19 +98,17 @@ def ranks_in(pairs: list[tuple[Json, Told | None]]) -> list[float]:
 
 
 def announced_early(pairs: list[tuple[Json, Told | None]], told: list[Told]) -> tuple[Told | None, list[Told]]:
-    """The last message to finish, and the items that began after it but were finished and listed ahead of it."""
+    """The last message, and the items that began after it but are listed ahead of it. One must have finished first."""
     positions = {each: position for position, (_, each) in enumerate(pairs) if each}
-    finished = [each for each in told if each.entry or (each.draft and type_of(each.item) == "message")][
-        -MAX_OVERTAKEN:
-    ]
-    while finished and type_of(finished[-1].item) != "message":
-        finished.pop()
-    if not finished or (answer := finished.pop()) not in positions:
+    recent = [each for each in told if each.entry or each.draft][-MAX_OVERTAKEN:]
+    answer = next((each for each in reversed(recent) if type_of(each.item) == "message"), None)
+    if answer is None or answer not in positions:
         return None, []
-    overtaken = sorted((each for each in finished if each.rank > answer.rank), key=attrgetter("rank"))
+    later = sorted((each for each in recent if each.rank > answer.rank), key=attrgetter("rank"))
     # A listing may leave out results, which stay with their calls.
-    ahead = list(takewhile(lambda each: positions.get(each, -1) < positions[answer], overtaken))
-    return (answer, ahead) if any(each in positions for each in ahead) else (None, [])
+    ahead = list(takewhile(lambda each: positions.get(each, -1) < positions[answer], later))
+    finished_first = {each for each in recent[: recent.index(answer)] if each.entry and each in positions}
+    return (None, []) if finished_first.isdisjoint(ahead) else (answer, ahead)
 
 
 @dataclass(frozen=True, slots=True)

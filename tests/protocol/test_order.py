@@ -43,6 +43,10 @@ THINKING = {"type": "response.reasoning_summary_text.delta", "item_id": "rs", "d
         ),
         ([EARLY_ANSWER, done(CALL), delta("Up"), completed(CALL, RESULT, SAID)], [CALL, RESULT, SAID]),
         ([done(SAID), done(CALL), completed(CALL, RESULT, SAID)], [SAID, CALL, RESULT]),
+        (
+            [EARLY_ANSWER, added(THOUGHT), *wire.step(), done(SAID), done(THOUGHT), completed(THOUGHT, CALL, SAID)],
+            [THOUGHT, CALL, RESULT, SAID],
+        ),
         # With no `added` and no index, the agent has given no other order.
         ([delta("Up"), done(CALL), done(RESULT), done(SAID)], [CALL, RESULT, SAID]),
     ],
