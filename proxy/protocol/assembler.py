@@ -1,19 +1,20 @@
 """Puts each item of one segment together from all that the agent says of it, and hands it to the stitcher."""
 
-from collections import Counter
 from collections.abc import Hashable
 from math import inf
 from typing import Any
 
 from proxy.protocol import calls, dialect, events, parts
-from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, is_message, string_at, type_of
+from proxy.protocol.finished import FinishedItems
+from proxy.protocol.items import Entry, call_key, is_message, string_at, type_of
 from proxy.protocol.jsonio import Json
-from proxy.protocol.listings import Listings, Told, announced_early, mark_of, ranks_in
-from proxy.protocol.matching import MAX_OPEN_ITEMS, OpenItems, are_different_calls, is_same_result, is_unfinished_call
+from proxy.protocol.listings import Listings, Told
+from proxy.protocol.matching import MAX_OPEN_ITEMS, OpenItems, is_unfinished_call
 from proxy.protocol.merging import is_blank, merged
+from proxy.protocol.order import Order, announced_early, ranks_in
 from proxy.protocol.parts import Draft, Part, PartKind, Place
 from proxy.protocol.progress import Progress
-from proxy.protocol.revisions import Order, revision
+from proxy.protocol.revisions import revision
 from proxy.protocol.steps import Steps
 from proxy.protocol.stitcher import Stitcher
 
@@ -24,20 +25,17 @@ class Assembler:
     __slots__ = (
         "_begun",
         "_deferred",
-        "_echoes",
+        "_finished",
         "_in_lifecycle",
         "_indexes",
         "_lifecycle",
         "_listings",
-        "_newest",
         "_open",
         "_order",
-        "_proven",
         "_steps",
         "_stitcher",
         "_told",
         "_unclaimed",
-        "_waiting",
         "checkpoint",
         "item_count",
     )
@@ -52,24 +50,18 @@ class Assembler:
         # The items that were opened, and those that were finished, since the last terminal event.
         self._begun: list[Draft] = []
         self._told: list[Told] = []
-        # The last finished item of each type and id.
-        self._newest: dict[tuple[str, str], Told] = {}
+        self._finished = FinishedItems()
         # Calls that finished without arguments, name or call id. The terminal event may yet bring them.
         self._deferred: dict[Draft, Json] = {}
         # The agent's ids and places, and the `output_index` that each has for clients.
         self._indexes: dict[Hashable, int] = {}
         # What was streamed of items that were never announced, by type and id.
         self._unclaimed: dict[tuple[str, str], Draft] = {}
-        # By the agent's call id: how many calls wait for a result, and else the last result, which may come again.
-        self._waiting: Counter[str] = Counter()
-        self._echoes: dict[str, Told] = {}
-        # By the agent's call id: the calls that their results finished. Their own `done` may still follow.
-        self._proven: dict[str, Told] = {}
 
     def begin_lifecycle(self) -> None:
         self._lifecycle += 1
         self._in_lifecycle = True
-        self._newest.clear()
+        self._finished.begin_lifecycle()
 
     def delta(self, event: Json, kind: PartKind) -> Part | None:
         # Chat models send an empty chunk ahead of a call, and it is no message.
@@ -78,7 +70,7 @@ class Assembler:
         return self._stitcher.delta(self._draft_for(kind.item_type, event), kind, event)
 
     def annotation(self, event: Json) -> None:
-        was_finished = ("message", string_at(event, "item_id")) in self._newest or (self._place(event) in self._indexes)
+        was_finished = self._finished.has("message", string_at(event, "item_id")) or self._place(event) in self._indexes
         # Clients raise on an annotation for a message that is closed.
         if was_finished and not self._named("message", event):
             self.carry(event)
@@ -142,7 +134,7 @@ class Assembler:
     def item_done(self, event: Json) -> None:
         item, place = event["item"], self._place(event)
         draft = self._open.closed_by(item, place)
-        if draft is None and (told := self._repeated(item, place)):
+        if draft is None and (told := self._finished.repeated_by(item, place)):
             self._revise(told, item)
         else:
             self._finish(draft, event, place, may_defer=self._in_lifecycle)
@@ -178,9 +170,8 @@ class Assembler:
         self._release_deferred()
         for draft in list(self._stitcher.drafts.values()) if is_whole else ():
             has_result = calls.result_kind(draft.received) and not is_blank(draft.received, "output")
-            if draft.index in self._stitcher.drafts and (
-                has_result or (draft.whole and calls.call_kind(draft.received))
-            ):
+            is_finished = has_result or (draft.whole and calls.call_kind(draft.received))
+            if is_finished and draft.index in self._stitcher.drafts:
                 self._finish_as_listed(draft, _as_completed(draft))
         self.item_count += len(self._stitcher.drafts)
 
@@ -189,10 +180,9 @@ class Assembler:
         self.close(is_whole=False)
         self._stitcher.close_open_items("incomplete")
         self._steps.abandon_calls()
-        self._open = OpenItems()
+        self._open, self._finished = OpenItems(), FinishedItems()
         self._lifecycle += 1
-        for known in (self._newest, self._unclaimed, self._waiting, self._echoes, self._proven):
-            known.clear()
+        self._unclaimed.clear()
 
     def _place(self, event: Json) -> Place | None:
         index = event.get("output_index")
@@ -208,7 +198,7 @@ class Assembler:
 
     def _unclaimed_draft(self, item_type: str, event: Json) -> Draft | None:
         sign = item_type, string_at(event, "item_id")
-        if sign in self._newest or len(self._unclaimed) >= MAX_OPEN_ITEMS:
+        if self._finished.has(*sign) or len(self._unclaimed) >= MAX_OPEN_ITEMS:
             return None
         return self._unclaimed.setdefault(sign, Draft(0, {}, {}))
 
@@ -239,26 +229,6 @@ class Assembler:
         event = self._deferred.get(draft)
         return event["item"] if event else draft.as_told(with_annotations=False)
 
-    def _repeated(self, item: Json, place: Place | None) -> Told | None:
-        """The finished item that a `done` event tells of again: a result, at one index, or after the last event."""
-        told = self._echoes.get(call_key(item)) if calls.result_kind(item) else None
-        if told and is_same_result(told.item, item):
-            return told
-        told = self._proven.pop(call_key(item), None) if calls.call_kind(item) else None
-        if told and not are_different_calls(told.item, item):
-            told.only_listed = False
-            return told
-        told = self._newest.get((type_of(item), string_at(item, "id"))) if item.get("id") else None
-        if told is None:
-            return None
-        # An agent that gives every item one index may well make the same call twice.
-        is_in_place = place and place == told.place and self._indexes.get(place, told.index) == told.index
-        fills_it = self._waiting[call_key(item)] and is_unfinished_call(told.item) and not is_unfinished_call(item)
-        if not (told.only_listed or is_in_place or fills_it):
-            return None
-        told.only_listed = False
-        return told if mark_of(told.item) == mark_of(item) and not are_different_calls(told.item, item) else None
-
     def _finish_as_listed(self, draft: Draft | None, item: Json, rank: float = inf) -> None:
         self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None, may_defer=False, rank=rank)
         self._told[-1].only_listed = True
@@ -287,9 +257,9 @@ class Assembler:
     ) -> None:
         item = event["item"]
         # A result proves that its call is whole.
-        if (call := self._open.call_of(item)) and not self._waiting[call_key(item)]:
+        if (call := self._open.call_of(item)) and not self._finished.awaits_result(call_key(item)):
             self._finish_as_listed(call, _as_completed(call))
-            self._proven[call_key(item)] = self._told[-1]
+            self._finished.note_proven(self._told[-1])
         if streamed := self._unclaimed.pop((type_of(item), string_at(item, "id")), None):
             event = event | {"item": merged(streamed.as_told(), item)}
         if draft:
@@ -317,7 +287,7 @@ class Assembler:
         item = event["item"]
         told = Told(item, draft.place if draft and draft.place else place)
         self._told.append(told)
-        self._newest[type_of(item), string_at(item, "id")] = told
+        self._finished.add(told)
         if type_of(item) == dialect.CHECKPOINT:
             self.checkpoint = event
         elif is_message(item, "user") and draft is None:
@@ -335,18 +305,6 @@ class Assembler:
                 self._stitcher.entries.append(revision(told.entry, before))
             self.item_count += 1
             self._steps.finished(told.entry)
-            self._note_reply(told)
-
-    def _note_reply(self, told: Told) -> None:
-        key = call_key(told.item)
-        if calls.call_kind(told.item) or type_of(told.item) == APPROVAL_REQUEST:
-            self._echoes.pop(key, None)
-            self._proven.pop(key, None)
-            self._waiting[key] += 1
-        elif calls.result_kind(told.item) and self._waiting[key]:
-            self._waiting[key] -= 1
-            if not self._waiting[key]:
-                self._echoes[key] = told
 
     def _revise(self, told: Told, item: Json) -> None:
         if told.entry:

@@ -3,18 +3,14 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
-from math import inf
-from operator import attrgetter
 
 from proxy.protocol import jsonio
-from proxy.protocol.calls import call_kind, result_kind
+from proxy.protocol.calls import call_kind
 from proxy.protocol.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json
 from proxy.protocol.matching import are_different_calls
 from proxy.protocol.merging import substance
 from proxy.protocol.parts import Draft, Place
-from proxy.protocol.revisions import MAX_OVERTAKEN
 
 
 @dataclass(slots=True, eq=False)
@@ -78,37 +74,6 @@ class Listings:
         found = [(item, pairs.get(position)) for position, item in enumerate(listed) if pairs.get(position, True)]
         self._unmarked = [item for item, _ in found] + [each.item for each in free]
         return found
-
-
-def ranks_in(pairs: list[tuple[Json, Told | None]]) -> list[float]:
-    """For each listed item, a rank just ahead of it and of the later ones, as far as the stream told of them."""
-    ranks, rank = [], inf
-    for _, told in reversed(pairs):
-        rank = min(rank, told.rank - 0.5) if told and told.rank else rank
-        ranks.append(rank)
-    ranks.reverse()
-    # Where the listing and the stream disagree, a result still follows its call.
-    of_calls: dict[str, float] = {}
-    for position, (item, told) in enumerate(pairs):
-        if call_kind(item):
-            of_calls[call_key(item)] = told.rank if told else 0
-        elif result_kind(item):
-            ranks[position] = max(ranks[position], of_calls.get(call_key(item), 0))
-    return ranks
-
-
-def announced_early(pairs: list[tuple[Json, Told | None]], told: list[Told]) -> tuple[Told | None, list[Told]]:
-    """The last message, and the items that began after it but are listed ahead of it. One must have finished first."""
-    positions = {each: position for position, (_, each) in enumerate(pairs) if each}
-    recent = [each for each in told if each.entry or each.draft][-MAX_OVERTAKEN:]
-    answer = next((each for each in reversed(recent) if type_of(each.item) == "message"), None)
-    if answer is None or answer not in positions:
-        return None, []
-    later = sorted((each for each in recent if each.rank > answer.rank), key=attrgetter("rank"))
-    # A listing may leave out results, which stay with their calls.
-    ahead = list(takewhile(lambda each: positions.get(each, -1) < positions[answer], later))
-    finished_first = {each for each in recent[: recent.index(answer)] if each.entry and each in positions}
-    return (None, []) if finished_first.isdisjoint(ahead) else (answer, ahead)
 
 
 @dataclass(frozen=True, slots=True)

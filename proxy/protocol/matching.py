@@ -7,13 +7,12 @@ from itertools import islice
 from proxy.protocol import calls
 from proxy.protocol.items import APPROVAL_REQUEST, call_key, string_at, text_of, type_of
 from proxy.protocol.jsonio import Json
-from proxy.protocol.merging import is_blank, is_empty, substance
+from proxy.protocol.merging import is_blank, is_empty
 from proxy.protocol.parts import Draft, Place, TooManyError
 
 MAX_OPEN_ITEMS = 50_000
 # How many of the newest open messages a finished one is compared with, when nothing else names it.
 _LOOK_BACK = 16
-_NAMELESS = {"id": None, "status": None}
 
 
 def are_different_calls(one: Json, other: Json) -> bool:
@@ -21,11 +20,6 @@ def are_different_calls(one: Json, other: Json) -> bool:
     kind = calls.call_kind(one) or calls.result_kind(one)
     keys = ("name", kind.payload, "output") if kind else ()
     return any(not is_blank(one, key) and not is_blank(other, key) and one[key] != other[key] for key in keys)
-
-
-def is_same_result(one: Json, other: Json) -> bool:
-    is_either_empty = "output" in one and (is_blank(one, "output") or is_blank(other, "output"))
-    return is_either_empty or substance(one | _NAMELESS) == substance(other | _NAMELESS)
 
 
 def is_unfinished_call(item: Json) -> bool:

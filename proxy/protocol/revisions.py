@@ -1,15 +1,10 @@
 """Entries are stored as their items finish, and never rewritten. A revision corrects one, or moves it."""
 
-from bisect import bisect_right
 from collections.abc import Iterable
-from operator import itemgetter
 from typing import Generic, TypeVar
 
 from proxy.protocol.items import Entry
 from proxy.protocol.jsonio import Json
-
-# How many finished items a late one may move ahead of. Each move costs that many steps.
-MAX_OVERTAKEN = 256
 
 T = TypeVar("T")
 
@@ -61,25 +56,3 @@ class Revisable(Generic[T]):
             self.values.insert(target, self.values.pop(position))
             self._ids.insert(target, self._ids.pop(position))
             self._positions.update(zip(self._ids[target:], range(target, len(self._ids)), strict=True))
-
-
-class Order:
-    """Owns the ids of a segment's newest finished items, in the order in which the agent began them."""
-
-    __slots__ = ("_finished",)
-
-    def __init__(self) -> None:
-        self._finished: list[tuple[float, str]] = []
-
-    def add(self, rank: float, item_id: str) -> str | None:
-        """Gives the id of the item that this one belongs ahead of, if it finished late."""
-        finished = self._finished
-        position = bisect_right(finished, rank, key=itemgetter(0))
-        before = finished[position][1] if position < len(finished) else None
-        finished.insert(position, (rank, item_id))
-        del finished[:-MAX_OVERTAKEN]
-        return before
-
-    def put_back(self, rank: float, item_id: str) -> None:
-        self._finished = [each for each in self._finished if each[1] != item_id]
-        self.add(rank, item_id)

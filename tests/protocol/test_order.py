@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from proxy.protocol.revisions import MAX_OVERTAKEN, is_move
+from proxy.protocol.order import MAX_OVERTAKEN
+from proxy.protocol.revisions import is_move
 from proxy.runtime.driver.catch_up import CatchUp
 from proxy.turn.transcript import AgentHistory, with_its_replies
 from tests.support import wire
