@@ -36,6 +36,7 @@ LIMITS = {
     "One event": "protocol.sse:MAX_EVENT_BYTES",
     "Its nesting": "protocol.segment:MAX_NESTING",
     "Open items": "protocol.matching:MAX_OPEN_ITEMS",
+    "Later items that finish before an item": "protocol.order:MAX_OVERTAKEN",
     "Parts of an item": "protocol.parts:MAX_PARTS",
     "A reader that takes nothing": "web.live:_LONGEST_CONGESTION",
     "A page of a list": "store.paging:PAGE_BYTES",
