@@ -93,8 +93,7 @@ class Assembler:
             part.closing = merged(part.closing, said if kind is parts.OTHER else said | {"type": kind.type})
             part.agent_done_events[event["type"]] = event
         elif text_kind and (draft := self._unclaimed_draft(kind.item_type, event)):
-            index = event.get(kind.index_key)
-            part = draft.part(kind, index if type(index) is int else 0)
+            part = draft.part(kind, kind.index_in(event))
             part.closing = merged(part.closing, kind.part(string_at(event, kind.text_key)))
 
     def progress(self, event: Json, progress: Progress) -> None:

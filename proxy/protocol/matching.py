@@ -85,10 +85,12 @@ class OpenItems:
         named = [draft for draft in dict.fromkeys(oldest) if draft and _may_close(draft, item, place)]
         newest = list(islice(reversed(self._by_sign[kind]), _LOOK_BACK))
         # Where the signs disagree, or there are none, a message is known by its text.
-        text = text_of(item).strip() if kind == "message" else ""
-        is_unclear = kind == "message" and (not named or (len(named) > 1 and text))
-        if is_unclear and (draft := next((each for each in named or newest[::-1] if each.has_text(text)), None)):
-            return draft
+        if kind == "message" and len(named) != 1:
+            text = text_of(item).strip()
+            # An empty text tells nothing, so it does not overrule a sign.
+            candidates = (named if text else []) if named else newest[::-1]
+            if draft := next((each for each in candidates if each.has_text(text)), None):
+                return draft
         if named:
             return named[0]
         only = newest[0]

@@ -32,6 +32,10 @@ class PartKind:
     index_key: str = "content_index"
     part_events: str = "response.content_part"
 
+    def index_in(self, event: Json) -> int:
+        index = event.get(self.index_key)
+        return index if type(index) is int else 0
+
     def part(self, text: str) -> Json:
         return output_text(text) if self is TEXT else {"type": self.type, self.text_key: text}
 

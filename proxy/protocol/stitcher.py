@@ -138,9 +138,7 @@ class Stitcher:
 
     def part(self, draft: Draft, kind: PartKind, event: Json, announce: bool = True) -> Part:
         """The part that an event is about. It is opened if it is new."""
-        index = event.get(kind.index_key)
-        if type(index) is not int:
-            index = 0
+        index = kind.index_in(event)
         part = draft.parts.get((kind.type, index))
         if part is None:
             part = draft.part(kind, index)
