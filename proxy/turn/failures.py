@@ -68,7 +68,7 @@ _TOO_LARGE = re.compile(
 _CONTEXT_FULL = re.compile(
     r"context[ _]?(length|window|limit|size)[ _]?(is[ _])?exceeded|maximum context length|string_above_max_length"
     r"|exceeds?\b.{0,40}\bcontext (length|window|limit|size)|(prompt|input) is too long|request_too_large"
-    r"|input token count.{0,40}exceeds|context_too_large|^413\b",
+    r"|input token count.{0,40}exceeds|context_too_large",
     re.IGNORECASE,
 )
 # The same history would be refused again.
@@ -144,7 +144,7 @@ def of_stream_error(error: AgentError) -> Failure:
     elif cause == "rate_limit_exceeded":
         # Its message may say "request too large", of the tokens that are left for this minute.
         code = "agent_error"
-    elif _is_about_size(str(error)):
+    elif cause == "413" or _is_about_size(str(error)):
         code = "request_too_large"
     elif _DENIED_CODE.search(cause):
         code = "agent_access_denied"

@@ -98,6 +98,10 @@ async def test_an_error_fails_the_turn_with_an_action_that_can_work(api, agent):
         (failed(400), "agent_request_rejected", None),
         (failed(403), "agent_access_denied", None),
         (failed(413), "request_too_large", None),
+        ({"error": "413 rows could not be read"}, "agent_error", "resend"),
+        (failed("context_too_large"), "request_too_large", None),
+        (failed("billing_hard_limit_reached"), "agent_request_rejected", None),
+        (failed("MALFORMED_REQUEST"), "agent_request_rejected", None),
     ]:
         block = (await talk(api, agent, "Why?", *said("Half"), event)).response["longtask"]["failure"]
         assert (block["code"], block["action"]) == (code, action), event
