@@ -47,6 +47,11 @@ def test_text_that_only_its_own_done_event_has_stays_and_gets_a_role():
     assert [(item["role"], wire.text_of(item)) for item in shown + sent] == [("assistant", "Up")] * 2
 
 
+def test_a_message_that_never_had_content_goes_back_with_none():
+    _, _, sent = shown_and_sent(done({"type": "message", "id": "m"}), *wire.step())
+    assert sent[0] == {"type": "message", "id": "m", "role": "assistant", "content": []}
+
+
 def test_an_empty_delta_is_no_message():
     _, shown, _ = shown_and_sent(delta("", "chunk"), *wire.step())
     assert wire.kinds(shown) == ["function_call", "function_call_output"]
