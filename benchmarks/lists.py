@@ -13,10 +13,10 @@ import uvloop
 from benchmarks.report import against, print_table
 from proxy.app import running
 from proxy.config.settings import Settings
-from proxy.protocol import jsonio
+from proxy.protocol.wire import jsonio
 from proxy.store import open_store, records
-from proxy.turn.failures import Failure
-from proxy.turn.record import Request, Turn
+from proxy.turn.model.failures import Failure
+from proxy.turn.model.record import Request, Turn
 from tests.support import postgres, wire
 from tests.support.api import Api
 from tests.support.ports import free_port

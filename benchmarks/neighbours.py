@@ -20,7 +20,7 @@ from benchmarks.subjects import Subject
 from proxy.config import settings
 from proxy.store import open_store
 from proxy.store.turns import Write
-from proxy.turn.record import Request, Turn
+from proxy.turn.model.record import Request, Turn
 from tests.support import postgres, wire
 from tests.support.processes import Servers
 

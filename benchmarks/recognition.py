@@ -16,11 +16,11 @@ import time
 
 from benchmarks.report import against, print_table
 from proxy.config import settings
-from proxy.service.replays import recognise
+from proxy.gateway.replays import recognise
 from proxy.store import open_store, records
 from proxy.store.turns import Write
-from proxy.turn import recognition
-from proxy.turn.record import Request, Turn
+from proxy.turn.history import recognition
+from proxy.turn.model.record import Request, Turn
 
 OWNER, REQUEST = "local", Request("default", "/v1/responses", {})
 LOOK_UPS = 500

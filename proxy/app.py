@@ -10,8 +10,8 @@ from aiohttp import web
 
 from proxy.config.changes import reloadable_changes
 from proxy.config.settings import ConfigError, Settings
-from proxy.protocol.jsonio import Json
-from proxy.service.service import open_service, secrets_of
+from proxy.gateway.service import open_service, secrets_of
+from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.upstream.client import Client
 from proxy.upstream.users import Directory

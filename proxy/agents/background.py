@@ -9,16 +9,17 @@ from urllib.parse import quote
 from proxy.agents import restarts
 from proxy.agents.interface import BrokenLogError, Translator
 from proxy.agents.supervisor import Supervisor
-from proxy.protocol import dialect, events, jsonio, sse
-from proxy.protocol.items import string_at
-from proxy.protocol.jsonio import Json
-from proxy.protocol.segment import MAX_NESTING
-from proxy.protocol.stitcher import Stitcher
-from proxy.turn.inputs import AgentRun
-from proxy.turn.record import Turn
-from proxy.turn.response import endpoint_in
-from proxy.turn.run import Abilities
-from proxy.turn.transcript import AgentHistory
+from proxy.protocol.model import dialect, events
+from proxy.protocol.model.items import string_at
+from proxy.protocol.stitch.segment import MAX_NESTING
+from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.model.inputs import AgentRun
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Abilities
+from proxy.turn.views.response import endpoint_in
 from proxy.upstream import addresses
 
 _ONE_DELTA = re.compile(

@@ -7,18 +7,26 @@ from dataclasses import replace
 from typing import Any
 
 from proxy.agents import restarts, sessions
+from proxy.agents.agent_bricks import INTERRUPT_LABEL, TemplateEvents
 from proxy.agents.interface import Agent, BrokenLogError, SegmentRequest, Translator
-from proxy.protocol import jsonio, sse
-from proxy.protocol.agent_bricks import INTERRUPT_LABEL, TemplateEvents
-from proxy.protocol.history import Edit
-from proxy.protocol.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, is_message, text_of, type_of
-from proxy.protocol.jsonio import Json
-from proxy.protocol.segment import MAX_NESTING
-from proxy.protocol.stitcher import Stitcher
-from proxy.turn.inputs import AgentRun
-from proxy.turn.record import Turn
-from proxy.turn.run import Abilities
-from proxy.turn.transcript import AgentHistory
+from proxy.protocol.model.items import (
+    APPROVAL_REQUEST,
+    APPROVAL_RESPONSE,
+    Entry,
+    call_key,
+    is_message,
+    text_of,
+    type_of,
+)
+from proxy.protocol.stitch.segment import MAX_NESTING
+from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.repair import Edit
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.model.inputs import AgentRun
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Abilities
 
 # How far back a call or a request for approval is looked for.
 _RECENT_ITEMS = 200

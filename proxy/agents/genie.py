@@ -8,17 +8,17 @@ from urllib.parse import quote
 
 from proxy.agents import sessions
 from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
-from proxy.protocol import jsonio, sse
-from proxy.protocol.items import Entry, is_message, string_at
-from proxy.protocol.jsonio import Json
-from proxy.protocol.segment import MAX_NESTING
-from proxy.protocol.stitcher import Stitcher
-from proxy.turn.errors import RequestError
-from proxy.turn.inputs import AgentRun
-from proxy.turn.record import Turn
-from proxy.turn.response import endpoint_in
-from proxy.turn.run import Abilities
-from proxy.turn.transcript import AgentHistory
+from proxy.protocol.model.items import Entry, is_message, string_at
+from proxy.protocol.stitch.segment import MAX_NESTING
+from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.inputs import AgentRun
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Abilities
+from proxy.turn.views.response import endpoint_in
 
 _WAY_OUT = (
     "A Genie agent takes only a user's text, and keeps the history itself. Send just the new message and no "

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from proxy.config.settings import Route
-from proxy.protocol.items import Entry
-from proxy.protocol.stitcher import Stitcher
-from proxy.turn.inputs import AgentRun, How
-from proxy.turn.record import Turn
-from proxy.turn.run import Abilities
-from proxy.turn.transcript import AgentHistory, Payload
+from proxy.protocol.model.items import Entry
+from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.turn.history.transcript import AgentHistory, Payload
+from proxy.turn.model.inputs import AgentRun, How
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Abilities
 
 
 class SegmentRequest(NamedTuple):

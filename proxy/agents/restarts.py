@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from proxy.agents.interface import BrokenLogError
-from proxy.protocol.items import type_of
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import type_of
+from proxy.protocol.wire.jsonio import Json
 
 AGENT_RESTARTED = "agent_restarted"
 

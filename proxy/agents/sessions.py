@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxy.protocol import jsonio
-from proxy.protocol.history import Edit
-from proxy.protocol.items import Entry, text_of, type_of
-from proxy.protocol.jsonio import Json
-from proxy.turn.record import Turn
-from proxy.turn.transcript import AgentHistory, Payload, TooLargeError
+from proxy.protocol.model.items import Entry, text_of, type_of
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.repair import Edit
+from proxy.turn.history.transcript import AgentHistory, Payload, TooLargeError
+from proxy.turn.model.record import Turn
 
 # The same items would be refused again, and with them every later message.
 _NOT_CARRIED_AFTER = ("request_too_large", "agent_request_rejected")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from proxy.agents.interface import Agent, SegmentRequest
-from proxy.protocol import dialect
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
-from proxy.turn.record import Turn
-from proxy.turn.response import endpoint_in
-from proxy.turn.run import Abilities
-from proxy.turn.transcript import AgentHistory
+from proxy.protocol.model import dialect
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Abilities
+from proxy.turn.views.response import endpoint_in
 from proxy.upstream import addresses
 
 

@@ -9,9 +9,10 @@ from proxy.app import Proxy, listening, running
 from proxy.cli import logs
 from proxy.cli.common import run, stop_signals
 from proxy.config.settings import Settings
-from proxy.protocol import dialect, jsonio, sse
-from proxy.protocol.items import CALL, text_of
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model import dialect
+from proxy.protocol.model.items import CALL, text_of
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 
 if TYPE_CHECKING:
     from rich.console import Console

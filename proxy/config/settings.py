@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from proxy.config import spellings
 from proxy.config.kinds import UNUSABLE, AgentKind
-from proxy.turn.record import Approvals, SteerAt
+from proxy.turn.model.record import Approvals, SteerAt
 
 _DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
 

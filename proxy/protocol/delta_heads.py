@@ -1,6 +1,6 @@
 """Lets a reader of the log know a run of deltas by their first bytes, and so pass them on without parsing."""
 
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 
 # No frame begins with it.
 NO_HEAD = b"\0"

@@ -11,8 +11,8 @@ from proxy.runtime.routes import RouteBook
 from proxy.runtime.tasks import Tasks
 from proxy.store import TurnStore
 from proxy.store.database import StoreUnavailableError
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
 from proxy.upstream.client import Client
 
 

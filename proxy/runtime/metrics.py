@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.observers import Message
-from proxy.turn import commands, failures, inputs
-from proxy.turn.errors import RequestError
-from proxy.turn.run import Run
+from proxy.turn.model import commands, failures, inputs
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.run import Run
 
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)

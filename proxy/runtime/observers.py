@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import structlog
 
-from proxy.turn import commands, inputs
-from proxy.turn.change import Change
-from proxy.turn.record import Turn
-from proxy.turn.run import Run
+from proxy.turn.model import commands, inputs
+from proxy.turn.model.record import Turn
+from proxy.turn.model.record_change import Change
+from proxy.turn.model.run import Run
 
 Message = inputs.Input | commands.Command
 # An input comes with the run as it was before it, and a command with the run as it is after.

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping
 
 from proxy.config.settings import Route, Settings
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 from proxy.upstream.credentials import OwnCredential, own_credential
 
 MAX_RETIRED = 1000

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxy.protocol import jsonio
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import damage, deletion, packing, paging, records
 from proxy.store.database import Batch, Database, Row, Session
 from proxy.store.doubts import Doubts
 from proxy.store.paging import Page, PageQuery
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
 
 _LAST = f"FROM turns WHERE conversation_id = conversations.id AND {records.LISTED} ORDER BY ord DESC LIMIT 1"
 _COLUMNS = (

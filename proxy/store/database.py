@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from proxy.protocol.items import Entry
+from proxy.protocol.model.items import Entry
 
 T = TypeVar("T")
 Row = Sequence[Any]

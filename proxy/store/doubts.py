@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from proxy.store import deletion, records
 from proxy.store.database import Database, DataRefusedError, Session
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 
 Insert = Callable[[Session], Awaitable[object]]
 

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
-from proxy.protocol import jsonio
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import damage, packing, paging, texts
 from proxy.store.database import Database, Row, Session
 from proxy.store.paging import Page, PageQuery
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 
 MAX_REFERENCED_BYTES = 32 * 2**20
 # Each new turn holds its whole history in memory.

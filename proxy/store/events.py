@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxy.protocol import sse
+from proxy.protocol.wire import sse
 from proxy.store import damage, packing, texts
 from proxy.store.database import Database, Row, Session
 from proxy.store.paging import how_many_fit

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.store import records
 from proxy.store.database import Session
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 
 _MINUTE = 60
 # Nobody knows when a turn will end.

@@ -11,7 +11,7 @@ from typing import Any
 from proxy.store import records
 from proxy.store.database import Database, Row, Session, storable
 from proxy.store.paging import PageQuery, how_many_fit, rows_at
-from proxy.turn.states import STATES, UNFINISHED
+from proxy.turn.model.states import STATES, UNFINISHED
 
 _SLICE_ROWS = 250
 _SLICE_BYTES = 2**20

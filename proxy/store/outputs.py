@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass
 
-from proxy.protocol import jsonio
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import damage, packing, texts
 from proxy.store.database import Database, Session
 from proxy.store.entries import Entries
 from proxy.store.sharing import LARGE_BYTES, Shared
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 
 _SLICE_BYTES = 256 * 1024
 

@@ -7,9 +7,9 @@ import asyncio
 import zlib
 from collections.abc import Container, Iterable, Sequence
 
-from proxy.protocol import jsonio
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import texts
 from proxy.store.database import Batch, Chunk, DataRefusedError, Row, Session, storable
 

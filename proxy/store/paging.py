@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, Generic, Literal
 
 from proxy.store.database import Row, Session, T
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 
 # A page ends before the row that would take it past this. Its first row may be of any size.
 PAGE_BYTES = 8 * 2**20

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from proxy.protocol import jsonio
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import damage
 from proxy.store.database import Database, Row, Session
-from proxy.turn import holding
-from proxy.turn.failures import Failure
-from proxy.turn.record import Request, Turn, turn_from_json, turn_to_json
-from proxy.turn.states import STATES
+from proxy.turn.model.failures import Failure
+from proxy.turn.model.record import Request, Turn, turn_from_json, turn_to_json
+from proxy.turn.model.states import STATES
+from proxy.turn.rules import holder_choice
 
 FINISHED = "stage IN ('ended', 'expired')"
 # A turn with `store: false` is in no list once it has ended.
@@ -89,4 +89,4 @@ def stage_of(turn: Turn) -> str:
         return "ended"
     if turn.holder:
         return "held"
-    return "free" if holding.is_free_to_run(turn) else str(turn.waiting_for)
+    return "free" if holder_choice.is_free_to_run(turn) else str(turn.waiting_for)

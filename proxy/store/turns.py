@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 
-from proxy.protocol import jsonio
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import conversations, deletion, limits, listings, outbox, outputs, packing, paging, records, texts
 from proxy.store.database import Batch, Chunk, Database, Row, Session, StoreUnavailableError
 from proxy.store.doubts import Doubts
@@ -15,8 +15,8 @@ from proxy.store.listings import Filters
 from proxy.store.outbox import Hook
 from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Stored
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
 
 _FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "digest", "request", "text_digest")
 _INSERT = (

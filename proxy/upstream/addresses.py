@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from proxy.config.settings import Route
 from proxy.config.spellings import PATH_CHARACTERS
-from proxy.turn.response import endpoint_in
+from proxy.turn.views.response import endpoint_in
 
 # The calls that lie under `responses` and start no turn.
 SIDE_CALLS = ("compact", "input_tokens")

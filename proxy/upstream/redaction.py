@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
-from proxy.protocol import dialect, jsonio
+from proxy.protocol.model import dialect
+from proxy.protocol.wire import jsonio
 from proxy.upstream.headers import split_for_turn
 
 MARK = "[redacted]"

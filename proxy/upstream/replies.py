@@ -6,8 +6,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.protocol import dialect, jsonio
-from proxy.turn import failures
+from proxy.protocol.model import dialect
+from proxy.protocol.wire import jsonio
+from proxy.turn.model import failures
 from proxy.upstream.client import Reply
 from proxy.upstream.headers import end_to_end
 from proxy.upstream.redaction import Redactor

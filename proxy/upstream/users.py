@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from proxy.config.settings import Workspace
-from proxy.protocol import jsonio
+from proxy.protocol.wire import jsonio
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError
 from proxy.upstream.headers import workspace_header
 from proxy.upstream.replies import retry_after_of

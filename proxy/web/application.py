@@ -2,9 +2,9 @@
 
 from aiohttp import web
 
-from proxy.protocol.successors import turn_id_of
-from proxy.turn.errors import RequestError
-from proxy.turn.response import endpoint_in
+from proxy.protocol.model.successors import turn_id_of
+from proxy.turn.model.errors import RequestError
+from proxy.turn.views.response import endpoint_in
 from proxy.upstream.addresses import SIDE_CALLS
 from proxy.web import guards, openapi, operations, playground, relay, starts
 from proxy.web.api import BASES, CHAT, INVOCATIONS, UNDER_EACH_BASE

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from proxy.config.loading import describe, dotted
 from proxy.config.settings import RequestOverrides
-from proxy.protocol import jsonio
-from proxy.protocol.jsonio import Json
-from proxy.turn.errors import RequestError
-from proxy.turn.record import SteerAt
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import SteerAt
 
 MAX_BODY = 16 * 2**20
 MAX_HEADER = 64 * 1024

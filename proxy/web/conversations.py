@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 from proxy.store.conversations import Conversation
 from proxy.store.paging import Page
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
 from proxy.web import bodies
 from proxy.web.replies import item_json, items_reply, json_reply, list_reply
 from proxy.web.responses import page_query

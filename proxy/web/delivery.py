@@ -8,17 +8,18 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
-from proxy.protocol import events, jsonio, sse
-from proxy.protocol.jsonio import Json
+from proxy.gateway.callers import Caller
+from proxy.gateway.follower import Follower
+from proxy.gateway.start import Started
+from proxy.protocol.model import events
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.log import notices
 from proxy.runtime.log.readers import stream_expired
-from proxy.service.callers import Caller
-from proxy.service.follower import Follower
-from proxy.service.start import Started
 from proxy.store.database import StoreUnavailableError
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
-from proxy.turn.response import response_of
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
+from proxy.turn.views.response import response_of
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.replies import ID_HEADER, error_body, error_reply, json_reply
 from proxy.web.state import STATE

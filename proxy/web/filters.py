@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery
-from proxy.turn import failures
-from proxy.turn.states import State
+from proxy.turn.model import failures
+from proxy.turn.model.states import State
 from proxy.web.bodies import ListQuery
 
 Status = Literal["in_progress", "completed", "incomplete", "failed", "cancelled"]

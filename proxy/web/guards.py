@@ -4,7 +4,7 @@ from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.config.spellings import is_loopback
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 from proxy.web.replies import ID_HEADER, Handler
 from proxy.web.state import STATE
 

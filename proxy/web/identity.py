@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from aiohttp import web
 
 from proxy.config.settings import ConfigError, Settings, Workspace
-from proxy.service.callers import Caller, digest
-from proxy.turn.errors import RequestError
+from proxy.gateway.callers import Caller, digest
+from proxy.turn.model.errors import RequestError
 from proxy.upstream.credentials import secret_from
 from proxy.upstream.headers import bare_token, end_to_end, split_for_turn
 from proxy.upstream.users import Directory

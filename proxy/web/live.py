@@ -6,7 +6,7 @@ from typing import Self
 
 from aiohttp import HttpVersion11, web
 
-from proxy.protocol import sse
+from proxy.protocol.wire import sse
 
 _HIGH_WATER = 64 * 1024
 _LONGEST_CONGESTION = 600

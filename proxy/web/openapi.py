@@ -8,11 +8,11 @@ from aiohttp import web
 from pydantic.json_schema import models_json_schema
 
 from proxy import __version__
-from proxy.protocol.jsonio import Json
-from proxy.turn import failures
-from proxy.turn.errors import STATUS_OF
-from proxy.turn.record import Reason
-from proxy.turn.states import State, WaitingFor
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model import failures
+from proxy.turn.model.errors import STATUS_OF
+from proxy.turn.model.record import Reason
+from proxy.turn.model.states import State, WaitingFor
 from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE, Operation
 from proxy.web.filters import Status
 from proxy.web.replies import json_reply

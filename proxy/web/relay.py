@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from proxy.config.settings import Route, Settings
-from proxy.protocol.items import string_at
-from proxy.turn.errors import RequestError
+from proxy.protocol.model.items import string_at
+from proxy.turn.model.errors import RequestError
 from proxy.upstream import addresses
 from proxy.upstream.client import ConnectionLostError, NotSentError, Reply
 from proxy.upstream.headers import end_to_end, workspace_header

@@ -8,12 +8,12 @@ from typing import Any
 import structlog
 from aiohttp import web
 
-from proxy.protocol import jsonio
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import DataRefusedError, StoreUnavailableError
 from proxy.store.entries import Listed
 from proxy.store.paging import Page
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 from proxy.web.live import at_readers_pace
 
 ID_HEADER = "X-Longtask-Response-Id"

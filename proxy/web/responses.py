@@ -2,13 +2,13 @@
 
 from aiohttp import web
 
+from proxy.gateway.callers import Caller
+from proxy.gateway.service import Service
 from proxy.runtime.log.readers import stream_expired
-from proxy.service.callers import Caller
-from proxy.service.service import Service
 from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery
-from proxy.turn.errors import RequestError
-from proxy.turn.segment_list import segments_of
+from proxy.turn.model.errors import RequestError
+from proxy.turn.views.segment_list import segments_of
 from proxy.web import bodies
 from proxy.web.delivery import TurnReply
 from proxy.web.filters import TurnsQuery

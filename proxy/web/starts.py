@@ -8,13 +8,13 @@ from typing import Literal
 from aiohttp import web
 
 from proxy.config.settings import Overrides, Route
-from proxy.protocol.items import string_at, user_message
-from proxy.protocol.jsonio import Json
-from proxy.service.callers import digest
-from proxy.service.start import Start
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Options, Request
-from proxy.turn.response import endpoint_in
+from proxy.gateway.callers import digest
+from proxy.gateway.start import Start
+from proxy.protocol.model.items import string_at, user_message
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Options, Request
+from proxy.turn.views.response import endpoint_in
 from proxy.web import bodies, relay
 from proxy.web.delivery import TurnReply
 from proxy.web.state import STATE, caller_of, service_of

@@ -8,9 +8,9 @@ from typing import Any
 from aiohttp import web
 
 from proxy.config.settings import Settings
-from proxy.protocol.jsonio import Json
-from proxy.service.callers import Caller
-from proxy.service.service import Service
+from proxy.gateway.callers import Caller
+from proxy.gateway.service import Service
+from proxy.protocol.wire.jsonio import Json
 from proxy.web.identity import Identity
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.faults_fleet import Fleet
 from proxy.runtime.driver.record_writer import RecordWriter
-from proxy.turn.inputs import StopRequested
+from proxy.turn.model.inputs import StopRequested
 from tests.agents.conftest import only
 from tests.support.api import eventually
 from tests.support.well_formed import assert_well_formed

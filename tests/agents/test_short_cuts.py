@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
-from proxy.protocol import sse
-from proxy.protocol.ids import Ids
-from proxy.protocol.output import Output
+from proxy.protocol.model.ids import Ids
+from proxy.protocol.model.output import Output
+from proxy.protocol.wire import sse
 from proxy.runtime.driver.memory import TurnMemory
-from proxy.turn.record import Request, Turn
-from proxy.turn.transcript import AgentHistory
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.model.record import Request, Turn
 
 DELTA = "response.output_text.delta"
 TEXTS = st.text(max_size=6) | st.sampled_from(['"sequence_number": 9,', '", "id": "m2"}\n\n', "{", "\\", "\ud83d"])

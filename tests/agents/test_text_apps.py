@@ -2,7 +2,7 @@
 
 import json
 
-from proxy.protocol.chat_content import content_of
+from proxy.protocol.model.chat_content import content_of
 from tests.agents.conftest import only
 from tests.protocol import sdk
 from tests.runtime.talk import assistant

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from proxy.agents.restarts import AGENT_RESTARTED
-from proxy.protocol.events import ITEM_REVISED
-from proxy.turn import failures
-from proxy.turn.errors import STATUS_OF
+from proxy.protocol.model.events import ITEM_REVISED
+from proxy.turn.model import failures
+from proxy.turn.model.errors import STATUS_OF
 from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE
 from proxy.web.openapi import document
 from tests.support.manual import PAGES, blocks, listed, page, rows, section

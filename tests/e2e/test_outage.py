@@ -9,7 +9,7 @@ import pytest
 from benchmarks.faults_audit import audit
 from benchmarks.faults_user import Plan, User
 from proxy.runtime import timings
-from proxy.turn import halting
+from proxy.turn.machine import early_end
 from tests.e2e.steps import begin, ending, final_of, until_logged, until_readiness
 from tests.support import wire
 from tests.support.api import eventually
@@ -90,7 +90,7 @@ async def test_an_outage_past_the_limit_interrupts_turns_and_keeps_their_work(
     start_proxy, agent, cluster, postgres_store, monkeypatch
 ):
     # In this process, so that the minute can be shortened.
-    monkeypatch.setattr(halting, "STORE_PATIENCE", 1)
+    monkeypatch.setattr(early_end, "STORE_PATIENCE", 1)
     api = await start_proxy(agent, store=postgres_store)
     stream, call = await begin(api, agent)
     with cluster.stopped():

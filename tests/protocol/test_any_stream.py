@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from proxy.protocol.output import Output
+from proxy.protocol.model.output import Output
 from tests.protocol import sdk, streams
 from tests.protocol.streams import KINDS, SPOILED_ADDRESSES, SPOILED_VALUES, Agent
 from tests.support import wire

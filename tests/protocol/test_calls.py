@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from proxy.protocol import calls, history
+from proxy.protocol.model import calls
+from proxy.turn.history import repair
 from tests.protocol import sdk
 from tests.protocol.streams import RESULT_OF, Agent
 from tests.support.wire import message_item, user
@@ -20,22 +21,22 @@ def test_the_table_has_every_call_of_the_sdk():
 @pytest.mark.parametrize("kind", RESULT_OF)
 def test_an_open_call_is_closed_with_a_valid_result_of_its_own_kind(kind):
     call, result = Agent(random.Random(1)).mean(kind)
-    assert history.repaired([call, result, user("Go")]).edits == []
-    _, closing, _ = history.repaired([call, user("Go")]).items
+    assert repair.repaired([call, result, user("Go")]).edits == []
+    _, closing, _ = repair.repaired([call, user("Go")]).items
     assert (closing["type"], closing["call_id"]) == (RESULT_OF[kind], call["call_id"])
     assert sdk.INPUT_ITEM.validate_python(closing).type == RESULT_OF[kind]
 
 
 def test_a_local_shells_result_may_name_its_call_by_its_id():
     items = [{"type": "local_shell_call", "call_id": "c"}, {"type": "local_shell_call_output", "id": "c", "output": ""}]
-    assert history.repaired(items).items == items
+    assert repair.repaired(items).items == items
 
 
 def test_a_search_that_the_server_runs_and_a_program_that_waits_for_the_client_get_no_result():
     search = {"type": "tool_search_call", "execution": "server", "call_id": None}
     step = [{"type": "function_call", "call_id": "c"}, {"type": "function_call_output", "call_id": "c", "output": "1"}]
     items = [user("Go"), search, {"type": "program", "call_id": "p"}, *step]
-    assert history.repaired(items).items == items
+    assert repair.repaired(items).items == items
 
 
 def named(kind):
@@ -103,5 +104,5 @@ def test_an_item_may_declare_a_tool(kind, key):
     ],
 )
 def test_reasoning_is_replayed_only_with_the_item_that_it_led_to(after, kept):
-    repaired = history.repaired([user("Why?"), THOUGHT, *after])
+    repaired = repair.repaired([user("Why?"), THOUGHT, *after])
     assert (THOUGHT in repaired.items, ("reasoning_dropped", "r") in repaired.edits) == (kept, not kept)

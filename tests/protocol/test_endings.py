@@ -2,8 +2,9 @@
 
 import pytest
 
-from proxy.protocol import matching, parts
-from proxy.protocol.usage import add_usage, no_usage
+from proxy.protocol.model import parts
+from proxy.protocol.model.usage import add_usage, no_usage
+from proxy.protocol.stitch import matching
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.wire import added, completed, delta, message_item

@@ -2,16 +2,16 @@ import json
 
 import pytest
 
-from proxy.protocol import history
-from proxy.protocol.items import Entry, approval_response
+from proxy.protocol.model.items import Entry, approval_response
 from proxy.simulator import check_history
-from proxy.turn.failures import SENTENCES, TABLE
-from proxy.turn.transcript import AgentHistory, TooLargeError
+from proxy.turn.history import repair
+from proxy.turn.history.transcript import AgentHistory, TooLargeError
+from proxy.turn.model.failures import SENTENCES, TABLE
 from tests.support import wire
 from tests.support.wire import message_item, user
 
 CALL, RESULT, ASK = wire.call()["item"], wire.result()["item"], wire.approval("c1")["item"]
-UNKNOWN = RESULT | {"output": history.UNKNOWN_OUTCOME}
+UNKNOWN = RESULT | {"output": repair.UNKNOWN_OUTCOME}
 MCP_CALL = {"type": "mcp_call", "id": "mcp1", "approval_request_id": "c1", "output": "sent"}
 YES, NO = approval_response("c1", True), approval_response("c1", False)
 
@@ -32,7 +32,7 @@ YES, NO = approval_response("c1", True), approval_response("c1", False)
     ],
 )
 def test_every_call_and_approval_gets_an_end(given, carried_before, valid, edits):
-    repaired = history.repaired(given, carried_before)
+    repaired = repair.repaired(given, carried_before)
     assert (repaired.items, [kind for kind, _ in repaired.edits]) == (valid, edits)
     if MCP_CALL not in valid:  # the Supervisor has no such item
         check_history([user("Why?"), *valid])
@@ -41,7 +41,7 @@ def test_every_call_and_approval_gets_an_end(given, carried_before, valid, edits
 @pytest.mark.parametrize(("arguments", "kept"), [('{"topic":"sales"}', 2), ('{"next_actions":["More"]}', 0)])
 def test_a_call_named_as_the_suggestions_stays_or_goes_with_its_result(arguments, kept):
     pair = [CALL | {"name": "suggest_next_actions", "arguments": arguments}, RESULT]
-    assert history.without_own_items(pair, SENTENCES).items == pair[:kept]
+    assert repair.without_own_items(pair, SENTENCES).items == pair[:kept]
 
 
 def test_the_proxys_own_items_are_dropped_with_or_without_their_ids():
@@ -54,7 +54,7 @@ def test_the_proxys_own_items_are_dropped_with_or_without_their_ids():
         {"role": "assistant", "content": f"Half\n\n{sentence}"},
         user(sentence),
     ]
-    assert history.without_own_items(given, SENTENCES).items == [
+    assert repair.without_own_items(given, SENTENCES).items == [
         {"role": "assistant", "content": "Half"},
         user(sentence),
     ]

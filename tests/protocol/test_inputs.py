@@ -2,10 +2,10 @@
 
 import pytest
 
-from proxy.protocol import inputs
-from proxy.protocol.ids import Ids
-from proxy.turn.errors import RequestError
-from proxy.turn.transcript import input_entries
+from proxy.protocol.model.ids import Ids
+from proxy.turn.history import resending
+from proxy.turn.history.transcript import input_entries
+from proxy.turn.model.errors import RequestError
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.wire import message_item, user
@@ -44,7 +44,7 @@ def test_a_reference_gives_the_agent_its_own_item_and_the_result_follows_a_renam
     long_call = wire.call("c" * 70)
     entry = Table().play(long_call).entries[1]
     given = [{"id": entry.shown["id"]}, wire.result(entry.shown["call_id"])["item"]]
-    assert inputs.referenced_ids(given) == [entry.shown["id"]]
+    assert resending.referenced_ids(given) == [entry.shown["id"]]
     assert sent(given, [], {entry.shown["id"]: entry}) == [long_call["item"], wire.result("c" * 70)["item"]]
 
 

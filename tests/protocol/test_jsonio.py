@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from proxy.protocol import jsonio
+from proxy.protocol.wire import jsonio
 
 
 @pytest.mark.parametrize(

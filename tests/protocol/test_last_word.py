@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.protocol.revisions import with_revisions
-from proxy.turn.transcript import AgentHistory
+from proxy.protocol.model.revisions import with_revisions
+from proxy.turn.history.transcript import AgentHistory
 from tests.protocol import sdk
 from tests.support import wire
 from tests.support.table import Table

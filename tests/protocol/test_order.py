@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from proxy.protocol.order import MAX_OVERTAKEN
-from proxy.protocol.revisions import is_move
+from proxy.protocol.model.revisions import is_move
+from proxy.protocol.stitch.order import MAX_OVERTAKEN
 from proxy.runtime.driver.catch_up import CatchUp
-from proxy.turn.transcript import AgentHistory, with_its_replies
+from proxy.turn.history.transcript import AgentHistory, with_its_replies
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.wire import added, checkpoint, completed, created, delta, done, message, message_item

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.protocol import sse
+from proxy.protocol.wire import sse
 
 
 def parse(*chunks):

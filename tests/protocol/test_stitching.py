@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.protocol.output import Output
+from proxy.protocol.model.output import Output
 from proxy.simulator import check_history
 from tests.support import wire
 from tests.support.table import Table

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.protocol import suggestions
+from proxy.protocol.model import suggestions
 from tests.support import wire
 from tests.support.table import Table
 

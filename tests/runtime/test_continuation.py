@@ -150,7 +150,7 @@ async def test_a_5_mb_result_and_odd_values_arrive_whole(begin):
 
 
 async def test_one_turns_events_have_a_limit(begin, monkeypatch):
-    monkeypatch.setattr("proxy.turn.outcomes.MAX_TURN_BYTES", 2**20)
+    monkeypatch.setattr("proxy.turn.machine.outcomes.MAX_TURN_BYTES", 2**20)
     _, stream, call = await begin()
     await call.send(wire.delta("x" * 2**20))
     assert "limit of 1 MiB" in (await stream.final())["longtask"]["failure"]["detail"]

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from openai.types.responses import Response
 
-from proxy.protocol.calls import KINDS
+from proxy.protocol.model.calls import KINDS
 from tests.protocol import sdk
 from tests.runtime.talk import new_conversation, talk
 from tests.support import wire

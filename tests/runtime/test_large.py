@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.protocol import jsonio, sse
+from proxy.protocol.wire import jsonio, sse
 from tests.support import wire
 from tests.support.api import eventually
 

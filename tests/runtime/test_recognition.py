@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.protocol.chat_content import content_of
+from proxy.protocol.model.chat_content import content_of
 from tests.runtime.talk import assistant, talk
 from tests.support import wire
 from tests.support.wire import said, user

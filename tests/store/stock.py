@@ -3,13 +3,13 @@
 import json
 from dataclasses import replace
 
-from proxy.protocol.items import Entry
+from proxy.protocol.model.items import Entry
 from proxy.runtime.log.turn_log import chunk_of, numbered
 from proxy.store.conversations import Conversation
 from proxy.store.database import Batch, Chunk
 from proxy.store.turns import Write
-from proxy.turn import holding
-from proxy.turn.record import Request, Turn
+from proxy.turn.model.record import Request, Turn
+from proxy.turn.rules import holder_choice
 
 REQUEST = Request("supervisor", "/v1/responses", {})
 
@@ -66,7 +66,7 @@ async def end(store, turn_id, at=2.0, **fields):
 
 
 async def take(store, turn_id, instance="b"):
-    return await store.turns.change(turn_id, lambda turn: Write(holding.taken(turn, instance)))
+    return await store.turns.change(turn_id, lambda turn: Write(holder_choice.taken(turn, instance)))
 
 
 async def numbers(store, turn_id, cursor=-1):

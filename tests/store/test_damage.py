@@ -3,7 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
-from proxy.protocol.items import Entry
+from proxy.protocol.model.items import Entry
 from proxy.store.database import Batch
 from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery

@@ -4,7 +4,7 @@ import pytest
 
 from proxy.store.limits import OwnerLimits
 from proxy.store.turns import Write
-from proxy.turn.errors import STATUS_OF, RequestError
+from proxy.turn.model.errors import STATUS_OF, RequestError
 from tests.store.stock import end, new_turn
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.protocol.items import Entry
+from proxy.protocol.model.items import Entry
 from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery
 from proxy.store.turns import Write
-from proxy.turn.errors import RequestError
-from proxy.turn.failures import Failure
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.failures import Failure
 from tests.store.stock import REQUEST, add, add_conversation, count, end, entry, update
 
 ADA, BO, TOKEN = "header ada%20l", "databricks https://w 42", "token 0123456789abcdef"

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.protocol import jsonio
-from proxy.protocol.items import Entry
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import jsonio
 from proxy.store import texts
 from proxy.store.database import Batch
 from proxy.store.paging import PageQuery

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 from tests.store.stock import REQUEST, add, add_conversation, end, entry, existing, numbers
 
 LATER = 100.0

@@ -6,8 +6,8 @@ import pytest
 from proxy.store.database import Batch
 from proxy.store.paging import PageQuery
 from proxy.store.turns import Write
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Steer
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Steer
 from tests.store.stock import REQUEST, add, add_conversation, batch, chunk, end, entry, new_turn, numbers, take, update
 
 AWKWARD = "nul \x00, lone \ud83d, quote ', percent %s, $1, \u2028 and \U0001f600"

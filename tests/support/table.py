@@ -5,15 +5,18 @@ from dataclasses import replace
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
-from proxy.protocol import jsonio
-from proxy.protocol.ids import Ids
-from proxy.protocol.output import Output
-from proxy.protocol.segment import SegmentParser
+from proxy.protocol.model.ids import Ids
+from proxy.protocol.model.output import Output
+from proxy.protocol.stitch.segment import SegmentParser
+from proxy.protocol.wire import jsonio
 from proxy.runtime.driver.memory import TurnMemory
-from proxy.turn import commands as do
-from proxy.turn import holding, inputs, machine, next_step, transcript
-from proxy.turn.record import Options, Request, Turn, same_record, turn_from_json, turn_to_json
-from proxy.turn.run import Run
+from proxy.turn.history import transcript
+from proxy.turn.machine import next_step, table
+from proxy.turn.model import commands as do
+from proxy.turn.model import inputs
+from proxy.turn.model.record import Options, Request, Turn, same_record, turn_from_json, turn_to_json
+from proxy.turn.model.run import Run
+from proxy.turn.rules import holder_choice
 from tests.support import wire
 from tests.support.well_formed import assert_well_formed
 
@@ -47,7 +50,7 @@ class Table:
     def post(self, event):
         inbox = [event]
         while inbox:
-            self.run, commands = machine.handle(self.run, inbox.pop(0), self.now)
+            self.run, commands = table.handle(self.run, inbox.pop(0), self.now)
             self.commands += commands
             inbox += filter(None, map(self._execute, commands))
 
@@ -112,7 +115,7 @@ class Table:
     def take_over(self, has_credential=True, obstacle=None):
         """A new holder, which knows only what the store has."""
         self.commit, self.told, self.cancels = None, None, []
-        self.amend(holding.taken(self.turn, "here"))
+        self.amend(holder_choice.taken(self.turn, "here"))
         rejoined = self.agent_run if self.turn.marked and self.agent.reattaches else None
         accepted = self.turn.marked and (len(self.entries) > self.turn.entry_count or rejoined is not None)
         if rejoined and not self.left_as:

@@ -2,8 +2,8 @@
 
 import pytest
 
-from proxy.turn import inputs
-from proxy.turn.run import Abilities
+from proxy.turn.model import inputs
+from proxy.turn.model.run import Abilities
 from tests.support import wire
 from tests.support.table import Table
 

@@ -15,10 +15,13 @@ from hypothesis.stateful import (
 )
 
 from proxy.simulator import check_history
-from proxy.turn import approvals, holding, inputs, machine, steering, transcript
-from proxy.turn import commands as do
-from proxy.turn.errors import RequestError
-from proxy.turn.run import HOLDING, WATCHED, Abilities
+from proxy.turn.history import transcript
+from proxy.turn.machine import table
+from proxy.turn.model import commands as do
+from proxy.turn.model import inputs
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.run import HOLDING, WATCHED, Abilities
+from proxy.turn.rules import approvals, holder_choice, steering
 from tests.support import wire
 from tests.support.table import Table
 from tests.support.well_formed import TERMINAL
@@ -135,7 +138,7 @@ class World(RuleBasedStateMachine):
             self.requests_at_stop = len(self.table.requests)
             self.table.stop()
         else:
-            self.table.amend(holding.asked_to_stop(self.table.turn, "stopped"))
+            self.table.amend(holder_choice.asked_to_stop(self.table.turn, "stopped"))
 
     @held
     @rule(event=st.sampled_from([inputs.ReaderCame, inputs.ReaderLeft, inputs.Polled, inputs.CredentialOffered]))
@@ -172,7 +175,7 @@ class World(RuleBasedStateMachine):
         table = self.table
         table.post(inputs.Lost())
         if isinstance(recorded := table.commands[-2], do.RecordStop):
-            table.amend(holding.asked_to_stop(table.turn, recorded.cause))
+            table.amend(holder_choice.asked_to_stop(table.turn, recorded.cause))
         # A Stop that neither the store nor a reader had heard of is sent again by its caller.
         self.requests_at_stop = self.requests_at_stop if table.turn.stop else None
         self._allow_a_repeat_that_the_agent_knows()
@@ -345,7 +348,7 @@ class World(RuleBasedStateMachine):
 
     def _stop_for_good(self):
         table = self.table
-        table.amend(holding.asked_to_stop(table.turn, "stopped"))
+        table.amend(holder_choice.asked_to_stop(table.turn, "stopped"))
         for _ in range(5):
             if table.run.phase == "done" and not table.turn.ended:
                 table.take_over()
@@ -363,12 +366,12 @@ class World(RuleBasedStateMachine):
 
 
 def test_the_machine_keeps_its_promises_under_every_input(monkeypatch):
-    met, handle = set(), machine.handle
+    met, handle = set(), table.handle
 
     def noting(run, event, now):
-        met.add(type(event)) if run.phase in machine.TABLE[type(event)][0] else None
+        met.add(type(event)) if run.phase in table.TABLE[type(event)][0] else None
         return handle(run, event, now)
 
-    monkeypatch.setattr(machine, "handle", noting)
+    monkeypatch.setattr(table, "handle", noting)
     run_state_machine_as_test(World, settings=settings(max_examples=200, stateful_step_count=50))
-    assert met == set(machine.TABLE) == set(inputs.Input.__subclasses__())
+    assert met == set(table.TABLE) == set(inputs.Input.__subclasses__())

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
-from proxy.protocol import jsonio
-from proxy.turn import steering
-from proxy.turn.record import turn_from_json, turn_to_json
+from proxy.protocol.wire import jsonio
+from proxy.turn.model.record import turn_from_json, turn_to_json
+from proxy.turn.rules import steering
 from tests.support.table import Table
 
 

@@ -9,9 +9,9 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.protocol import jsonio, sse
-from proxy.protocol.chat_content import content_of
-from proxy.turn.record import Request
+from proxy.protocol.model.chat_content import content_of
+from proxy.protocol.wire import jsonio, sse
+from proxy.turn.model.record import Request
 from proxy.web.chat.chunks import Chunks
 from tests.support import wire
 from tests.support.api import scenario

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from proxy.config.settings import ConfigError, Route, Settings
-from proxy.service.callers import Caller
+from proxy.gateway.callers import Caller
 from proxy.upstream import users
 from proxy.upstream.headers import Credential
 from tests.support.api import scenario

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from proxy.protocol import dialect, jsonio
-from proxy.protocol.items import string_at
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model import dialect
+from proxy.protocol.model.items import string_at
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.client import Client, ConnectionLostError
 
 TIMEOUT = 15

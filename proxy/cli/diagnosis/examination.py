@@ -12,8 +12,8 @@ from proxy.cli.diagnosis.probes import Probes
 from proxy.cli.diagnosis.report import Finding, Report
 from proxy.cli.diagnosis.trial import run_turn
 from proxy.config.settings import Route, Settings
-from proxy.turn.errors import RequestError
-from proxy.turn.response import endpoint_in
+from proxy.turn.model.errors import RequestError
+from proxy.turn.views.response import endpoint_in
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError
 from proxy.upstream.credentials import CredentialError, own_credential, secret_from
 

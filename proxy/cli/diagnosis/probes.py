@@ -10,8 +10,8 @@ from proxy.cli.diagnosis.likeness import GENIE_PATH, Likeness
 from proxy.cli.diagnosis.report import Finding, Mark
 from proxy.config.settings import Route, Settings, Workspace
 from proxy.config.spellings import is_app
-from proxy.protocol.items import string_at
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import string_at
+from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.client import Client
 from proxy.upstream.headers import workspace_header
 from proxy.upstream.users import ME_PATH

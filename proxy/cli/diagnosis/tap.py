@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.protocol import dialect, jsonio, sse
-from proxy.protocol.items import APPROVAL_REQUEST, is_message, string_at, type_of
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model import dialect
+from proxy.protocol.model.items import APPROVAL_REQUEST, is_message, string_at, type_of
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.upstream import replies
 from proxy.upstream.client import Client, ConnectionLostError, Reply
 from proxy.upstream.pump import Take

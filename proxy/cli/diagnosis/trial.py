@@ -11,13 +11,13 @@ import click
 from proxy.cli.common import stop_signals
 from proxy.cli.diagnosis.tap import Seen, Tap
 from proxy.config.settings import Route, Settings
-from proxy.protocol import jsonio, sse
-from proxy.protocol.items import user_message
-from proxy.protocol.jsonio import Json
-from proxy.service.callers import Caller
-from proxy.service.service import open_service
-from proxy.service.start import Start
-from proxy.turn.record import Options, Request
+from proxy.gateway.callers import Caller
+from proxy.gateway.service import open_service
+from proxy.gateway.start import Start
+from proxy.protocol.model.items import user_message
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.record import Options, Request
 from proxy.upstream.headers import Credential
 from proxy.upstream.users import Directory
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxy.cli.diagnosis.report import Finding, Mark
 from proxy.cli.diagnosis.tap import Seen
 from proxy.cli.diagnosis.trial import Trial
-from proxy.protocol.items import APPROVAL_REQUEST, type_of
+from proxy.protocol.model.items import APPROVAL_REQUEST, type_of
 
 # So many events in one instant, after such a wait, were held back on the way.
 _BURST_EVENTS, _BURST_SECONDS, _BURST_WAIT = 20, 0.1, 2

@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from proxy.cli.turns.exits import CommandError, Exit
-from proxy.protocol import jsonio, sse
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError, Reply
 from proxy.upstream.redaction import Redactor
 

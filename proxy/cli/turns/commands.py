@@ -19,7 +19,7 @@ from proxy.cli.turns.exits import CommandError, Exit
 from proxy.cli.turns.following import LiveText, read_to_end
 from proxy.cli.turns.terminal import note, one_line, print_json
 from proxy.config import spellings
-from proxy.turn.states import STATES
+from proxy.turn.model.states import STATES
 from proxy.upstream.client import Client
 from proxy.upstream.headers import bare_token
 from proxy.web.filters import Status

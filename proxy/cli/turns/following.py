@@ -11,8 +11,8 @@ import click
 from proxy.cli.turns.api import TurnsApi
 from proxy.cli.turns.exits import CommandError, Exit
 from proxy.cli.turns.terminal import harmless, note
-from proxy.protocol import events, items
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model import events, items
+from proxy.protocol.wire.jsonio import Json
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 2

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from proxy.cli.turns.terminal import one_line, print_table
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 
 _LONGEST_NAME = 40
 _LONGEST_QUOTE = 200

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.timings import POLL_EVERY, RENEW_EVERY
-from proxy.turn import inputs
+from proxy.turn.model import inputs
 
 
 class LeaseKeeper:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
-from proxy.turn import inputs
-from proxy.turn.record import Turn
+from proxy.turn.model import inputs
+from proxy.turn.model.record import Turn
 
 
 class Presence:

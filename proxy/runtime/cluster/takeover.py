@@ -12,8 +12,9 @@ from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.timings import LEASE, POLL_EVERY, RENEW_EVERY
 from proxy.store.database import StoreUnavailableError
-from proxy.turn import holding, inputs
-from proxy.turn.errors import RequestError
+from proxy.turn.model import inputs
+from proxy.turn.model.errors import RequestError
+from proxy.turn.rules import holder_choice
 
 _TAKERS = 4
 
@@ -89,7 +90,7 @@ class Takeover:
             up_to = time.time() - wait
             for turn_id in await self._leases.waiting_for_credential(self._looked_up_to.get(wait, 0), up_to):
                 with contextlib.suppress(RequestError):
-                    await self._drivers.take_if(turn_id, holding.was_refused, None)
+                    await self._drivers.take_if(turn_id, holder_choice.was_refused, None)
             self._looked_up_to[wait] = up_to
 
     async def _take(self, epochs: dict[str, int], allowed: Callable[[], bool] = lambda: True) -> int:

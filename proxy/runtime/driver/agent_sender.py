@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
-from proxy.protocol import jsonio
+from proxy.protocol.wire import jsonio
 from proxy.runtime.context import Context
-from proxy.turn.record import Request
+from proxy.turn.model.record import Request
 from proxy.upstream import addresses
 from proxy.upstream.client import Reply
 from proxy.upstream.credentials import segment_headers

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from proxy.agents.interface import BrokenLogError
 from proxy.agents.restarts import AGENT_RESTARTED
-from proxy.protocol import events as event_types
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
-from proxy.protocol.revisions import is_move
-from proxy.turn.inputs import AgentRun
+from proxy.protocol.model import events as event_types
+from proxy.protocol.model.items import Entry
+from proxy.protocol.model.revisions import is_move
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.inputs import AgentRun
 
 _FROM_THE_AGENT = (event_types.ITEM_REVISED, AGENT_RESTARTED)
 

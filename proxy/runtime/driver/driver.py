@@ -14,11 +14,12 @@ from proxy.runtime.driver.segment_stream import SegmentStream
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.observers import logger_of
 from proxy.store.database import StoreUnavailableError
-from proxy.turn import commands as do
-from proxy.turn import inputs, machine
-from proxy.turn.clocks import NEVER
-from proxy.turn.record import Turn
-from proxy.turn.run import Run
+from proxy.turn.machine import table
+from proxy.turn.machine.clocks import NEVER
+from proxy.turn.model import commands as do
+from proxy.turn.model import inputs
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Run
 from proxy.upstream.headers import Credential
 
 
@@ -104,7 +105,7 @@ class Driver:
     def _handle(self, event: inputs.Input) -> None:
         for observer in self._context.observers:
             observer(self.run, event)
-        self.run, commands = machine.handle(self.run, event, self._now())
+        self.run, commands = table.handle(self.run, event, self._now())
         for command in commands:
             for observer in self._context.observers:
                 observer(self.run, command)

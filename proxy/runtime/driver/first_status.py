@@ -2,7 +2,7 @@
 
 import asyncio
 
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.replies import Refusal
 
 

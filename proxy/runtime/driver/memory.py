@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
-from proxy.protocol import jsonio, sse
-from proxy.protocol.ids import Ids
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
-from proxy.protocol.output import Output
-from proxy.protocol.stitcher import Stitcher
+from proxy.protocol.model.ids import Ids
+from proxy.protocol.model.items import Entry
+from proxy.protocol.model.output import Output
+from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.driver.catch_up import CatchUp, sign_of
 from proxy.store import TurnStore
-from proxy.turn.change import Change
-from proxy.turn.inputs import AgentRun
-from proxy.turn.record import Turn
-from proxy.turn.showing import style_of
-from proxy.turn.transcript import AgentHistory
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.model.inputs import AgentRun
+from proxy.turn.model.record import Turn
+from proxy.turn.model.record_change import Change
+from proxy.turn.views.shown_items import style_of
 
 
 class TurnMemory:

@@ -14,12 +14,12 @@ from proxy.runtime.tasks import MANY_BYTES, off_loop
 from proxy.store.database import DataRefusedError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
-from proxy.turn import inputs
-from proxy.turn.change import Change
-from proxy.turn.commands import Commit
-from proxy.turn.errors import RequestError
-from proxy.turn.recognition import digest_at_end
-from proxy.turn.record import Turn, same_record
+from proxy.turn.history.recognition import digest_at_end
+from proxy.turn.model import inputs
+from proxy.turn.model.commands import Commit
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn, same_record
+from proxy.turn.model.record_change import Change
 
 # The store's thread takes it or `recall` cancels it, never both.
 Permit = concurrent.futures.Future[None]

@@ -17,10 +17,12 @@ from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store.database import StoreUnavailableError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
-from proxy.turn import adopting, holding, inputs
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
-from proxy.turn.transcript import AgentHistory
+from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.machine import adopting
+from proxy.turn.model import inputs
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
+from proxy.turn.rules import holder_choice
 from proxy.upstream.headers import Credential
 
 _RETAKE_AFTER = 0.2
@@ -84,7 +86,7 @@ class DriverRegistry:
         """Write a Stop into the record. A turn without a holder is taken, or nobody would end it."""
 
         def rule(turn: Turn) -> tuple[Write | None, bool]:
-            asked = holding.asked_to_stop(turn, cause, by)
+            asked = holder_choice.asked_to_stop(turn, cause, by)
             return None if asked is turn else Write(asked), turn.holder is None or turn.epoch == force_epoch
 
         turn = await self.change(turn_id, rule, credential)
@@ -122,13 +124,13 @@ class DriverRegistry:
                 return write
             taken_from.append(turn)
             write = write or Write(turn)
-            return Write(holding.taken(write.turn, instance), write.chunk)
+            return Write(holder_choice.taken(write.turn, instance), write.chunk)
 
         turn = await self._context.store.turns.change(turn_id, under_lock)
         if taken_from:
             self.arriving.add((turn.id, turn.epoch))
             try:
-                await self._adopt(turn, credential, forced=holding.needs_gap(taken_from[0]))
+                await self._adopt(turn, credential, forced=holder_choice.needs_gap(taken_from[0]))
             except StoreUnavailableError as error:
                 # The change is committed. The turn is found without a driver, and taken again.
                 logger_of(turn).warning("turn_not_taken", cause=str(error))

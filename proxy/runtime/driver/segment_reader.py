@@ -7,14 +7,15 @@ from dataclasses import replace
 
 from proxy.agents.interface import BrokenLogError
 from proxy.agents.restarts import AGENT_RESTARTED
-from proxy.protocol.events import notice
-from proxy.protocol.segment import SegmentParser, SegmentReport
+from proxy.protocol.model.events import notice
+from proxy.protocol.stitch.segment import SegmentParser, SegmentReport
 from proxy.runtime.driver.agent_sender import AgentSender
 from proxy.runtime.driver.catch_up import run_mark
 from proxy.runtime.driver.memory import Rereading, TurnMemory
 from proxy.runtime.log.turn_log import TurnLog
-from proxy.turn import inputs, outcomes
-from proxy.turn.record import Turn
+from proxy.turn.machine import outcomes
+from proxy.turn.model import inputs
+from proxy.turn.model.record import Turn
 
 # With this much uncommitted, a burst is read more slowly, so that it does not pile up in memory.
 _SLOW_DOWN_AT = 4 * 2**20

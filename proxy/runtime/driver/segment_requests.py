@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from proxy.protocol import jsonio, sse
+from proxy.protocol.wire import jsonio, sse
 from proxy.runtime.driver.agent_sender import AgentSender
 from proxy.runtime.driver.segment_reader import SegmentReader
-from proxy.turn import inputs
-from proxy.turn.record import Turn
-from proxy.turn.run import Abilities
+from proxy.turn.model import inputs
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Abilities
 from proxy.upstream import addresses, replies
 from proxy.upstream.client import Reply
 from proxy.upstream.pump import SLICE_BYTES

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from proxy.agents.interface import BrokenLogError, UnfitError
-from proxy.protocol import sse
-from proxy.protocol.items import Entry
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import sse
 from proxy.runtime.driver.agent_sender import AgentSender
 from proxy.runtime.driver.catch_up import run_mark
 from proxy.runtime.driver.memory import Rereading, TurnMemory
@@ -16,9 +16,9 @@ from proxy.runtime.driver.segment_requests import SegmentRequests
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.observers import logger_of
 from proxy.runtime.tasks import MANY_BYTES, MANY_ITEMS, Tasks, off_loop
-from proxy.turn import inputs
-from proxy.turn.run import Run
-from proxy.turn.transcript import TooLargeError
+from proxy.turn.history.transcript import TooLargeError
+from proxy.turn.model import inputs
+from proxy.turn.model.run import Run
 from proxy.upstream.client import ConnectionLostError, NotSentError
 from proxy.upstream.credentials import CredentialError
 

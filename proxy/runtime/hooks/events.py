@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 
 from proxy.config.settings import Settings, Webhook
-from proxy.protocol import jsonio
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store.outbox import Hook
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 
 MAX_METADATA_BYTES = 64 * 1024
 

@@ -10,8 +10,8 @@ from proxy.runtime.hooks.lane import Lane
 from proxy.runtime.hooks.metrics import HookMetrics
 from proxy.runtime.hooks.receivers import Receiver
 from proxy.runtime.observers import Message
-from proxy.turn import inputs
-from proxy.turn.run import Run
+from proxy.turn.model import inputs
+from proxy.turn.model.run import Run
 
 GIVE_UP_AFTER = 86400
 MAX_BACKLOG = 100_000

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Protocol
 
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 
 # The last event repeats all of the output. Past this size it goes alone, because joining would copy it.
 _LARGE = 2**20

@@ -1,8 +1,8 @@
 """Leaves `keepalive` events out for the readers of a turn that asked for none."""
 
-from proxy.protocol import sse
+from proxy.protocol.wire import sse
 from proxy.runtime.log.feed import Sink
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 
 # The proxy writes every such event itself, with its type first.
 _NOTICE = b'data: {"type":"keepalive"'

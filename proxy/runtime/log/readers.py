@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.log.feed import BEYOND_EVERY_EVENT, NOWHERE, Feed, Sink
@@ -12,9 +12,9 @@ from proxy.runtime.timings import READER_PATIENCE
 from proxy.store import turns
 from proxy.store.events import LogPage
 from proxy.store.retry import until_available
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
-from proxy.turn.response import response_of
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
+from proxy.turn.views.response import response_of
 
 OnCredentialWanted = Callable[[], Awaitable[None]]
 

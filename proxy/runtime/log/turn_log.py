@@ -4,12 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from proxy.protocol import jsonio, sse
-from proxy.protocol.items import Entry
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.items import Entry
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.log.feed import Feed
 from proxy.store.database import Batch, Chunk
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 
 # A long backlog is committed, and so shown, in batches of about this size.
 _BATCH_BYTES = 2**20

@@ -23,14 +23,14 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from proxy import __version__
 from proxy.config.settings import Route
-from proxy.protocol.jsonio import Json
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.observers import Message
 from proxy.runtime.tracing.tool_calls import ToolCall, ToolCalls
-from proxy.turn import commands, failures, inputs
-from proxy.turn.change import Change
-from proxy.turn.record import Turn
-from proxy.turn.run import Run
-from proxy.turn.segment_list import segments_of
+from proxy.turn.model import commands, failures, inputs
+from proxy.turn.model.record import Turn
+from proxy.turn.model.record_change import Change
+from proxy.turn.model.run import Run
+from proxy.turn.views.segment_list import segments_of
 
 _LONGEST_TEXT = 200
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from proxy.protocol.calls import call_kind, result_kind
-from proxy.protocol.ids import OWN_PREFIX
-from proxy.protocol.items import APPROVAL_REQUEST, call_key, string_at, type_of
-from proxy.protocol.jsonio import Json
+from proxy.protocol.model.calls import call_kind, result_kind
+from proxy.protocol.model.ids import OWN_PREFIX
+from proxy.protocol.model.items import APPROVAL_REQUEST, call_key, string_at, type_of
+from proxy.protocol.wire.jsonio import Json
 
 _UNFINISHED = ("in_progress", "searching", "interpreting", "generating", "calling")
 

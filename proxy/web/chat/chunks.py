@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass, field
 
-from proxy.protocol import events, jsonio, parts, sse
-from proxy.protocol.chat_content import BLANK_LINE, links_of, words_of
 from proxy.protocol.delta_heads import NO_HEAD, head_of
-from proxy.protocol.items import is_message, type_of
-from proxy.protocol.jsonio import Json
-from proxy.turn import approvals
-from proxy.turn.record import Request
+from proxy.protocol.model import events, parts
+from proxy.protocol.model.chat_content import BLANK_LINE, links_of, words_of
+from proxy.protocol.model.items import is_message, type_of
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.record import Request
+from proxy.turn.rules import approvals
 from proxy.web.chat import completion
 
 _ONLY_TEXT = re.compile(rb'"((?:[^"\\]++|\\.)*+)","sequence_number":[0-9]++\}\n\n').fullmatch

@@ -1,13 +1,13 @@
 """An ended turn as a Chat completion."""
 
-from proxy.protocol.calls import ClientTools
-from proxy.protocol.chat_content import content_of
-from proxy.protocol.ids import OWN_PREFIX
-from proxy.protocol.items import CALL, call_key, string_at, type_of
-from proxy.protocol.jsonio import Json
-from proxy.turn import approvals
-from proxy.turn.client_calls import calls_left_in
-from proxy.turn.record import Request
+from proxy.protocol.model.calls import ClientTools
+from proxy.protocol.model.chat_content import content_of
+from proxy.protocol.model.ids import OWN_PREFIX
+from proxy.protocol.model.items import CALL, call_key, string_at, type_of
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.record import Request
+from proxy.turn.rules import approvals
+from proxy.turn.rules.client_calls import calls_left_in
 
 _LONGEST_NAME = 80
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from aiohttp import web
 
 from proxy.config.settings import Route, Settings
-from proxy.protocol.items import string_at
-from proxy.turn.errors import RequestError
+from proxy.protocol.model.items import string_at
+from proxy.turn.model.errors import RequestError
 from proxy.web import bodies, relay, starts
 from proxy.web.chat.reply import ChatReply
 from proxy.web.chat.request import CreateChatCompletion, responses_body

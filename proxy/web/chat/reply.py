@@ -4,13 +4,13 @@ import asyncio
 
 from aiohttp import web
 
-from proxy.protocol import jsonio, sse
-from proxy.protocol.jsonio import Json
-from proxy.service.callers import Caller
-from proxy.service.follower import Follower
+from proxy.gateway.callers import Caller
+from proxy.gateway.follower import Follower
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import StoreUnavailableError
-from proxy.turn.errors import RequestError
-from proxy.turn.record import Turn
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
 from proxy.web.chat.chunks import Chunks
 from proxy.web.chat.completion import completion_of, error_of, failure_of
 from proxy.web.delivery import TurnReply

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from proxy.config.settings import RequestOverrides
-from proxy.protocol.items import CALL, call_result, string_at
-from proxy.protocol.jsonio import Json
-from proxy.turn.errors import RequestError
+from proxy.protocol.model.items import CALL, call_result, string_at
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
 from proxy.web.bodies import MAX_INPUT_ITEMS, Body
 
 # What an agent cannot be asked for, with the values that ask for nothing.

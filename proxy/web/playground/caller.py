@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from proxy.service.callers import Caller, digest
+from proxy.gateway.callers import Caller, digest
 from proxy.web.replies import json_reply
 from proxy.web.state import caller_of
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 from pydantic import Field
 
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 from proxy.web import bodies
 from proxy.web.replies import json_reply
 from proxy.web.state import caller_of

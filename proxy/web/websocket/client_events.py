@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from proxy.protocol.jsonio import Json
-from proxy.turn.errors import RequestError
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
 from proxy.web import bodies
 
 CREATE, STEER = "response.create", "response.steer"

@@ -7,8 +7,8 @@ from typing import Literal
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from proxy.protocol.jsonio import Json
-from proxy.turn.errors import RequestError
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
 from proxy.web import bodies
 from proxy.web.live import LiveBody, ReaderGoneError
 from proxy.web.state import STATE

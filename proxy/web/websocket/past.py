@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from proxy.runtime.cluster.presence import Presence
-from proxy.turn.record import Turn
+from proxy.turn.model.record import Turn
 from proxy.web.websocket.steers import Submission
 
 MAX_REMEMBERED = 1000

@@ -3,9 +3,10 @@
 import contextlib
 import struct
 
-from proxy.protocol import dialect, jsonio
-from proxy.protocol.jsonio import Json
-from proxy.turn.errors import RequestError
+from proxy.protocol.model import dialect
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
 from proxy.upstream.replies import Refusal
 from proxy.web.replies import error_body
 

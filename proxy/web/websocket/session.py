@@ -6,14 +6,14 @@ from typing import NamedTuple
 import structlog
 from aiohttp import web
 
-from proxy.protocol.items import string_at
-from proxy.protocol.jsonio import Json
-from proxy.protocol.successors import turn_id_of
+from proxy.gateway.callers import Caller
+from proxy.gateway.start import Start
+from proxy.protocol.model.items import string_at
+from proxy.protocol.model.successors import turn_id_of
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import new_id
-from proxy.service.callers import Caller
-from proxy.service.start import Start
 from proxy.store.database import DataRefusedError, StoreUnavailableError
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 from proxy.web import relay, starts
 from proxy.web.live import LiveBody, ReaderGoneError
 from proxy.web.replies import as_request_error

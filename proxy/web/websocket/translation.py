@@ -1,13 +1,14 @@
 """A turn's events as a socket's frames. Where the agent reads a steer, one response ends and its successor begins."""
 
-from proxy.protocol import events, jsonio, sse
 from proxy.protocol.delta_heads import NO_HEAD, head_of
-from proxy.protocol.ids import OWN_PREFIX
-from proxy.protocol.items import string_at
-from proxy.protocol.jsonio import Json
-from proxy.protocol.successors import successor_id
-from proxy.turn.record import Turn
-from proxy.turn.response import response_of
+from proxy.protocol.model import events
+from proxy.protocol.model.ids import OWN_PREFIX
+from proxy.protocol.model.items import string_at
+from proxy.protocol.model.successors import successor_id
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.record import Turn
+from proxy.turn.views.response import response_of
 from proxy.web.websocket.server_events import frame_of, payload_of, text_frame
 from proxy.web.websocket.steers import Submission, required_input_of
 

@@ -6,7 +6,7 @@ import contextlib
 from aiohttp import web
 
 from proxy.runtime.context import Context
-from proxy.turn.errors import RequestError
+from proxy.turn.model.errors import RequestError
 from proxy.web import bodies
 from proxy.web.live import ReaderGoneError
 from proxy.web.state import STATE, caller_of

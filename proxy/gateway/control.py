@@ -1,0 +1,101 @@
+"""What an owner can do to an unfinished turn, from any instance: Stop, steer and answer."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from proxy.gateway.access import Access
+from proxy.gateway.callers import Caller, digest
+from proxy.protocol.wire.jsonio import Json
+from proxy.runtime.context import Context, new_id
+from proxy.runtime.driver.record_writer import write_of
+from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.log.readers import Readers
+from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.store import turns
+from proxy.store.database import StoreUnavailableError
+from proxy.store.turns import Write
+from proxy.turn.model import inputs
+from proxy.turn.model.record import Steer, SteerAt, Turn
+from proxy.turn.rules import approvals, steering
+from proxy.turn.rules.holder_choice import FORCE_AFTER
+from proxy.upstream.headers import Credential
+
+_OWN_END_WITHIN = 10
+
+
+class Control:
+    def __init__(
+        self, context: Context, drivers: DriverRegistry, access: Access, readers: Readers, poller: RemotePoller
+    ) -> None:
+        self._context, self._drivers, self._access = context, drivers, access
+        self._readers, self._poller = readers, poller
+
+    async def stop(self, caller: Caller, turn_id: str) -> Json:
+        # The holder needs no store to know the owner, so its Stop works through an outage.
+        driver = self._drivers.get(turn_id)
+        turn = driver.turn if driver else (await self._access.find(caller, turn_id)).turn
+        if await caller.require_may_stop(turn.owner, turns.not_found(turn_id)):
+            # The agent's cancel may need the credential, if the turn has none or an old one.
+            stop = inputs.StopRequested("stopped by its owner", turn.shown_owner)
+            credential: Credential | None = caller.credential
+            if driver:
+                driver.offer(caller.credential)
+        else:
+            stop, credential = inputs.StopRequested("stopped by an operator", await caller.shown_name()), None
+        return await self._context.tasks.shielded(self._stop(turn_id, stop, credential))
+
+    async def steer(self, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None) -> Steer:
+        await self._access.turn(caller, turn_id, write=True)
+        steer_id = new_id("steer")
+        key, content = digest(key or steer_id)[:24], digest(f"{at} {text}")[:24]
+        turn = await self._amend(turn_id, lambda turn: steering.offer(turn, steer_id, text, at, key, content))
+        return steering.with_key(turn, key)
+
+    async def withdraw(self, caller: Caller, turn_id: str, steer_id: str) -> Steer:
+        await self._access.turn(caller, turn_id, write=True)
+        return steering.with_id(await self._amend(turn_id, lambda turn: steering.withdraw(turn, steer_id)), steer_id)
+
+    async def answer(self, caller: Caller, turn_id: str, request_id: str, given: Json) -> Turn:
+        await self._access.turn(caller, turn_id, write=True)
+        self._context.require_staying()
+
+        def rule(turn: Turn) -> tuple[Write | None, bool]:
+            change = approvals.answer(turn, request_id, given, time.time())
+            if change.turn is turn:
+                return None, False
+            # A turn that waits for answers has no holder, so its log is this transaction's to append to.
+            return write_of(change, turn.next_sequence, turn.entry_count)[0], change.turn.state == "running"
+
+        turn = await self._context.tasks.shielded(self._drivers.change(turn_id, rule, caller.credential))
+        self._poller.wake(turn_id)
+        return turn
+
+    async def _amend(self, turn_id: str, rule: Callable[[Turn], Turn]) -> Turn:
+        def under_lock(before: Turn) -> Write | None:
+            after = rule(before)
+            return None if after is before else Write(after)
+
+        turn = await self._context.store.turns.change(turn_id, under_lock)
+        self._drivers.post(turn_id, inputs.Nudged())
+        return turn
+
+    async def _stop(self, turn_id: str, stop: inputs.StopRequested, credential: Credential | None) -> Json:
+        if driver := self._drivers.get(turn_id):
+            driver.post(stop)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(driver.log.feed.wait_closed(), _OWN_END_WITHIN)
+            if driver.log.feed.response:
+                return driver.log.feed.response
+        # A holder that does not end the turn in time loses it in the next round.
+        slow_epoch = None
+        for _ in range(3):
+            turn = await self._drivers.ask_to_stop(turn_id, stop.cause, stop.by, slow_epoch, credential)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(
+                    _OWN_END_WITHIN if self._drivers.get(turn_id) or turn.ended else FORCE_AFTER
+                ):
+                    return await self._readers.final_response(turn_id)
+            slow_epoch = turn.epoch
+        raise StoreUnavailableError("the Stop is recorded, but the turn's end could not be committed yet")

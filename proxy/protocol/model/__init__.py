@@ -1,0 +1,1 @@
+"""Items, events and ids, as the Responses API has them."""

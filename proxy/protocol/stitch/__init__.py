@@ -1,0 +1,1 @@
+"""Makes one well-formed stream of whatever an agent's segments hold."""

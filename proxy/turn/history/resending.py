@@ -1,0 +1,75 @@
+"""Items of a client's input that are not new: references to stored items, and items that it sends again."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from proxy.protocol.model.calls import call_kind, result_kind
+from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, string_at, text_of, type_of
+from proxy.protocol.wire.jsonio import Json, as_text
+
+
+def is_reference(item: Json) -> bool:
+    """The API lets a reference leave out its type."""
+    kind = item.get("type")
+    return kind == "item_reference" or (kind is None and item.keys() <= {"id", "type"} and _is_an_id(item.get("id")))
+
+
+def _is_an_id(value: object) -> bool:
+    return isinstance(value, str) and value.isprintable()
+
+
+def referenced_ids(items: Sequence[Json]) -> list[str]:
+    return list(dict.fromkeys(string_at(item, "id") for item in items if is_reference(item)))
+
+
+def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
+    """The positions of the items that the history already has.
+
+    People repeat themselves, so equal text proves nothing alone. It takes a call, a result or an id of the agent's.
+    What follows the last such item of the agent's is new.
+    """
+    if not earlier or all(item.get("role") == "user" for item in items):
+        return set()
+    kinds = set(map(type_of, items))
+    known: Counter[Hashable] = Counter()
+    named: set[Hashable] = set()
+    answered: set[str] = set()
+    for entry in earlier:
+        if entry.shown and entry.sent and type_of(entry.shown) in kinds:
+            content = _content(entry.shown)
+            known[content] += 1
+            named.add((entry.shown["id"], content))
+            if type_of(entry.shown) != "message" and not call_key(entry.shown):
+                # Some clients take the ids off.
+                known[_content(entry.shown | {"id": ""})] += 1
+            elif type_of(entry.shown) == APPROVAL_REQUEST and entry.sent.get("id") != entry.shown["id"]:
+                # Clients that answer approvals themselves know them by the agent's id.
+                known[_content(entry.sent)] += 1
+            elif result_kind(entry.shown):
+                answered.add(call_key(entry.shown))
+    # A call that was answered, and now comes with another result, is a new call with an old id.
+    reused = {call_key(item) for item in items if result_kind(item) and not known[_content(item)]} & answered
+    found, is_proven = [], False
+    for position, item in enumerate(items):
+        content = _content(item)
+        if known[content] > 0 and not (call_kind(item) and call_key(item) in reused):
+            known[content] -= 1
+            found.append(position)
+            is_proven |= item.get("role") != "user" and (
+                bool(call_key(item)) or (string_at(item, "id"), content) in named
+            )
+    while found and items[found[-1]].get("role") == "user":
+        found.pop()
+    return set(found) if is_proven else set()
+
+
+def _content(item: Json) -> Hashable:
+    """What stays the same when a client stores an item and sends it back."""
+    kind = type_of(item)
+    if kind == "message":
+        return kind, as_text(item.get("role") or "assistant"), text_of(item)
+    if kind == APPROVAL_RESPONSE:
+        return kind, call_key(item), bool(item.get("approve"))
+    if result_kind(item):
+        return kind, call_key(item), as_text(item.get("output"))
+    return kind, call_key(item) or string_at(item, "id"), string_at(item, "name")

@@ -1,0 +1,1 @@
+"""What a held turn does next. Begin with `table`."""

@@ -1,0 +1,38 @@
+"""Who is there for the turn: its first caller, its readers, and the credentials that they show."""
+
+from proxy.turn.machine import clocks, early_end
+from proxy.turn.model import commands as do
+from proxy.turn.model import inputs
+from proxy.turn.model.commands import Commands
+from proxy.turn.model.run import Run
+from proxy.turn.rules import unattended
+
+
+def stop_waiting(run: Run, _: inputs.CallerStoppedWaiting) -> Commands:
+    run.caller_waiting = False
+    # The id of a turn that may be about to vanish must not go out.
+    if not (run.writing and run.writing.change.discard):
+        yield do.AnswerCaller()
+
+
+def take_credential(run: Run, _: inputs.CredentialOffered) -> None:
+    run.has_credential = run.has_new_credential = True
+
+
+def note_reader(run: Run, event: inputs.ReaderCame | inputs.ReaderLeft) -> None:
+    run.followed, run.seen_at, run.asked_after = isinstance(event, inputs.ReaderCame), run.now, False
+
+
+def note_poll(run: Run, _: inputs.Polled) -> None:
+    run.seen_at, run.asked_after = run.now, True
+
+
+def judge_readers(run: Run, event: inputs.ReadersReported) -> None:
+    run.asking_about_readers = False
+    run.seen_at = max(run.seen_at, run.now - min(event.unseen_for, event.store_up_for))
+    if run.phase == "paused":
+        run.asked_after |= event.unseen_for < unattended.SIGHTING_LASTS
+        run.retry_at = run.now + unattended.ASK_EVERY
+    if run.now >= clocks.abandoned_at(run):
+        cause = f"nobody followed the turn for {run.limits.abandon_after:g} s (abandon_after)"
+        early_end.stop(run, inputs.StopRequested(cause))

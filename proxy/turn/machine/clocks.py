@@ -1,0 +1,66 @@
+"""The rules about time: time-outs, stalls, the cut for a steer, and turns that nobody follows."""
+
+from proxy.protocol.model.events import notice
+from proxy.turn.model.commands import Append, Commands
+from proxy.turn.model.failures import Failure
+from proxy.turn.model.inputs import Progress
+from proxy.turn.model.record_change import Change
+from proxy.turn.model.run import Outcome, Run
+from proxy.turn.rules import steering
+
+SILENCE_AFTER_CHECKPOINT = 2
+NEVER = float("inf")
+
+
+def reason_to_close(run: Run, progress: Progress) -> Outcome | None:
+    if run.phase == "streaming" and progress.between_steps and wants_cut(run):
+        return Outcome("cut")
+    return next((outcome for left, outcome in _deadlines(run, progress) if left <= 0), None)
+
+
+def wants_cut(run: Run) -> bool:
+    steer = steering.in_state(run.turn, "pending")
+    # Until the agent has named its run, there is nothing to cancel.
+    can_stop = not run.runs_on and (run.agent_run is not None or not run.agent.can_cancel)
+    return steer is not None and steer.at == "step" and can_stop and run.turn.segments < run.max_segments
+
+
+def look_for_stall(run: Run, progress: Progress) -> Commands:
+    """Note a stall or its end, and when the segment needs its next look."""
+    left = run.limits.stall_after - progress.since_event
+    if progress.has_checkpoint or progress.silence_expected or not (run.turn.state == "running" or run.accepted):
+        left = run.limits.stall_after
+    if left <= 0 and run.stalled_since is None:
+        run.stalled_since, run.out_of_step = run.now - progress.since_event, True
+        yield Append(Change(run.turn, [notice("stalled", stalled_since=run.stalled_since)]))
+    waits = [NEVER if run.stalled_since else left, *(each for each, _ in _deadlines(run, progress))]
+    run.look_at = run.now + min(waits)
+
+
+def clear_stall(run: Run) -> Commands:
+    if run.stalled_since is not None:
+        run.stalled_since, run.out_of_step = None, True
+        yield Append(Change(run.turn, [notice("active")]))
+
+
+def abandoned_at(run: Run) -> float:
+    """The clock starts again when a waiting turn resumes."""
+    turn = run.turn
+    # A turn that was handed over in a pause is still `waiting` on the record, though it has its credential.
+    is_waiting = turn.state != "running" and run.phase != "paused"
+    if turn.request.background or is_waiting or run.followed or run.halt or run.asking_about_readers:
+        return NEVER
+    return max(run.seen_at, turn.since) + run.limits.abandon_after
+
+
+def _deadlines(run: Run, progress: Progress) -> list[tuple[float, Outcome]]:
+    """The seconds left until each limit, and how the segment then ends."""
+    limits = run.limits
+    too_long = Failure("turn_limit_reached", f"max_duration is {run.max_duration:g} s")
+    deadlines = [(run.max_duration - run.turn.running_time(run.now), Outcome("broken", too_long))]
+    if limits.idle_timeout:
+        silent = Failure("agent_timeout", f"the agent sent nothing for {limits.idle_timeout:g} s (idle_timeout)")
+        deadlines.append((limits.idle_timeout - progress.since_bytes, Outcome("broken", silent)))
+    if progress.has_checkpoint:
+        deadlines.append((SILENCE_AFTER_CHECKPOINT - progress.since_event, Outcome("complete")))
+    return deadlines

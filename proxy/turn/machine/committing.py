@@ -1,0 +1,74 @@
+"""What the store's answers mean: a write that landed, a record that changed, a turn that is lost."""
+
+from proxy.turn.machine import early_end, next_step, sending
+from proxy.turn.model import commands as do
+from proxy.turn.model import inputs
+from proxy.turn.model.commands import Commands
+from proxy.turn.model.record import Turn
+from proxy.turn.model.run import Outcome, Run
+
+
+def committed(run: Run, event: inputs.Committed) -> Commands:
+    assert run.writing is not None
+    change, record_only, run.writing = event.change, run.writing.record_only, None
+    if change.discard:
+        yield do.Discard()
+    if change.discard or not _holds(run, event.stored):
+        run.turn, run.phase = event.stored, "ended"
+        return
+    if run.phase == "ended":
+        run.turn = event.stored
+        return
+    take_record(run, event.stored)
+    if record_only:
+        yield do.Append(change)
+        return
+    run.renewed = run.outcome.can_renew if run.outcome else run.renewed
+    run.items, run.outcome, run.accepted = (*run.items, *change.new_items), None, False
+    run.request_out, run.reply, run.trace_id, run.agent_run = False, None, None, None
+    run.attached_at, run.lost_at, run.restarts = 0, None, 0
+    if change.paused:
+        run.phase, run.retry_at = "paused", run.now
+    elif change.retry_in is not None:
+        run.phase, run.retry_at = "backing_off", run.now + change.retry_in
+    elif run.halt or next_step.must_move(run):
+        run.outcome = Outcome("unsent")
+    else:
+        yield sending.prepare(run)
+
+
+def record_changed(run: Run, event: inputs.RecordChanged) -> Commands:
+    run.writing, run.out_of_step = None, True
+    if run.phase != "ended" and _holds(run, event.stored):
+        take_record(run, event.stored)
+    else:
+        yield from lose(run, inputs.Lost())
+
+
+def _holds(run: Run, stored: Turn) -> bool:
+    return (stored.holder, stored.epoch) == (run.turn.holder, run.turn.epoch)
+
+
+def take_record(run: Run, stored: Turn) -> None:
+    run.turn, run.look_at = stored, run.now
+    if stored.stop:
+        early_end.stop(run, inputs.StopRequested(stored.stop, stored.stopped_by))
+
+
+def nudge(run: Run, _: inputs.Nudged) -> None:
+    run.out_of_step = True
+
+
+def lose(run: Run, _: inputs.Lost) -> Commands:
+    run.phase = "done"
+    if run.told and run.halt and run.halt.code == "cancelled":
+        yield do.RecordStop(run.halt.detail, run.stopped_by)
+    yield do.Release(lost=True)
+
+
+def refuse_data(run: Run, event: inputs.DataRefused) -> Commands:
+    """What is in memory can never be stored, so the turn is ended from what the store has."""
+    run.phase = "done"
+    is_again = run.obstacle in ("not_stored", "end_not_stored")
+    yield do.Retake(inputs.Obstacle("end_not_stored" if is_again else "not_stored", event.reason))
+    yield do.Release(lost=True)

@@ -1,0 +1,93 @@
+"""A segment under way: from building its request to its end."""
+
+from proxy.protocol.model.events import notice
+from proxy.turn.history import history_edits
+from proxy.turn.machine import clocks, outcomes, reattaching
+from proxy.turn.model import commands as do
+from proxy.turn.model import inputs
+from proxy.turn.model.commands import Command, Commands
+from proxy.turn.model.record_change import Change
+from proxy.turn.model.run import UNSENT, WATCHED, Outcome, Run
+from proxy.turn.rules.follow_up import additions_of
+from proxy.turn.rules.holder_choice import FORCE_AFTER
+
+
+def begin(run: Run, _: inputs.Begun) -> Commands:
+    run.edits, run.seen_at, run.caller_waiting = run.turn.edits, run.now, not run.turn.request.background
+    run.marked_at = run.turn.since
+    yield prepare(run)
+
+
+def prepare(run: Run) -> Command:
+    assert run.turn.planned is not None
+    run.phase, run.look_at, run.has_new_credential, run.asked_after = "preparing", run.now, False, False
+    if run.first_try_at is None or run.turn.planned.attempts == 1:
+        run.first_try_at = run.now
+    return do.Prepare(additions_of(run.turn, run.items).entries)
+
+
+def send(run: Run, event: inputs.Prepared) -> Commands:
+    if trimmed := [item_id for kind, item_id in event.edits if kind == "trimmed"]:
+        fields = {"items": len(trimmed), "ids": trimmed[: history_edits.MAX_IDS], "bytes": event.size}
+        yield do.Append(Change(run.turn, [notice("trimmed", segment=run.turn.segments, **fields)]))
+    run.edits = history_edits.merged(run.edits, event.edits)
+    # After a freeze, the turn may have been stopped or taken since it was marked.
+    is_old = run.now - run.marked_at > FORCE_AFTER
+    run.out_of_step |= is_old or run.edits != run.turn.edits
+    run.phase = "checking"
+    if not is_old:
+        yield send_now(run)
+
+
+def send_now(run: Run) -> Command:
+    run.phase, run.request_out, run.agent_stopped = "sending", True, None
+    return do.Send()
+
+
+def accept(run: Run, event: inputs.Accepted) -> Commands:
+    run.reply, run.attached_at = event.reply, run.now
+    additions = additions_of(run.turn, run.items)
+    run.phase, run.accepted, run.look_at = "streaming", True, run.now
+    run.out_of_step |= bool(additions.events)
+    yield do.Append(additions)
+    if run.caller_waiting:
+        run.caller_waiting = False
+        yield do.AnswerCaller()
+
+
+def progress(run: Run, event: inputs.Progressed) -> Commands:
+    yield from clocks.clear_stall(run)
+    yield from look(run, event)
+
+
+def look(run: Run, event: inputs.Progressed | inputs.TimerFired) -> Commands:
+    if event.progress and run.phase in WATCHED:
+        outcome = clocks.reason_to_close(run, event.progress)
+        if outcome is None:
+            yield from clocks.look_for_stall(run, event.progress)
+        elif outcome.kind == "cut":
+            yield from reattaching.cut(run)
+        else:
+            yield close(run, outcome)
+
+
+def close(run: Run, outcome: Outcome) -> Command:
+    return reattaching.close(run, Outcome("unsent") if run.halt and run.phase in UNSENT else outcome)
+
+
+def end_segment(run: Run, event: inputs.SegmentEnded) -> Commands:
+    run.outcome = outcomes.outcome_of(run, event)
+    run.phase, run.items, run.last_ended_at, run.stalled_since = "deciding", event.items, run.now, None
+    run.trace_id, run.open_calls = event.trace_id, event.open_calls
+    run.restarts += event.how == "restarted"
+    if event.status:
+        run.reply = inputs.ReplyHead(event.status, event.request_id)
+    if run.outcome.kind in ("broken", "cut") and run.request_out and not event.report.error:
+        yield from leave_run(run)
+
+
+def leave_run(run: Run) -> Commands:
+    """Nobody will read the rest of a run that may still be going on."""
+    if run.agent.reattaches and not run.agent.can_cancel:
+        run.agent_stopped = False
+    yield from reattaching.cancel(run)

@@ -1,0 +1,232 @@
+"""The record of a turn. The field names are the stored format: a new field needs a default."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
+from urllib.parse import unquote
+
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.failures import Failure
+from proxy.turn.model.states import UNFINISHED, State, WaitingFor
+
+SteerAt = Literal["checkpoint", "step"]
+Approvals = Literal["client", "hold", "text"]
+Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The route's settings that a request may override."""
+
+    steer_at: SteerAt = "checkpoint"
+    approvals: Approvals = "client"
+    question_tools: list[str] = field(default_factory=list)
+    next_actions: bool = False
+    failure_text: bool = True
+    events: Literal["full", "bare"] = "full"
+    tools_in_output: bool = True
+    tools_in_stream: bool = True
+    notices: bool = True
+    # Set only by a request that lowered the route's.
+    max_segments: int | None = None
+    max_duration: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What every segment is sent with. It holds no secret and never changes."""
+
+    route: str
+    path: str
+    body: Json
+    options: Options = field(default_factory=Options)
+    headers: dict[str, str] = field(default_factory=dict)
+    background: bool = False
+    store: bool = True
+    needs_caller: bool = False
+    digest: str = ""
+    # The kind of agent that the turn began on.
+    agent: str = "supervisor"
+    # False where the agent cannot be stopped, so a steer must wait for the end of its segment.
+    can_cut: bool = True
+    # Its agent may send no deltas at all, so the proxy makes them.
+    fills_deltas: bool = False
+    # The client's tools that were declared in the input, and not in `tools`.
+    input_tools: list[Json] = field(default_factory=list)
+    # Of the text that led up to this turn, as a client that keeps only text would send it back.
+    history_digest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Extensible:
+    """Keeps the keys that a newer release wrote, so that this one erases nothing during a rolling upgrade."""
+
+    unknown: Json | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Steer(Extensible):
+    id: str
+    text: str
+    at: SteerAt
+    state: Literal["pending", "reading", "read", "withdrawn", "returned"] = "pending"
+    announced: bool = False
+    # Idempotency key to a digest of what it was sent with.
+    keys: dict[str, str] = field(default_factory=dict)
+
+    def view(self) -> Json:
+        return {"id": self.id, "text": self.text, "state": self.state, "at": self.at}
+
+
+@dataclass(frozen=True, slots=True)
+class PendingRequest(Extensible):
+    """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
+
+    id: str
+    kind: Literal["approval", "question"]
+    item: Json
+    agent_id: str
+    answer: Json | None = None
+
+    def view(self) -> Json:
+        return {"id": self.id, "kind": self.kind, "item": self.item, "answer": self.answer}
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedSegment(Extensible):
+    """The segment that is due or under way."""
+
+    reason: Reason
+    checkpoint: Json | None = None
+    checkpoint_output: Any = None
+    attempts: int = 0
+    # From the mark on, the agent may be running tools, so nobody sends this segment again.
+    marked: bool = False
+    accepted: bool = False
+    # A step was cut before the agent had done anything, so its history alone would be a repeat.
+    needs_message: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Turn(Extensible):
+    id: str
+    owner: str
+    request: Request
+    created_at: float
+    since: float
+    conversation_id: str | None = None
+    parent_id: str | None = None
+    idempotency_key: str | None = None
+    joined: bool = False
+    owner_name: str = ""
+    # Large items were added to its conversation since the last turn.
+    has_large_additions: bool = False
+
+    state: State = "running"
+    waiting_for: WaitingFor | None = None
+    ran_for: float = 0.0
+    stalled_since: float | None = None
+    stop: str | None = None
+    stopped_by: str | None = None
+    agent_stopped: bool | None = None
+
+    holder: str | None = None
+    epoch: int = 1
+    nudged: bool = False
+    # Names the holder's last write, so that it recognises one whose acknowledgement was lost.
+    move: str = ""
+    next_sequence: int = 0
+    entry_count: int = 0
+    refused_credential: str | None = None
+
+    planned: PlannedSegment | None = None
+    segments: int = 0
+    checkpoints: int = 0
+    steps: int = 0
+    empty_segments: int = 0
+    recoveries: int = 0
+    steering: tuple[Steer, ...] = ()
+    pending: tuple[PendingRequest, ...] = ()
+    answered: tuple[PendingRequest, ...] = ()
+    segment_log: list[Json] = field(default_factory=list)
+
+    # For an agent that keeps the history: its name for it, and how many of the newest items it has not been sent.
+    agent_session: str | None = None
+    unsent_items: int = 0
+
+    usage: Json = field(default_factory=dict)
+    agent_response: Json = field(default_factory=dict)
+    side_outputs: Json = field(default_factory=dict)
+    edits: Json = field(default_factory=dict)
+    next_actions: list[str] = field(default_factory=list)
+    never_returned: list[str] = field(default_factory=list)
+    failure: Failure | None = None
+    incomplete_reason: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNFINISHED
+
+    @property
+    def marked(self) -> bool:
+        return self.planned is not None and self.planned.marked
+
+    @property
+    def shown_owner(self) -> str:
+        """The name that people know the owner by. A record of format 1 has only the owner itself."""
+        kind, name = self.owner.partition(" ")[0], self.owner.rpartition(" ")[2]
+        return self.owner_name or (f"token-{name[:8]}" if kind == "token" else unquote(name))
+
+    @property
+    def transcript_id(self) -> str | None:
+        """The conversation that keeps this turn's items. With `store: false` a turn only reads its conversation."""
+        return self.conversation_id if self.request.store else None
+
+    def running_time(self, now: float) -> float:
+        return self.ran_for + (max(0.0, now - self.since) if self.state == "running" else 0.0)
+
+    def entering(self, state: State, now: float, waiting_for: WaitingFor | None = None) -> "Turn":
+        if self.ended:
+            raise ValueError(f"a turn that is {self.state} cannot become {state}")
+        if (state, waiting_for) == (self.state, self.waiting_for):
+            return self
+        return replace(
+            self, state=state, waiting_for=waiting_for, since=now, ran_for=self.running_time(now), stalled_since=None
+        )
+
+
+_LISTS = {"steering": Steer, "pending": PendingRequest, "answered": PendingRequest}
+
+
+def turn_to_json(turn: Turn) -> Json:
+    """Everything but the request, which is stored once."""
+    record = _stored(turn) | {name: [_stored(each) for each in getattr(turn, name)] for name in _LISTS}
+    del record["request"], record["planned"]
+    return record | {"leg": turn.planned and _stored(turn.planned)}
+
+
+def turn_from_json(record: Json, request: Json) -> Turn:
+    lists: Json = {name: tuple(_made(kind, each) for each in record[name]) for name, kind in _LISTS.items()}
+    fields = record | lists
+    planned = fields.pop("leg")
+    fields["planned"] = planned and _made(PlannedSegment, planned)
+    fields["failure"] = record["failure"] and _made(Failure, record["failure"])
+    fields["request"] = _made(Request, request | {"options": _made(Options, request["options"])})
+    return _made(Turn, fields)
+
+
+def same_record(one: Turn, other: Turn) -> bool:
+    """Compared as stored, because an agent's NaN does not equal itself."""
+    return jsonio.dumps(turn_to_json(one)) == jsonio.dumps(turn_to_json(other))
+
+
+def _stored(part: Extensible) -> Json:
+    return {name: getattr(part, name) for name in type(part).__annotations__} | (part.unknown or {})
+
+
+def _made(kind: type[T], stored: Json) -> T:
+    known = {name: value for name, value in stored.items() if name in kind.__annotations__}
+    if len(known) < len(stored) and issubclass(kind, Extensible):
+        known["unknown"] = {name: value for name, value in stored.items() if name not in known}
+    return kind(**known)

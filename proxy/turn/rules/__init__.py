@@ -1,0 +1,1 @@
+"""One subject of a turn in each file, for the machine and the gateway alike."""

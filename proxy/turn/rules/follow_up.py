@@ -1,0 +1,58 @@
+"""What a follow-up carries beyond the history so far. It joins the turn only once the agent has it."""
+
+from collections.abc import Sequence
+
+from proxy.protocol.model import dialect, events
+from proxy.protocol.model.ids import derived_id
+from proxy.protocol.model.items import RESULT, Entry, EntryKind, for_clients, type_of, user_message
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.failures import Failure
+from proxy.turn.model.record import Turn
+from proxy.turn.model.record_change import Change
+from proxy.turn.rules import approvals, steering
+
+
+def go_on_text(failure: Failure | None) -> str:
+    why = f" It ended early ({failure.code.replace('_', ' ')})." if failure else ""
+    return f"Continue the task from where it stopped.{why} Do not repeat work that is already done."
+
+
+def message_entry(kind: EntryKind, item_id: str, text: str) -> Entry:
+    message = user_message(text)
+    return Entry(kind, for_clients(message, {"id": item_id}), message)
+
+
+def add_item(change: Change, items: Sequence[Json], item: Json) -> None:
+    """Put an item of the proxy's making on the stream, after `items` and whatever the change has added."""
+    index = len(items) + len(change.new_items)
+    change.events += events.whole_item(index, item, change.turn.request.options.events == "full")
+    change.new_items.append(item)
+
+
+def add_answers(change: Change, items: Sequence[Json], carried: bool = True) -> None:
+    """An approval that the agent never got stays out of its history, where it then counts as denied."""
+    for entry in approvals.answer_entries(change.turn):
+        assert entry.shown is not None
+        is_result = type_of(entry.shown) == RESULT
+        change.entries.append(entry if carried or is_result else Entry(entry.kind, entry.shown, None))
+        if is_result:
+            add_item(change, items, entry.shown)
+
+
+def additions_of(turn: Turn, items: Sequence[Json]) -> Change:
+    assert turn.planned is not None
+    change = Change(turn)
+    if turn.planned.reason == "answers" or turn.state == "waiting":
+        change.events.append(events.notice("resumed", segment=turn.segments))
+    add_answers(change, items)
+    if checkpoint := turn.planned.checkpoint:
+        change.entries += [
+            Entry("checkpoint", None, each) for each in (checkpoint, dialect.checkpoint_reply(checkpoint))
+        ]
+    if steer := steering.in_state(turn, "reading"):
+        change.entries.append(message_entry("steer", steer.id, steer.text))
+        change.events.append(events.notice("steer_read", **steer.view() | {"state": "read"}))
+    elif turn.planned.needs_message:
+        item_id = derived_id("msg", turn.id, f"s{turn.segments}")
+        change.entries.append(message_entry("recovery", item_id, go_on_text(None)))
+    return change

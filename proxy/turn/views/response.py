@@ -1,0 +1,115 @@
+"""A turn as the Response that clients see."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from proxy.protocol.model.items import string_at
+from proxy.protocol.model.usage import usage_for_clients
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.record import Turn
+from proxy.turn.views import shown_items
+
+# The schema requires each of these; a Response repeats the request's value where it has one.
+_ECHOED: Json = {
+    "instructions": None,
+    "tool_choice": "auto",
+    "truncation": "disabled",
+    "parallel_tool_calls": True,
+    "top_p": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+    "top_logprobs": 0,
+    "temperature": 1.0,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "service_tier": "default",
+    "metadata": {},
+    "safety_identifier": None,
+    "prompt_cache_key": None,
+}
+
+
+def endpoint_in(path: str) -> str | None:
+    """The NAME of /serving-endpoints/NAME/invocations."""
+    names = path.split("/")
+    return names[2] if len(names) == 4 and (names[1], names[3]) == ("serving-endpoints", "invocations") else None
+
+
+def response_of(turn: Turn, items: Sequence[Json]) -> Json:
+    request, failure = turn.request, turn.failure
+    body = request.body
+    said = _with_the_agents(body, turn.agent_response)
+    return {
+        "id": turn.id,
+        "object": "response",
+        "created_at": int(turn.created_at),
+        "completed_at": int(turn.since) if turn.state == "completed" else None,
+        "status": turn.state if turn.ended else "in_progress",
+        "model": endpoint_in(request.path) or body.get("model") or request.route,
+        "output": shown_items.in_output(turn, items),
+        "error": {"code": failure.code, "message": failure.kind.message}
+        if failure and turn.state == "failed"
+        else None,
+        "incomplete_details": _incomplete_details(turn),
+        "usage": usage_for_clients(turn.usage),
+        "previous_response_id": turn.parent_id,
+        "conversation": {"id": turn.conversation_id} if turn.conversation_id else None,
+        "store": request.store,
+        "background": request.background,
+        **{key: value for key, value in turn.agent_response.items() if key != "model"},
+        "tools": [_tool(tool) for tool in said.get("tools") or ()],
+        "text": _with_defaults(said.get("text") or {}, format={"type": "text"}),
+        "reasoning": _with_defaults(said.get("reasoning"), effort=None, summary=None),
+        **{key: default if said.get(key) is None else said[key] for key, default in _ECHOED.items()},
+        **turn.side_outputs,
+        "longtask": status_of(turn),
+    }
+
+
+def status_of(turn: Turn) -> Json:
+    return {
+        "state": turn.state,
+        "owner": turn.shown_owner,
+        "route": turn.request.route,
+        "agent_model": string_at(turn.agent_response, "model") or None,
+        "waiting_for": turn.waiting_for,
+        "segments": turn.segments,
+        "checkpoints": turn.checkpoints,
+        "steps": turn.steps,
+        "stalled_since": turn.stalled_since,
+        "ended_at": turn.since if turn.ended else None,
+        "stopped_by": turn.stopped_by,
+        "agent_stopped": turn.agent_stopped,
+        "pending": [ask.view() for ask in turn.pending],
+        "steering": [steer.view() for steer in turn.steering],
+        "never_returned": turn.never_returned,
+        "next_actions": turn.next_actions if turn.ended else [],
+        "history_edits": turn.edits,
+        "failure": turn.failure.block() if turn.failure else None,
+    }
+
+
+def _with_the_agents(body: Json, agents: Json) -> Json:
+    """The agent knows best what it used, but where it says nothing the request's value stands."""
+    said = body | {key: value for key, value in agents.items() if value not in (None, "", [], {})}
+    if not isinstance(said.get("tools"), list):
+        said["tools"] = body.get("tools")
+    if isinstance(body.get("metadata"), dict) and isinstance(said["metadata"], dict):
+        said["metadata"] = body["metadata"] | said["metadata"]
+    return said
+
+
+def _incomplete_details(turn: Turn) -> Json | None:
+    if turn.failure is None or turn.state != "incomplete":
+        return None
+    is_output_limit = turn.failure.code == "agent_output_limit_exceeded"
+    return {"reason": turn.incomplete_reason or ("max_output_tokens" if is_output_limit else turn.failure.code)}
+
+
+def _tool(tool: Any) -> Any:
+    is_function = isinstance(tool, dict) and tool.get("type") == "function"
+    return _with_defaults(tool, description=None, parameters=None, strict=None) if is_function else tool
+
+
+def _with_defaults(value: Any, **defaults: Any) -> Any:
+    return defaults | value if isinstance(value, dict) else value
