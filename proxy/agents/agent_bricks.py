@@ -30,7 +30,8 @@ class TemplateEvents:
     TYPES = ("delta", "message", "interrupt")
 
     def __init__(self, label: str, recent: Callable[[], Sequence[Json]]) -> None:
-        self._label, self._recent = label, recent
+        self._label = label
+        self._recent = recent
         self._count = 0
         self.open_message: str | None = None
 
@@ -78,7 +79,8 @@ class TemplateEvents:
             yield _done(element)
 
     def _of_message(self, message: Json) -> Iterator[Json]:
-        role, content = _role_of(message), message.get("content")
+        role = _role_of(message)
+        content = message.get("content")
         if role == "tool":
             call_id = string_at(message, "tool_call_id") or self._call_awaiting(message.get("name"))
             output = _text_of(content) or as_text(content or "")
@@ -89,7 +91,8 @@ class TemplateEvents:
             if isinstance(block, dict) and block.get("type") == "reasoning":
                 yield _done(block)
         if text := _text_of(content):
-            item_id, self.open_message = self.open_message or self._new_id("msg"), None
+            item_id = self.open_message or self._new_id("msg")
+            self.open_message = None
             yield _done({"type": "message", "id": item_id, "role": "assistant", "content": [output_text(text)]})
         for call in _objects(message.get("tool_calls")):
             yield _done({"type": CALL, "call_id": string_at(call, "id") or self._new_id("call"), **_action_of(call)})

@@ -79,7 +79,8 @@ class _NumberedLog(Translator):
         self._is_behind = False
 
     def reconnect(self) -> str:
-        self._parser, self._is_behind = sse.Parser(), False
+        self._parser = sse.Parser()
+        self._is_behind = False
         return "stream=true" if self._cursor is None else f"stream=true&starting_after={self._cursor}"
 
     def frames(self, chunk: bytes) -> Iterable[bytes]:
@@ -142,7 +143,9 @@ class _NumberedLog(Translator):
             raise BrokenLogError(f"the agent sent another event as number {number}: it started again", "restarted")
 
     def _advance(self, number: int, payload: bytes) -> None:
-        self._cursor, self._at_cursor, self._is_behind = number, payload, False
+        self._cursor = number
+        self._at_cursor = payload
+        self._is_behind = False
         self.count += 1
 
 

@@ -53,7 +53,8 @@ class Durable(Agent):
         )
 
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
-        route, run = self.route, _run_of(turn)
+        route = self.route
+        run = _run_of(turn)
         edits: list[Edit] = []
         approved: list[str] = []
         if turn.agent_session:
@@ -62,7 +63,8 @@ class Durable(Agent):
             given = _resuming(_awaiting_approval(earlier), new, edits, approved)
         else:
             whole = history.payload({}, "messages", additions, route.max_request_bytes - 512, route.on_overflow)
-            given, edits = jsonio.loads(whole.data), whole.edits
+            given = jsonio.loads(whole.data)
+            edits = whole.edits
         given["messages"] = [_as_template_message(item) for item in given["messages"]]
         if custom_inputs := turn.request.body.get("custom_inputs"):
             given["custom_inputs"] = custom_inputs
@@ -155,10 +157,12 @@ class _InvocationLog(Translator):
     def __init__(self, stitcher: Stitcher, history: AgentHistory, run: AgentRun) -> None:
         super().__init__(stitcher, history)
         self.run = run
-        self._parser, self._cursor = _CursorParser(), -1
+        self._parser = _CursorParser()
+        self._cursor = -1
         self._template = TemplateEvents(run.id[:8], self._recent)
         # The calls of an attempt that crashed get no result. Those of earlier runs may.
-        self._open_before, self._abandoned = set(history.open_calls), set[str]()
+        self._open_before = set(history.open_calls)
+        self._abandoned = set[str]()
         self._items_before = stitcher.item_count
         self._has_started = False
         self._failure: Json | None = None
@@ -219,7 +223,8 @@ class _InvocationLog(Translator):
                 self._abandoned = self._history.open_calls.keys() - self._open_before
             self._has_started = True
         elif kind == "run.failed":
-            self._failure, self.needs_result = event, True
+            self._failure = event
+            self.needs_result = True
         elif kind == "run.completed":
             own = self._stitcher.output.items[self._first_item :]
             if any(type_of(item) == APPROVAL_REQUEST for item in own):

@@ -77,7 +77,8 @@ class _Naming(Translator):
 
     def __init__(self, stitcher: Stitcher, history: AgentHistory, session: str | None) -> None:
         super().__init__(stitcher, history)
-        self._parser, self._session = sse.Parser(), session
+        self._parser = sse.Parser()
+        self._session = session
 
     def frames(self, chunk: bytes) -> Iterable[bytes]:
         if self.run is None:

@@ -43,7 +43,8 @@ class Translator:
     count = 0
 
     def __init__(self, stitcher: Stitcher, history: AgentHistory) -> None:
-        self._stitcher, self._history = stitcher, history
+        self._stitcher = stitcher
+        self._history = history
         self._first_item = len(stitcher.output.items)
         # Called between two frames, where the agent began its run again.
         self.on_restart: Callable[[], None] = lambda: None

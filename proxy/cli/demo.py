@@ -70,7 +70,9 @@ def _settings(port: int, route: Json) -> Settings:
 async def _show_turn(console: "Console", proxy: Proxy, agent: str, question: str) -> None:
     console.print(f"{agent} is asked: {question}\n", style="bold")
     body = {"input": question, "stream": True, "custom_inputs": {"simulator": {"pace": _SHOWN_PACE}}}
-    client, parser, printer = proxy.state.service.context.client, sse.Parser(), _Printer(console)
+    client = proxy.state.service.context.client
+    parser = sse.Parser()
+    printer = _Printer(console)
     reply = await client.send("POST", f"{proxy.url}/v1/responses", {}, jsonio.dumps(body))
     while chunk := await reply.read():
         for payload in parser.feed(chunk):
@@ -85,7 +87,9 @@ class _Printer:
         self._held = ""
 
     def show(self, event: Json) -> None:
-        console, kind, item = self._console, event["type"], event.get("item", {})
+        console = self._console
+        kind = event["type"]
+        item = event.get("item", {})
         if kind == "response.output_text.delta":
             self._streamed = True
             # A message ends with a paragraph break, which would double the line that follows it here.
@@ -95,7 +99,8 @@ class _Printer:
         elif kind == "response.output_item.done" and item["type"] == "message":
             if not dialect.is_agent_marker(text_of(item)):
                 console.print("" if self._streamed else text_of(item))
-            self._streamed, self._held = False, ""
+            self._streamed = False
+            self._held = ""
         elif kind == "response.output_item.done" and item["type"] == CALL:
             console.print(f"  tool: {item['name']}", style="dim")
         elif event.get("longtask", {}).get("event") == "continued":

@@ -43,7 +43,8 @@ def serve(config: Path | None, **flags: Any) -> None:
 
 
 async def _serve(settings: Settings, read_again: Callable[[], Settings] | None) -> None:
-    signals, hung_up = stop_signals(), asyncio.Event()
+    signals = stop_signals()
+    hung_up = asyncio.Event()
     # Without a file there is nothing to read again, and nohup asks that a hang-up be ignored.
     if sys.platform != "win32" and (read_again or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
         on_hang_up = hung_up.set if read_again else functools.partial(signals.put_nowait, None)
@@ -78,7 +79,8 @@ async def _reload_at_each(hung_up: asyncio.Event, proxy: Proxy, read_again: Call
 
 
 def _banner(proxy: Proxy) -> str:
-    settings, store = proxy.state.settings, proxy.state.settings.store
+    settings = proxy.state.settings
+    store = proxy.state.settings.store
     kept = f"events for {duration(store.keep_events)}, turns for {duration(store.keep_turns)}"
     rows = [
         *(("Route", describe_route(route)) for route in settings.routes),

@@ -7,7 +7,8 @@ _NEED_A_RESTART = ("server", "store")
 
 def reloadable_changes(old: Settings, new: Settings) -> list[str]:
     """The sections that differ. Raises ConfigError, with each key, if a running instance cannot change one."""
-    before, after = old.model_dump(by_alias=True), new.model_dump(by_alias=True)
+    before = old.model_dump(by_alias=True)
+    after = new.model_dump(by_alias=True)
     problems = [
         f"{section}.{key}: a change of this key needs a restart"
         for section in _NEED_A_RESTART

@@ -312,7 +312,8 @@ class Settings(Section):
     def _check(self) -> Self:
         if not self.routes:
             raise ValueError("there is no route; give --upstream URL, or a [[routes]] table with an upstream")
-        auth, names = self.auth, [route.name for route in self.routes]
+        auth = self.auth
+        names = [route.name for route in self.routes]
         if (auth.admins or auth.operators or auth.allow) and auth.asks_workspaces and not self.workspaces:
             fix = "auth.identity or auth.workspace" if auth.identity == "auto" else "auth.workspace"
             raise ValueError(f"auth.admins, auth.operators and auth.allow need callers with names; set {fix}")
@@ -358,7 +359,8 @@ class Settings(Section):
 
     def workspace_of(self, route: Route) -> Workspace | None:
         """The one that says whose this route's turns are. An App's host cannot."""
-        auth, own = self.auth, Workspace(route.origin, route.workspace_id)
+        auth = self.auth
+        own = Workspace(route.origin, route.workspace_id)
         if auth.asks_workspaces and route.on_databricks:
             return own
         is_asked = auth.identity == "databricks" and not spellings.is_app(urlsplit(route.upstream).hostname or "")

@@ -19,7 +19,9 @@ class Access:
     """The one door to a turn or a conversation. Going through it also counts as following the turn."""
 
     def __init__(self, context: Context, drivers: DriverRegistry, presence: Presence) -> None:
-        self._context, self._drivers, self._presence = context, drivers, presence
+        self._context = context
+        self._drivers = drivers
+        self._presence = presence
 
     async def turn(self, caller: Caller, turn_id: str, *, write: bool, attend: bool = True) -> Stored:
         """Without its output."""
@@ -56,7 +58,8 @@ class Access:
 
     async def lend_credential(self, caller: Caller, turn: Turn, *, known_to_wait: bool = False) -> None:
         """Run a turn here that waits for its owner's credential. Tokens never travel between instances."""
-        credential, context = caller.credential, self._context
+        credential = caller.credential
+        context = self._context
 
         def wanted(current: Turn) -> bool:
             return holder_choice.wants_credential(current, credential.fingerprint)

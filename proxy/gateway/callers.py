@@ -62,7 +62,8 @@ class Caller:
         kind, _, rest = owner.partition(" ")
         if kind != "databricks":
             return owner == self._plain_owner
-        origin, known = unquote(rest.partition(" ")[0]), (*self.settings.asked_workspaces, *self.former_workspaces)
+        origin = unquote(rest.partition(" ")[0])
+        known = (*self.settings.asked_workspaces, *self.former_workspaces)
         return owner in await self._users(each for each in known if each.origin == origin)
 
     async def missing(self, not_found: RequestError) -> RequestError:

@@ -29,8 +29,11 @@ class Control:
     def __init__(
         self, context: Context, drivers: DriverRegistry, access: Access, readers: Readers, poller: RemotePoller
     ) -> None:
-        self._context, self._drivers, self._access = context, drivers, access
-        self._readers, self._poller = readers, poller
+        self._context = context
+        self._drivers = drivers
+        self._access = access
+        self._readers = readers
+        self._poller = poller
 
     async def stop(self, caller: Caller, turn_id: str) -> Json:
         # The holder needs no store to know the owner, so its Stop works through an outage.
@@ -43,13 +46,15 @@ class Control:
             if driver:
                 driver.offer(caller.credential)
         else:
-            stop, credential = inputs.StopRequested("stopped by an operator", await caller.shown_name()), None
+            stop = inputs.StopRequested("stopped by an operator", await caller.shown_name())
+            credential = None
         return await self._context.tasks.shielded(self._stop(turn_id, stop, credential))
 
     async def steer(self, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None) -> Steer:
         await self._access.turn(caller, turn_id, write=True)
         steer_id = new_id("steer")
-        key, content = digest(key or steer_id)[:24], digest(f"{at} {text}")[:24]
+        key = digest(key or steer_id)[:24]
+        content = digest(f"{at} {text}")[:24]
         turn = await self._amend(turn_id, lambda turn: steering.offer(turn, steer_id, text, at, key, content))
         return steering.with_key(turn, key)
 

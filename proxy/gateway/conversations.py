@@ -23,7 +23,8 @@ def _no_such_item() -> RequestError:
 
 class Conversations:
     def __init__(self, context: Context, access: Access) -> None:
-        self._store, self._access = context.store, access
+        self._store = context.store
+        self._access = access
 
     async def create(self, caller: Caller, metadata: Json, items: list[Json]) -> Conversation:
         now = time.time()

@@ -19,7 +19,11 @@ class Follower:
     __slots__ = ("_access", "_caller", "_drivers", "_readers", "_turn")
 
     def __init__(self, drivers: DriverRegistry, readers: Readers, access: Access, caller: Caller, turn: Turn) -> None:
-        self._drivers, self._readers, self._access, self._caller, self._turn = drivers, readers, access, caller, turn
+        self._drivers = drivers
+        self._readers = readers
+        self._access = access
+        self._caller = caller
+        self._turn = turn
 
     async def wait_for(self, status: FirstStatus, timeout: float) -> None:
         """After this, the agent's refusal is in `status` or will be a failure of the turn."""

@@ -26,7 +26,9 @@ _COMMIT_WITHIN = 2
 
 class Responses:
     def __init__(self, context: Context, drivers: DriverRegistry, access: Access) -> None:
-        self._store, self._drivers, self._access = context.store, drivers, access
+        self._store = context.store
+        self._drivers = drivers
+        self._access = access
 
     async def get(self, caller: Caller, turn_id: str) -> Json:
         return await self.current((await self._access.turn(caller, turn_id, write=False)).turn)

@@ -68,7 +68,8 @@ class Service:
 
     def __init__(self, context: Context, receivers: list[Receiver]) -> None:
         self.context = context
-        self._hooks, self._first_receivers = HookSender(context), receivers
+        self._hooks = HookSender(context)
+        self._first_receivers = receivers
         self.drivers = drivers = DriverRegistry(context)
         self._poller = poller = RemotePoller(context)
         drivers.listeners.append(poller.wake)
@@ -142,7 +143,8 @@ class Service:
             await asyncio.wait_for(context.store.leases.give_up(context.instance_id), 1)
 
     async def update_gauges(self) -> None:
-        context, metrics = self.context, self.context.metrics
+        context = self.context
+        metrics = self.context.metrics
         turns = [driver.turn for driver in self.drivers]
         running = Counter(turn.request.route for turn in turns if turn.state == "running")
         stalled = Counter(turn.request.route for turn in turns if turn.stalled_since)

@@ -82,7 +82,10 @@ class Starter:
     """Admits a turn, stores it and gives it a driver, or joins a repeated request to the turn that it began."""
 
     def __init__(self, context: Context, drivers: DriverRegistry, access: Access, presence: Presence) -> None:
-        self._context, self._drivers, self._access, self._presence = context, drivers, access, presence
+        self._context = context
+        self._drivers = drivers
+        self._access = access
+        self._presence = presence
 
     async def start(self, caller: Caller, start: Start) -> Started:
         if start.parent_id:
@@ -187,7 +190,8 @@ class Starter:
         is_wanted = start.recognise or recognition.applies_to(start.request) or agent_of(start.route).keeps_history
         if start.conversation_id or start.parent_id or not is_wanted:
             return start, None
-        owners, items = await caller.owners(start.route.origin), replays.resolved(start.input, referenced)
+        owners = await caller.owners(start.route.origin)
+        items = replays.resolved(start.input, referenced)
         found = await replays.recognise(self._context.store, owners, start.request, items)
         start = replace(start, request=replace(start.request, history_digest=found.history_digest))
         if found.parent_id is None:
@@ -204,13 +208,15 @@ class Starter:
     async def _store_and_launch(
         self, caller: Caller, start: Start, turn_id: str, referenced: Mapping[str, Entry]
     ) -> Started | None:
-        context, now = self._context, time.time()
+        context = self._context
+        now = time.time()
         owner, revision, last = await self._what_it_follows(caller, start)
         earlier = await earlier_entries(context.store, start.conversation_id, start.parent_id, turn_id)
         opening = await off_loop(
             len(earlier) + len(start.input) > MANY_ITEMS, lambda: _opening_of(start, turn_id, last, earlier, referenced)
         )
-        own, history = opening.own, opening.history
+        own = opening.own
+        history = opening.history
         added = list(takewhile(lambda entry: entry.kind == "input", reversed(earlier)))
         needs_caller = start.route.credentials == "forward" and caller.credential.is_given
         turn = Turn(

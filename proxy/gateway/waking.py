@@ -21,7 +21,8 @@ class Waker:
     """Owns the searches under way, one for each owner and credential. No request waits for one."""
 
     def __init__(self, context: Context, drivers: DriverRegistry) -> None:
-        self._context, self._drivers = context, drivers
+        self._context = context
+        self._drivers = drivers
         # Whether the credential was shown again since its search began.
         self._shown_again: dict[tuple[str, str], bool] = {}
 
@@ -36,7 +37,8 @@ class Waker:
         key = (owner, credential.fingerprint)
         try:
             while self._shown_again[key]:
-                self._shown_again[key], began = False, time.monotonic()
+                self._shown_again[key] = False
+                began = time.monotonic()
                 with contextlib.suppress(StoreUnavailableError):
                     await self._search(owner, credential)
                 await asyncio.sleep(max(_SHORTEST_PAUSE, (time.monotonic() - began) / _SHARE))

@@ -77,7 +77,8 @@ class Metrics:
             raise
 
     def observe(self, run: Run, message: Message) -> None:
-        turn, route = run.turn, run.turn.request.route
+        turn = run.turn
+        route = run.turn.request.route
         match message:
             case commands.Send():
                 self.segments.labels(route).inc()

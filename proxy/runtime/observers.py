@@ -30,7 +30,8 @@ def write_log(run: Run, message: Message) -> None:
 
 
 def _log_change(run: Run, change: Change) -> None:
-    turn, status = change.turn, run.outcome and run.outcome.status
+    turn = change.turn
+    status = run.outcome and run.outcome.status
     log = logger_of(turn).bind(segments=turn.segments)
     if change.discard:
         log.info("turn_refused", status=status)

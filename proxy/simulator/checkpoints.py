@@ -34,7 +34,9 @@ class Checkpoints:
 
     def verify(self, items: list[Json], positions: list[int]) -> Checkpoint | None:
         """Check the history up to each checkpoint at `positions`, and return the last of them."""
-        checkpoint, parent, start = None, None, 0
+        checkpoint = None
+        parent = None
+        start = 0
         for position in positions:
             checkpoint_id = items[position]["id"]
             checkpoint = self._issued.get(checkpoint_id)
@@ -45,7 +47,8 @@ class Checkpoints:
             received = items[start : position + 1]
             if received != checkpoint.items:
                 _explain_difference(checkpoint.items, received, start)
-            parent, start = checkpoint_id, position + 1
+            parent = checkpoint_id
+            start = position + 1
         return checkpoint
 
 

@@ -148,12 +148,15 @@ class Lifecycle:
     def _open_message(self, item_id: str) -> list[Json]:
         if self._streaming:
             return []
-        self._streaming, self._characters, self._annotations = True, 0, 0
+        self._streaming = True
+        self._characters = 0
+        self._annotations = 0
         empty = {"type": "message", "id": item_id, "role": "assistant", "status": "in_progress", "content": []}
         return [self._added(empty), self._about_part("content_part.added", item_id, part=_part("", []))]
 
     def _finish_message(self, item: Json) -> tuple[list[Json], Json]:
-        item_id, text = item["id"], text_of(item)
+        item_id = item["id"]
+        text = text_of(item)
         events = [] if self._streaming else self.event({"type": "delta", "item_id": item_id, "delta": text})
         self._streaming = False
         part = _part(text, [_with_offsets(each, len(text)) for each in item["content"][0].get("annotations", [])])

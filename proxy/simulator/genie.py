@@ -16,7 +16,8 @@ from proxy.simulator.wire import Json, Refusal, encode, json_reply, parse_object
 
 _AGENT = "/api/2.0/genie/agents/{agent}"
 _SPACES = "/api/2.0/genie/spaces"
-_LISTED_ID, _TITLE = "01f0" + "0" * 28, "Regional revenue"
+_LISTED_ID = "01f0" + "0" * 28
+_TITLE = "Regional revenue"
 _KEYS = ("input", "conversation_id", "stream", "model", "custom_inputs")
 _CONVERSATIONS_BYTES = 128 * 2**20
 _USUAL_RUN_BYTES = 32_768
@@ -69,7 +70,8 @@ class Genie:
         return json_reply({})
 
     async def _respond(self, request: web.Request) -> web.StreamResponse:
-        body, agent = parse_object(await request.read()), request.match_info["agent"]
+        body = parse_object(await request.read())
+        agent = request.match_info["agent"]
         conversation_id = body.get("conversation_id", uuid.uuid4().hex)
         earlier = self._conversations.get(str(conversation_id))
         history = earlier.history if earlier else []
@@ -91,7 +93,8 @@ class Genie:
         return await run.serve(request)
 
     async def _cancel(self, request: web.Request) -> web.Response:
-        agent, conversation_id = request.match_info["agent"], request.match_info["conversation"]
+        agent = request.match_info["agent"]
+        conversation_id = request.match_info["conversation"]
         run = self._runs.find(request.match_info["id"], self._tokens.authenticate(request))
         conversation = self._conversations.get(conversation_id)
         ours = run.dialect.response.get("conversation_id") == conversation_id

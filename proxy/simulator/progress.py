@@ -57,7 +57,8 @@ def read_progress(items: list[Json], new_label: bool) -> Progress:
             text = text_of(item)
             relabelled = new_label and position == user_positions[-1]
             if _opens_task(task, text) or (task.answered and (relabelled or _tool_work_follows(items, position))):
-                task, client_spoke_last = task.next_task(text), True
+                task = task.next_task(text)
+                client_spoke_last = True
                 continue
             task.resumed = from_client = True
             if text_of(items[position - 1]) == AT_TIME_LIMIT and text.strip().lower() in ("continue", "wrap up"):

@@ -87,7 +87,8 @@ class TaskRecord:
 
     def release(self) -> list[str]:
         """Holds are cleared here and not by their streams, so that the next wait cannot see an old one."""
-        released, self._holds = self._holds, []
+        released = self._holds
+        self._holds = []
         self.notify()
         return released
 

@@ -57,7 +57,8 @@ class Run:
         return stream
 
     async def _send_log(self, request: web.Request, stream: web.StreamResponse, start: int, copies: int) -> bool:
-        place, every = start, self.segment.options.cut_every
+        place = start
+        every = self.segment.options.cut_every
         while True:
             if place in self._cuts:
                 self._cuts.remove(place)

@@ -124,7 +124,8 @@ class Script:
         if self._step <= _LONGEST_ALWAYS_NARRATED or self._calls == 0:
             yield from self._say(step.narration)
         self._calls += 1
-        item_id, call_id = f"fc_{self._calls}", f"call_{self._calls}"
+        item_id = f"fc_{self._calls}"
+        call_id = f"call_{self._calls}"
         yield SendItem(call(item_id, call_id, step.tool, step.arguments), runs=self._run_name())
         yield HoldPoint("tool")
         yield Pause(self._tool_seconds)

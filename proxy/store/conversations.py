@@ -62,7 +62,8 @@ async def _add(session: Session, conversation_id: str, added: Sequence[Entry], p
 
 class Conversations:
     def __init__(self, database: Database, doubts: Doubts) -> None:
-        self._database, self._doubts = database, doubts
+        self._database = database
+        self._doubts = doubts
 
     async def create(self, new: Conversation, added: Sequence[Entry]) -> None:
         async def work(session: Session) -> None:

@@ -131,7 +131,8 @@ class Database(ABC):
 
 
 async def _probe(session: Session) -> None:
-    name, filler = secrets.token_hex(), secrets.token_bytes(_PROBE_BYTES)
+    name = secrets.token_hex()
+    filler = secrets.token_bytes(_PROBE_BYTES)
     await session.fetch("INSERT INTO events (turn_id, first, last, frames) VALUES ($1, 0, 0, $2)", name, filler)
     await session.fetch("DELETE FROM events WHERE turn_id = $1", name)
 

@@ -70,7 +70,8 @@ class Entries:
     async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
         """The entries share their strings with the items `in_memory` that say the same."""
         rows = await self._database.fetch("SELECT ord FROM entries WHERE turn_id = $1 ORDER BY position", turn_id)
-        known, entries = {item.get("id"): item for item in in_memory}, []
+        known = {item.get("id"): item for item in in_memory}
+        entries = []
         async for found in self._read([row[0] for row in rows]):
             entry = found.entry
             if entry.shown and (twin := known.get(entry.shown["id"])):
@@ -109,7 +110,8 @@ class Entries:
         for first in range(0, len(ids), _IDS_A_QUERY):
             rows = await self._database.fetch(_NEWEST_OWNED, owners, ids[first : first + _IDS_A_QUERY])
             newest |= {row[1]: row[0] for row in rows if row[1] is not None}
-        owned, size = {}, 0
+        owned = {}
+        size = 0
         async for found in self._revised(sorted(newest, reverse=True)):
             if (size := size + found.size) > MAX_REFERENCED_BYTES:
                 message = f"The items that the input refers to pass {MAX_REFERENCED_BYTES // 2**20} MiB."
@@ -199,7 +201,8 @@ class Entries:
                 if (size := size + filled_size) >= _SLICE_BYTES or row is rows[-1]:
                     for found in await self._parsed(group):
                         yield found
-                    group, size = [], 0
+                    group = []
+                    size = 0
 
     async def _skeletons_of(self, row: Row) -> tuple[bytes, bytes, int]:
         _, kind, shown, sent, _ = row

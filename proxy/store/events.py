@@ -69,7 +69,8 @@ class Events:
     async def _page_of(self, turn_id: str, cursor: int, turn: Row, rows: Sequence[Row]) -> LogPage | None:
         if (chunks := await self._unpacked(turn_id, rows)) is None:
             return None
-        pieces, reached = [], cursor
+        pieces = []
+        reached = cursor
         for (first, last, _, _), frames in zip(rows, chunks, strict=True):
             # A chunk sent again after a lost acknowledgement overlaps the one before it.
             pieces.append(sse.skip_frames(frames, reached + 1 - first))

@@ -113,5 +113,7 @@ class _Run:
     __slots__ = ("first", "last", "pieces", "turn_id")
 
     def __init__(self, turn_id: str, first: int) -> None:
-        self.turn_id, self.first, self.last = turn_id, first, first
+        self.turn_id = turn_id
+        self.first = first
+        self.last = first
         self.pieces: list[bytes] = []

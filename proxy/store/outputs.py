@@ -58,7 +58,8 @@ async def _parsed(database: Database, turn_id: str, value: bytes) -> list[Json]:
     if not packing.is_packed(value):
         items += jsonio.loads(value)
     else:
-        skeleton, start = await packing.inflated(value), 0
+        skeleton = await packing.inflated(value)
+        start = 0
         while start < len(skeleton):
             end = skeleton.find(b"\n", start + _SLICE_BYTES) + 1 or len(skeleton)
             for lines in texts.slices(skeleton[start:end].splitlines()):

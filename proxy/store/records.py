@@ -79,7 +79,8 @@ async def replace_if_damaged(session: Session, turn_id: str) -> Turn | None:
 
 
 def changing(turn: Turn) -> tuple[object, ...]:
-    stage, record = stage_of(turn), jsonio.dumps(turn_to_json(turn))
+    stage = stage_of(turn)
+    record = jsonio.dumps(turn_to_json(turn))
     return turn.id, turn.epoch, turn.holder, stage, int(turn.nudged), turn.since, turn.next_sequence, record
 
 

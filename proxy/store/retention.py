@@ -78,7 +78,9 @@ class Retention:
 
         reached = float("-inf")
         while rows := await self._database.fetch(f"{look} LIMIT {_BATCH}", *args, reached):
-            candidates, reached, count = _ids(rows), rows[-1][1], 0
+            candidates = _ids(rows)
+            reached = rows[-1][1]
+            count = 0
             while candidates:
                 done, candidates = await self._database.write(work)
                 count += len(done)

@@ -109,7 +109,8 @@ class Sqlite(Database):
             claims = orjson.dumps([f"{batch.turn_id} {batch.epoch}" for batch in batches]).decode()
             lost = {row[0] for row in self._connection.execute(_NOT_HELD, (claims,))}
             held = [batch for number, batch in enumerate(batches) if number not in lost] if lost else batches
-            small, rows = [], packing.Rows()
+            small = []
+            rows = packing.Rows()
             for batch in held:
                 if batch.only_deltas and batch.chunk and len(batch.chunk.frames) <= _JOURNAL_UP_TO:
                     small.append(batch)

@@ -26,15 +26,18 @@ _TURNS_A_QUERY = 16
 
 def cut(data: bytes) -> Iterator[tuple[bytes, str, memoryview]]:
     """The skeleton of `data` in pieces, each with the name and the content of the text that it stands for, if any."""
-    view, start = memoryview(data), 0
+    view = memoryview(data)
+    start = 0
     while start < len(data):
         # No string has this inside it, so a slice that ends here splits none.
         end = data.find(b'","', start + _SLICE_BYTES) + 1 or len(data)
-        piece, done = data[start:end], 0
+        piece = data[start:end]
+        done = 0
         masked = piece.replace(b"\\\\", b"..").replace(b'\\"', b"..") if b'\\"' in piece else piece
         while found := _LONG_STRING.search(masked, done):
             # `find` gets to the string's end many times sooner than the pattern would.
-            first, last = found.start() + 1, masked.find(b'"', found.end())
+            first = found.start() + 1
+            last = masked.find(b'"', found.end())
             last = len(masked) if last < 0 else last
             text = view[start + first : start + last]
             name = f"{hashlib.sha256(text).hexdigest()[:_DIGEST_LENGTH]}{len(text):x}"
@@ -62,7 +65,8 @@ def slices(skeletons: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
         size += filled_size(skeleton)
         if size >= _SLICE_BYTES or end == len(skeletons):
             yield skeletons[first:end]
-            first, size = end, 0
+            first = end
+            size = 0
 
 
 async def lasting_names(database: Database, turn_id: str) -> set[str]:
@@ -76,7 +80,8 @@ async def filled(database: Database, skeletons: Sequence[tuple[str, bytes]]) -> 
     found = _in_order(database, ((turn_id, name.decode("latin-1")) for turn_id, parts in split for name in parts[1::2]))
     results: list[bytes | None] = []
     for _, parts in split:
-        whole, is_whole = io.BytesIO(), len(parts) % 2 == 1
+        whole = io.BytesIO()
+        is_whole = len(parts) % 2 == 1
         for number, part in enumerate(parts):
             text = await anext(found) if number % 2 else part
             if text is None:
@@ -101,14 +106,17 @@ async def _in_order(database: Database, wanted: Iterator[tuple[str, str]]) -> As
 
 def _groups(wanted: Iterator[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
     group: list[tuple[str, str]] = []
-    turn_ids, size = set(), 0
+    turn_ids = set()
+    size = 0
     for turn_id, name in wanted:
         group.append((turn_id, name))
         turn_ids.add(turn_id)
         size += size_of(name)
         if size >= _SLICE_BYTES or len(group) == _TEXTS_A_QUERY or len(turn_ids) == _TURNS_A_QUERY:
             yield group
-            group, turn_ids, size = [], set(), 0
+            group = []
+            turn_ids = set()
+            size = 0
     if group:
         yield group
 

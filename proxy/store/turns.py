@@ -68,7 +68,8 @@ class Turns:
     """Owns the table of turns. A turn's output is read only for a caller who asks for it."""
 
     def __init__(self, database: Database, doubts: Doubts) -> None:
-        self._database, self._doubts = database, doubts
+        self._database = database
+        self._doubts = doubts
         self._outputs = outputs.Outputs(database)
 
     async def prepared(self, write: Write) -> Write:
@@ -212,7 +213,8 @@ class Turns:
     def _rows_of(self, write: Write, stored: Container[str] = ()) -> packing.Rows:
         if write.rows:
             return write.rows
-        turn, rows = write.turn, packing.Rows(stored)
+        turn = write.turn
+        rows = packing.Rows(stored)
         first_position = turn.entry_count - len(write.entries)
         batch = Batch(turn.id, turn.epoch, write.chunk, turn.transcript_id, first_position, write.entries)
         rows.add(batch, self._database.may_pack, write.output)

@@ -33,7 +33,9 @@ class _Between(asyncio.Protocol):
     __slots__ = ("_between_chunks", "_content", "_is_plain", "_take", "_transport", "inner", "over")
 
     def __init__(self, response: aiohttp.ClientResponse, take: Take, transport: asyncio.Transport | None) -> None:
-        self._content, self._take, self._transport = response.content, take, transport
+        self._content = response.content
+        self._take = take
+        self._transport = transport
         self._is_plain = "Content-Encoding" not in response.headers
         self._between_chunks = False
         self.inner: asyncio.Protocol
@@ -72,7 +74,9 @@ class _Between(asyncio.Protocol):
 
     def pass_on(self, everything: bool = False) -> bytes | None:
         """Gives what it passed on, if that was all that aiohttp had and the body goes on."""
-        content, over, piece = self._content, self.over, None
+        content = self._content
+        over = self.over
+        piece = None
         try:
             while not over.done() and (piece := content.read_nowait(SLICE_BYTES)):
                 slowly = self._take(piece)

@@ -34,7 +34,8 @@ class _Secret:
     __slots__ = ("_pattern", "_value", "clue", "is_token")
 
     def __init__(self, value: str, is_token: bool) -> None:
-        self._value, self.is_token = value, is_token
+        self._value = value
+        self.is_token = is_token
         # No encoding changes this part, so a text without it needs no closer look.
         self.clue = max(_PLAIN_RUN.findall(value), key=len, default="")
         self._pattern: re.Pattern[str] | None = None

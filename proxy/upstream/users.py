@@ -71,7 +71,8 @@ class Directory:
                 answer = await self._ask(workspace, token)
         except (NotSentError, ConnectionLostError, TimeoutError) as error:
             answer = _unavailable(str(error) or f"no answer in {_TIMEOUT} s")
-        now, last = time.monotonic(), self._remembered.pop(key, None)
+        now = time.monotonic()
+        last = self._remembered.pop(key, None)
         if not answer.problem:
             new = _Remembered(answer, now, now + (_ASK_AGAIN_AFTER_FAILURE if answer.is_refused else ASK_AGAIN_AFTER))
         elif last and now - last.confirmed_at < _TRUST_THROUGH_FAILURES_FOR:

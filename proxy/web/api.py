@@ -37,7 +37,8 @@ def _list(
     return Operation("GET", path, handler, summary, result, query=query)
 
 
-_TURN, _CONVERSATION = "/responses/{id}", "/conversations/{id}"
+_TURN = "/responses/{id}"
+_CONVERSATION = "/conversations/{id}"
 _ITEM = _CONVERSATION + "/items/{item_id}"
 
 INVOCATIONS = [

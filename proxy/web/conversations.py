@@ -45,13 +45,15 @@ def _item_id(request: web.Request) -> str:
 
 
 async def create(request: web.Request) -> web.Response:
-    caller, given = await caller_of(request), await bodies.body_of(request, bodies.CreateConversation)
+    caller = await caller_of(request)
+    given = await bodies.body_of(request, bodies.CreateConversation)
     created = await service_of(request).conversations.create(caller, given.metadata or {}, given.items or [])
     return json_reply(_json(created))
 
 
 async def list_all(request: web.Request) -> web.Response:
-    caller, mine = await caller_of(request), bodies.query_of(request, bodies.ConversationsQuery).mine
+    caller = await caller_of(request)
+    mine = bodies.query_of(request, bodies.ConversationsQuery).mine
     page = await service_of(request).conversations.page(caller, page_query(request), mine)
     return list_reply(Page([_json(each) for each in page.data], page.has_more))
 
@@ -62,7 +64,8 @@ async def retrieve(request: web.Request) -> web.Response:
 
 
 async def update(request: web.Request) -> web.Response:
-    caller, given = await caller_of(request), await bodies.body_of(request, bodies.UpdateConversation)
+    caller = await caller_of(request)
+    given = await bodies.body_of(request, bodies.UpdateConversation)
     updated = await service_of(request).conversations.update(caller, request.match_info["id"], given.metadata or {})
     return json_reply(_json(updated))
 
@@ -74,23 +77,27 @@ async def delete(request: web.Request) -> web.Response:
 
 
 async def items(request: web.Request) -> web.Response:
-    caller, conversation_id = await caller_of(request), request.match_info["id"]
+    caller = await caller_of(request)
+    conversation_id = request.match_info["id"]
     return items_reply(await service_of(request).conversations.items(caller, conversation_id, page_query(request)))
 
 
 async def add_items(request: web.Request) -> web.Response:
-    caller, given = await caller_of(request), await bodies.body_of(request, bodies.AddItems)
+    caller = await caller_of(request)
+    given = await bodies.body_of(request, bodies.AddItems)
     added = await service_of(request).conversations.add_items(caller, request.match_info["id"], given.items)
     return items_reply(Page(added, has_more=False))
 
 
 async def item(request: web.Request) -> web.Response:
-    caller, conversation_id = await caller_of(request), request.match_info["id"]
+    caller = await caller_of(request)
+    conversation_id = request.match_info["id"]
     found = await service_of(request).conversations.item(caller, conversation_id, _item_id(request))
     return json_reply(item_json(found))
 
 
 async def delete_item(request: web.Request) -> web.Response:
-    caller, conversation_id = await caller_of(request), request.match_info["id"]
+    caller = await caller_of(request)
+    conversation_id = request.match_info["id"]
     changed = await service_of(request).conversations.delete_item(caller, conversation_id, _item_id(request))
     return json_reply(_json(changed))

@@ -35,13 +35,16 @@ class TurnReply:
     __slots__ = ("_caller", "_headers", "_request", "_state", "_turn")
 
     def __init__(self, request: web.Request, caller: Caller, turn: Turn) -> None:
-        self._request, self._caller, self._turn = request, caller, turn
+        self._request = request
+        self._caller = caller
+        self._turn = turn
         self._state = request.app[STATE]
         self._headers = {ID_HEADER: turn.id}
 
     async def started(self, started: Started, stream: bool) -> web.StreamResponse:
         """Headers wait for the agent's first status, so that a refusal can still be an HTTP error."""
-        service, turn = self._state.service, self._turn
+        service = self._state.service
+        turn = self._turn
         if turn.request.background and not stream:
             # A new turn is answered from memory: an error now would make the client start another.
             response = response_of(turn, []) if started.first_status else await service.responses.acknowledged(turn)

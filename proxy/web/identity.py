@@ -26,7 +26,9 @@ class Identity:
         auth = settings.auth
         # Under another identity the token may be a proxy key, which no workspace is shown.
         self._former = [each for each in former if auth.asks_workspaces and each not in settings.asked_workspaces]
-        self._settings, self._directory, self._auth = settings, directory, auth
+        self._settings = settings
+        self._directory = directory
+        self._auth = auth
         self._keys = [(key.name, digest(secret_from(environ, key.key_env, f"key {key.name!r}"))) for key in auth.keys]
         for name, known in self._keys:
             if (first := next(each for each, other in self._keys if other == known)) != name:

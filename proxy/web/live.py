@@ -43,7 +43,9 @@ class LiveBody:
         if request.transport is None:
             raise ReaderGoneError
         self.response = response
-        self._request, self._transport, self._heartbeat = request, request.transport, heartbeat or 0
+        self._request = request
+        self._transport = request.transport
+        self._heartbeat = heartbeat or 0
         self._chunked = response.headers.get("Transfer-Encoding") == "chunked"
         self._loop = asyncio.get_running_loop()
         self._last_write = self._loop.time()

@@ -21,7 +21,9 @@ def page_query(request: web.Request) -> PageQuery:
 
 
 async def retrieve(request: web.Request) -> web.StreamResponse:
-    service, caller, turn_id = service_of(request), await caller_of(request), request.match_info["id"]
+    service = service_of(request)
+    caller = await caller_of(request)
+    turn_id = request.match_info["id"]
     query = bodies.query_of(request, bodies.RetrieveQuery)
     if not query.stream:
         return json_reply(await service.responses.get(caller, turn_id))
@@ -32,7 +34,8 @@ async def retrieve(request: web.Request) -> web.StreamResponse:
 
 
 async def list_all(request: web.Request) -> web.Response:
-    service, caller = service_of(request), await caller_of(request)
+    service = service_of(request)
+    caller = await caller_of(request)
     query = bodies.query_of(request, TurnsQuery)
     for name in Filters.__annotations__:
         if len(set(request.query.getall(name, ()))) > 1:
@@ -57,7 +60,8 @@ async def segments(request: web.Request) -> web.Response:
 
 
 async def input_items(request: web.Request) -> web.Response:
-    caller, turn_id = await caller_of(request), request.match_info["id"]
+    caller = await caller_of(request)
+    turn_id = request.match_info["id"]
     return items_reply(await service_of(request).responses.inputs(caller, turn_id, page_query(request)))
 
 
@@ -72,7 +76,8 @@ async def cancel(request: web.Request) -> web.Response:
 
 
 async def steer(request: web.Request) -> web.Response:
-    caller, turn_id = await caller_of(request), request.match_info["id"]
+    caller = await caller_of(request)
+    turn_id = request.match_info["id"]
     given = await bodies.body_of(request, bodies.SteerBody)
     key = request.headers.get("Idempotency-Key")
     accepted = await service_of(request).control.steer(caller, turn_id, given.input, given.at, key)
@@ -80,12 +85,14 @@ async def steer(request: web.Request) -> web.Response:
 
 
 async def withdraw(request: web.Request) -> web.Response:
-    caller, ids = await caller_of(request), request.match_info
+    caller = await caller_of(request)
+    ids = request.match_info
     return json_reply((await service_of(request).control.withdraw(caller, ids["id"], ids["steer_id"])).view())
 
 
 async def answer(request: web.Request) -> web.Response:
-    service, caller = service_of(request), await caller_of(request)
+    service = service_of(request)
+    caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.AnswerBody)
     content = {"text": given.text} if given.approve is None else {"approve": given.approve}
     turn = await service.control.answer(caller, request.match_info["id"], given.id, content)

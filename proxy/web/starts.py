@@ -49,11 +49,13 @@ async def resend(request: web.Request) -> web.StreamResponse:
 
 
 async def _build_on(request: web.Request, action: Literal["continue", "resend"]) -> web.StreamResponse:
-    caller, turn_id = await caller_of(request), request.match_info["id"]
+    caller = await caller_of(request)
+    turn_id = request.match_info["id"]
     given = await bodies.body_of(request, bodies.Delivery)
     key = request.headers.get("Idempotency-Key") or None
     content = digest(f"{action} {turn_id} {given}")
-    starter, tries = service_of(request).starter, _earlier_tries(given, request.headers)
+    starter = service_of(request).starter
+    tries = _earlier_tries(given, request.headers)
     started = await starter.build_on(caller, turn_id, action, bool(given.background), key, content, tries)
     return await TurnReply(request, caller, started.turn).started(started, bool(given.stream))
 

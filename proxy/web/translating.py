@@ -13,7 +13,8 @@ class TranslatingSink:
     __slots__ = ("_body", "_buffered", "_fault", "_pause", "_translate")
 
     def __init__(self, body: LiveBody, translate: Callable[[bytes], bytes]) -> None:
-        self._body, self._translate = body, translate
+        self._body = body
+        self._translate = translate
         self._fault: Exception | None = None
         self._pause = asyncio.Lock()
         # Not None during a pause.
@@ -47,5 +48,6 @@ class TranslatingSink:
             try:
                 yield
             finally:
-                buffered, self._buffered = self._buffered, None
+                buffered = self._buffered
+                self._buffered = None
                 self.push(b"".join(buffered))

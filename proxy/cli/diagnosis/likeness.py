@@ -26,7 +26,9 @@ class Likeness:
     """Owns the questions about one route's kind. `doubt` is the mark for what a turn could still prove wrong."""
 
     def __init__(self, route: Route, get: Callable[[str], Awaitable[Answer]], doubt: Mark) -> None:
-        self._route, self._get, self._doubt = route, get, doubt
+        self._route = route
+        self._get = get
+        self._doubt = doubt
 
     async def of_workspace(self, name: str | None) -> Finding:
         agent = self._route.agent

@@ -27,7 +27,9 @@ class Probes:
     """Each raises NotSentError or ConnectionLostError if the host does not answer."""
 
     def __init__(self, client: Client, settings: Settings, route: Route, turn_follows: bool) -> None:
-        self._client, self._settings, self._route = client, settings, route
+        self._client = client
+        self._settings = settings
+        self._route = route
         # A narrow token may query an agent and read nothing about it. Only a turn can tell.
         self._refusal_mark: Mark = "warn" if turn_follows else "FAIL"
         self._is_app = is_app(urlsplit(route.origin).hostname or "")
@@ -155,7 +157,8 @@ def _choice(names: list[str]) -> Finding:
 
 
 def _judge_endpoint(name: str, endpoint: Json) -> Finding:
-    state, task = endpoint.get("state"), string_at(endpoint, "task")
+    state = endpoint.get("state")
+    task = string_at(endpoint, "task")
     if isinstance(state, dict) and state.get("ready") == "NOT_READY":
         return Finding("FAIL", "Endpoint", f"{name} is not ready", "start it, or wait until it is deployed")
     if task and "responses" not in task:

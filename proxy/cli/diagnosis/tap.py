@@ -49,9 +49,11 @@ class Tap(Client):
 
     async def send(self, method: str, url: str, headers: Any, body: bytes | None = None, **options: bool) -> Reply:
         await self.may_send.wait()
-        seen, started = _of_request(jsonio.loads(body or b"{}")), time.monotonic()
+        seen = _of_request(jsonio.loads(body or b"{}"))
+        started = time.monotonic()
         reply = await super().send(method, url, headers, body, **options)
-        seen.status, seen.is_stream = reply.status, replies.is_stream(reply)
+        seen.status = reply.status
+        seen.is_stream = replies.is_stream(reply)
         cuts = self._cuts and not any(each.is_stream for each in self.segments)
         self.segments.append(seen)
         return _TappedReply(reply, seen, started, cuts)
@@ -67,7 +69,9 @@ def _of_request(body: Mapping[str, Any]) -> Seen:
 class _TappedReply(Reply):
     def __init__(self, reply: Reply, seen: Seen, started: float, cuts: bool) -> None:
         super().__init__(reply._response, reply._origin)
-        self._seen, self._started, self._cuts = seen, started, cuts
+        self._seen = seen
+        self._started = started
+        self._cuts = cuts
         self._parser = sse.Parser()
 
     async def pump(self, take: Take) -> None:
@@ -98,7 +102,8 @@ class _TappedReply(Reply):
         if payload == sse.DONE_PAYLOAD:
             self._note_sequel("[DONE]")
             return
-        seen, event = self._seen, _parsed(payload)
+        seen = self._seen
+        event = _parsed(payload)
         seen.events += 1
         seen.last_event = time.monotonic() - self._started
         seen.first_event = seen.first_event or seen.last_event

@@ -65,7 +65,9 @@ async def run_turn(
     if route.agent == "supervisor":
         body["databricks_options"] = {"long_task": True}
     request = Request(route.name, "/responses", body, Options(question_tools=route.question_tools), background=True)
-    signals, tap, printer = stop_signals(), Tap(cuts=route.agent in _REATTACHING), _NewsPrinter()
+    signals = stop_signals()
+    tap = Tap(cuts=route.agent in _REATTACHING)
+    printer = _NewsPrinter()
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(tap.close)
         service = await stack.enter_async_context(open_service(settings, os.environ, tap))

@@ -8,7 +8,9 @@ from proxy.cli.diagnosis.trial import Trial
 from proxy.protocol.model.items import APPROVAL_REQUEST, type_of
 
 # So many events in one instant, after such a wait, were held back on the way.
-_BURST_EVENTS, _BURST_SECONDS, _BURST_WAIT = 20, 0.1, 2
+_BURST_EVENTS = 20
+_BURST_SECONDS = 0.1
+_BURST_WAIT = 2
 _FIXES = {
     "agent_access_denied": "use a token that has CAN QUERY on the endpoint and access to its sub-agents",
     "agent_credential_expired": "use a token that outlives the task, or give the route its own credential",
@@ -39,7 +41,8 @@ def of_turn(trial: Trial) -> Iterator[Finding]:
 
 
 def _reattaching(trial: Trial) -> Finding:
-    topic, code = "Reattach", trial.failure and trial.failure["code"]
+    topic = "Reattach"
+    code = trial.failure and trial.failure["code"]
     if not any(each.was_cut for each in trial.segments):
         return Finding("--", topic, "not tried: the turn was over too soon for a cut")
     if code in ("agent_connection_lost", "agent_protocol_error"):
@@ -80,7 +83,8 @@ def _outcome(trial: Trial) -> Finding:
         return Finding("ok", "Turn", f"{end}; segments: {trial.response['longtask']['segments']}")
     if failure["code"] == "cancelled":
         return Finding("--", "Turn", "stopped")
-    code, detail = failure["code"], failure["detail"]
+    code = failure["code"]
+    detail = failure["detail"]
     mark: Mark = "warn" if code == "agent_output_limit_exceeded" else "FAIL"
     return Finding(mark, "Turn", f"{code}: {detail}", _fix(trial, code, detail))
 
@@ -116,7 +120,8 @@ def of_open_points(trial: Trial) -> list[Finding]:
 
 
 def _after_checkpoint(segments: list[Seen]) -> Finding:
-    topic, paused = "After a checkpoint", [each for each in segments if each.checkpoint]
+    topic = "After a checkpoint"
+    paused = [each for each in segments if each.checkpoint]
     if not paused:
         return Finding("--", topic, "not seen")
     if items := sum(each.items_after_checkpoint for each in paused):
@@ -127,7 +132,8 @@ def _after_checkpoint(segments: list[Seen]) -> Finding:
 
 
 def _several_checkpoints(trial: Trial) -> Finding:
-    topic, accepted = "Several checkpoints", _accepted_follow_ups(trial)
+    topic = "Several checkpoints"
+    accepted = _accepted_follow_ups(trial)
     if accepted >= 2:
         return Finding("ok", topic, f"held: {accepted} in one task")
     last = trial.segments[-1]
@@ -137,7 +143,8 @@ def _several_checkpoints(trial: Trial) -> Finding:
 
 
 def _steer(segments: list[Seen]) -> Finding:
-    topic, steered = "Steer at checkpoint", [each for each in segments if each.carries_steer]
+    topic = "Steer at checkpoint"
+    steered = [each for each in segments if each.carries_steer]
     if any(each.is_stream for each in steered):
         return Finding("ok", topic, "held: a user message after the checkpoint was accepted")
     # Only the same follow-up, accepted without the message, shows that the message was the cause.
@@ -156,7 +163,8 @@ def _approval(segments: list[Seen]) -> Finding:
 
 
 def _error_shape(segments: list[Seen]) -> Finding:
-    topic, erred = "Error shape", [each for each in segments if each.error_keys or each.status >= 400]
+    topic = "Error shape"
+    erred = [each for each in segments if each.error_keys or each.status >= 400]
     if not erred:
         return Finding("--", topic, "not seen")
     last = erred[-1]

@@ -23,7 +23,8 @@ class TurnsApi:
     """Owns the address and the credential of one command."""
 
     def __init__(self, client: Client, url: str, token: str | None) -> None:
-        self._client, self._url = client, url
+        self._client = client
+        self._url = url
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
 
     @property
@@ -93,9 +94,11 @@ class TurnsApi:
     def _refusal(self, status: int, body: bytes) -> CommandError:
         try:
             error = jsonio.loads(body)["error"]
-            code, message = str(error["code"]), Redactor(self._headers).text(str(error["message"]))
+            code = str(error["code"])
+            message = Redactor(self._headers).text(str(error["message"]))
         except (ValueError, LookupError, TypeError):
-            code, message = "", f"{self._url} answered {status}, and not as longtask-proxy does. Check --url."
+            code = ""
+            message = f"{self._url} answered {status}, and not as longtask-proxy does. Check --url."
         if code == "response_not_found":
             return CommandError(Exit.NOT_FOUND, f"{message} Or it is another owner's, and you are no admin.", code)
         if status == 401 and not self.has_token:

@@ -151,7 +151,8 @@ async def list_turns(api: TurnsApi, as_json: bool, limit: int, **filters: str | 
 @_with_api
 async def show(api: TurnsApi, as_json: bool, turn_id: str) -> None:
     """Show a turn's state, its failure and its segments."""
-    turn, segments = await api.turn(turn_id), await api.segments(turn_id)
+    turn = await api.turn(turn_id)
+    segments = await api.segments(turn_id)
     if as_json:
         print_json(turn | {"segments": segments})
     else:

@@ -34,9 +34,13 @@ _NOTICES = {
 async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Json], None], retry_for: float) -> Json:
     """Show each event once, and give the final Response. A first request that fails is not tried again."""
     await api.turn(turn_id)
-    cursor, pause, give_up_at = -1, _FIRST_PAUSE, None
+    cursor = -1
+    pause = _FIRST_PAUSE
+    give_up_at = None
     while True:
-        opened_at, cursor_before, cause = math.inf, cursor, "the stream ended before the turn"
+        opened_at = math.inf
+        cursor_before = cursor
+        cause = "the stream ended before the turn"
         try:
             async with contextlib.aclosing(await api.events(turn_id, cursor)) as stream:
                 opened_at = time.monotonic()
@@ -55,7 +59,8 @@ async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Json], None],
             cause = error.message
         now = time.monotonic()
         if give_up_at is None or cursor != cursor_before or now - opened_at > _WORKED_AFTER:
-            pause, give_up_at = _FIRST_PAUSE, now + retry_for
+            pause = _FIRST_PAUSE
+            give_up_at = now + retry_for
             note(f"[{cause}; connecting again]")
         if now >= give_up_at:
             raise CommandError(Exit.UNAVAILABLE, f"Gave up after {retry_for:g} s, but the turn may go on: {cause}")

@@ -103,7 +103,9 @@ def _elapsed(start: float | None, end: float | None) -> str | None:
     if start is None:
         return None
     seconds = max(0, int((end or time.time()) - start))
-    minutes, hours, days = seconds // 60, seconds // 3600, seconds // 86400
+    minutes = seconds // 60
+    hours = seconds // 3600
+    days = seconds // 86400
     if hours:
         return f"{days}d{hours % 24:02}h" if days else f"{hours}h{minutes % 60:02}m"
     return f"{minutes}m{seconds % 60:02}s" if minutes else f"{seconds}s"

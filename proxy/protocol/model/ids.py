@@ -63,7 +63,8 @@ class Ids:
 
     def assign(self, item: Json) -> Json:
         """The `id`, and the `call_id` if it has one, that clients see for an agent's item."""
-        kind, key = type_of(item), call_key(item)
+        kind = type_of(item)
+        key = call_key(item)
         ids = {"id": self.item_id(item)}
         if call_kind(item):
             ids["call_id"] = self._unique(key, "call", self._calls)

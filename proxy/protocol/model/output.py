@@ -42,7 +42,8 @@ class Output:
             self.open(event["item"], event["item"])
         elif kind in parts.PART_ADDED_TYPES:
             part = self._part(event, parts.kind_of(event["part"]))
-            part.announced, part.opening = True, event["part"]
+            part.announced = True
+            part.opening = event["part"]
         elif kind == events.ANNOTATION:
             self._part(event, parts.TEXT).annotations.append(event["annotation"])
         elif kind == "keepalive" and (news := event.get("longtask", {})).get("event") == events.ITEM_REVISED:

@@ -131,7 +131,8 @@ class Draft:
             if len(self.parts) >= MAX_PARTS:
                 raise TooManyError(f"an item has more than the limit of {MAX_PARTS} parts")
             count = self.part_counts.get(kind.list_key, 0)
-            self.parts[key], self.part_counts[kind.list_key] = Part(kind, count), count + 1
+            self.parts[key] = Part(kind, count)
+            self.part_counts[kind.list_key] = count + 1
         return self.parts[key]
 
     def as_shown(self) -> Json:
@@ -147,7 +148,8 @@ class Draft:
 
     def has_text(self, text: str) -> bool:
         """Whether this is the streamed text, apart from white space at its ends. It costs no more than `text`."""
-        room, pieces = len(text) + _SLACK, []
+        room = len(text) + _SLACK
+        pieces = []
         for part in self.parts.values():
             for piece in chain(part.pieces, (part.held,)) if part.kind is TEXT else ("",):
                 room -= len(piece)

@@ -4,7 +4,8 @@ import re
 
 TOOL_NAME = "suggest_next_actions"
 
-_OPEN, _CLOSE = "<next_actions>", "</next_actions>"
+_OPEN = "<next_actions>"
+_CLOSE = "</next_actions>"
 _BULLET = re.compile(r"^(?:[-*+•]|\d+[.)])(?:\s+|$)")
 _MAX_BLOCK = 16384
 _MAX_COUNT = 4

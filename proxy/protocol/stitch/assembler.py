@@ -44,9 +44,13 @@ class Assembler:
         # The event that finished the checkpoint.
         self.checkpoint: Json | None = None
         self.item_count = 0
-        self._stitcher, self._steps = stitcher, steps
-        self._open, self._listings, self._order = OpenItems(), Listings(), Order()
-        self._lifecycle, self._in_lifecycle = 0, False
+        self._stitcher = stitcher
+        self._steps = steps
+        self._open = OpenItems()
+        self._listings = Listings()
+        self._order = Order()
+        self._lifecycle = 0
+        self._in_lifecycle = False
         # The items that were opened, and those that were finished, since the last terminal event.
         self._begun: list[Draft] = []
         self._told: list[Told] = []
@@ -110,7 +114,8 @@ class Assembler:
     def carry(self, event: Any) -> None:
         """Pass on an event that clients would raise on, with the address that its item has for them."""
         if isinstance(event, dict):
-            item_id, place = string_at(event, "item_id"), self._place(event)
+            item_id = string_at(event, "item_id")
+            place = self._place(event)
             found = (self._indexes.get(sign) for sign in ((item_id, place), place, item_id))
             if (index := next((each for each in found if each is not None), None)) is not None:
                 if index < 0:
@@ -120,7 +125,8 @@ class Assembler:
         self._stitcher.events.append(events.carried(event))
 
     def item_added(self, event: Json) -> None:
-        item, place = event["item"], self._place(event)
+        item = event["item"]
+        place = self._place(event)
         # A result that does not name its call yet could be shown under the wrong one.
         if _is_hidden(item) or (calls.result_kind(item) and not call_key(item)):
             return
@@ -131,7 +137,8 @@ class Assembler:
         draft.announced = True
 
     def item_done(self, event: Json) -> None:
-        item, place = event["item"], self._place(event)
+        item = event["item"]
+        place = self._place(event)
         draft = self._open.closed_by(item, place)
         if draft is None and (told := self._finished.repeated_by(item, place)):
             self._revise(told, item)
@@ -146,7 +153,9 @@ class Assembler:
             for each in self._begun
             if each.index in drafts
         ]
-        told, self._told, self._begun = self._told + still_open, [], []
+        told = self._told + still_open
+        self._told = []
+        self._begun = []
         pairs = self._listings.pair(listed, told)
         for item, earlier in pairs:
             if earlier and earlier.draft and earlier.draft in self._deferred:
@@ -179,7 +188,8 @@ class Assembler:
         self.close(is_whole=False)
         self._stitcher.close_open_items("incomplete")
         self._steps.abandon_calls()
-        self._open, self._finished = OpenItems(), FinishedItems()
+        self._open = OpenItems()
+        self._finished = FinishedItems()
         self._lifecycle += 1
         self._unclaimed.clear()
 
@@ -277,7 +287,8 @@ class Assembler:
     def _release_deferred(self) -> None:
         """They go out before any later item, so that the history keeps the agent's order."""
         if self._deferred:
-            deferred, self._deferred = self._deferred, {}
+            deferred = self._deferred
+            self._deferred = {}
             for draft, event in deferred.items():
                 self._write(draft, event, draft.place)
 
@@ -297,7 +308,8 @@ class Assembler:
                 self._note_index(draft, place)
             elif draft.announced or draft.place or type_of(item) == "reasoning":
                 rank = min(rank, draft.rank)
-            told.index, told.entry = draft.index, self._stitcher.finish(draft, event, _for_history(item))
+            told.index = draft.index
+            told.entry = self._stitcher.finish(draft, event, _for_history(item))
             # The history has the order that the agent gave its items. Where it gave none, that in which they finish.
             told.rank = min(rank, self._stitcher.item_count)
             if before := self._order.add(told.rank, draft.item["id"]):

@@ -39,7 +39,8 @@ class FinishedItems:
         return self._waiting[key] > 0
 
     def add(self, told: Told) -> None:
-        item, key = told.item, call_key(told.item)
+        item = told.item
+        key = call_key(told.item)
         self._newest[type_of(item), string_at(item, "id")] = told
         if told.place:
             self._last_at[told.place] = told

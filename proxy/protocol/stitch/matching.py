@@ -40,7 +40,9 @@ class OpenItems:
     def add(self, draft: Draft) -> None:
         if len(self._signs) >= MAX_OPEN_ITEMS:
             raise TooManyError(f"more than the limit of {MAX_OPEN_ITEMS} items are open at once")
-        kind, item_id, key = type_of(draft.received), string_at(draft.received, "id"), call_key(draft.received)
+        kind = type_of(draft.received)
+        item_id = string_at(draft.received, "id")
+        key = call_key(draft.received)
         self._signs[draft] = [kind, *_signs(kind, item_id, draft.place, key)]
         for sign in self._signs[draft]:
             self._by_sign.setdefault(sign, OrderedDict())[draft] = None
@@ -66,7 +68,8 @@ class OpenItems:
         return None
 
     def call_of(self, result: Json) -> Draft | None:
-        kind, key = calls.result_kind(result), call_key(result)
+        kind = calls.result_kind(result)
+        key = call_key(result)
         return self._newest((kind.type, "call", key)) if kind and key else None
 
     def announced_again(self, item: Json, place: Place | None) -> Draft | None:
@@ -78,7 +81,9 @@ class OpenItems:
 
     def closed_by(self, item: Json, place: Place | None) -> Draft | None:
         """The draft that a finished item closes."""
-        kind, item_id, key = type_of(item), string_at(item, "id"), call_key(item)
+        kind = type_of(item)
+        item_id = string_at(item, "id")
+        key = call_key(item)
         if kind not in self._by_sign:
             return None
         oldest = (next(iter(self._by_sign.get(sign, ())), None) for sign in _signs(kind, item_id, place, key))
@@ -122,7 +127,8 @@ def _signs(kind: str, item_id: str, place: Place | None, key: str) -> list[Hasha
 
 
 def _may_close(draft: Draft, item: Json, place: Place | None) -> bool:
-    told, key = call_key(draft.received), call_key(item)
+    told = call_key(draft.received)
+    key = call_key(item)
     if not told or not key or told == key:
         return True
     is_elsewhere = place and draft.place and place != draft.place

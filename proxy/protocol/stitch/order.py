@@ -38,7 +38,8 @@ class Order:
 
 def ranks_in(pairs: list[tuple[Json, Told | None]]) -> list[float]:
     """For each listed item, a rank just ahead of it and of the later ones, as far as the stream told of them."""
-    ranks, rank = [], inf
+    ranks = []
+    rank = inf
     for _, told in reversed(pairs):
         rank = min(rank, told.rank - 0.5) if told and told.rank else rank
         ranks.append(rank)

@@ -20,11 +20,14 @@ class Repeat:
     __slots__ = ("_head", "_numbered", "_opening", "_padded", "_pieces", "_tail", "_text", "part")
 
     def __init__(self, head: bytes, tail: bytes, shown: Json, part: Part) -> None:
-        self.part, self._pieces = part, part.pieces
+        self.part = part
+        self._pieces = part.pieces
         # Each includes one of the text's quotes, so what lies between parses as one string or not at all.
-        self._head, self._tail = head, tail
+        self._head = head
+        self._tail = tail
         self._text = slice(len(head) - 1, 1 - len(tail))
-        self._numbered, self._padded = "sequence_number" in shown, "obfuscation" in shown
+        self._numbered = "sequence_number" in shown
+        self._padded = "obfuscation" in shown
         fixed = {key: value for key, value in shown.items() if key not in ("delta", "sequence_number", "obfuscation")}
         self._opening = jsonio.dumps(fixed)[:-1] + b',"delta":'
 
@@ -36,7 +39,8 @@ class Repeat:
         if self._padded:
             if not (found := _PADDING.search(chunk)):
                 return None
-            chunk, padding = chunk.replace(found[0], _ANY_PADDING, 1), b"," + found[0]
+            chunk = chunk.replace(found[0], _ANY_PADDING, 1)
+            padding = b"," + found[0]
         if not (chunk.startswith(self._head) and chunk.endswith(self._tail)):
             return None
         literal = chunk[self._text]

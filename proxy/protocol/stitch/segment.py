@@ -126,24 +126,30 @@ class SegmentParser:
         if not self.over:
             self.feed(b"\r\r")
             if self.report.malformed:
-                self.report.malformed, self.over = None, False
+                self.report.malformed = None
+                self.over = False
 
     def begin_again(self) -> None:
         self._assembler.begin_again()
-        self._saw_terminal, self._repeat, self.repeat = False, None, None
+        self._saw_terminal = False
+        self._repeat = None
+        self.repeat = None
 
     def close(self) -> SegmentReport:
-        stitcher, report = self._stitcher, self.report
+        stitcher = self._stitcher
+        report = self.report
         is_whole = self.complete and not report.incomplete_reason
         self._assembler.close(is_whole)
         report.item_count = self._assembler.item_count
         stitcher.close_open_items("completed" if is_whole else "incomplete")
         report.unanswered = list(self._steps.unanswered.values())
-        report.suggestions, stitcher.suggestions = stitcher.suggestions, None
+        report.suggestions = stitcher.suggestions
+        stitcher.suggestions = None
         return report
 
     def _reject(self, reason: str) -> None:
-        self.report.malformed, self.over = reason, True
+        self.report.malformed = reason
+        self.over = True
 
     def _read(self, named_payloads: list[tuple[bytes, bytes]]) -> None:
         try:
@@ -170,7 +176,8 @@ class SegmentParser:
         if kind in _PINGS:
             return
         self.event_count += 1
-        repeat, self._repeat = self._repeat, None
+        repeat = self._repeat
+        self._repeat = None
         if kind is None and name.startswith(b"response.") and type(event) is dict:
             kind = event["type"] = name.decode(errors="replace")
             payload = b""
@@ -179,7 +186,8 @@ class SegmentParser:
                 self._assembler.carry(event)
             return
         if kind in _BARE_TYPES and (finished := _as_finished(event)):
-            kind, event = events.ITEM_DONE, finished
+            kind = events.ITEM_DONE
+            event = finished
         elif kind == "response.done":
             kind = event["type"] = "response.completed"
         if "id" in event:
@@ -202,7 +210,8 @@ class SegmentParser:
         except ValueError:
             said = payload.decode(errors="replace")
         if not (isinstance(said, dict) and self._note_side_keys(said)):
-            self.report.error, self.over = dialect.describe(said), True
+            self.report.error = dialect.describe(said)
+            self.over = True
 
     def _note_side_keys(self, event: Json) -> bool:
         """Keep what rides on an event, and say whether it reports an error."""
@@ -217,13 +226,15 @@ class SegmentParser:
         error = dialect.error_in(event)
         event.pop("error", None)
         if error:
-            self.report.error, self.over = error, True
+            self.report.error = error
+            self.over = True
             if response:
                 self._take_response(response, is_whole=False)
         return error is not None
 
     def _event(self, event: Json) -> None:
-        kind, assembler = event["type"], self._assembler
+        kind = event["type"]
+        assembler = self._assembler
         has_part = isinstance(event.get("part"), dict)
         if kind == events.ITEM_DONE and is_item(event.get("item")):
             self._saw_terminal = False
@@ -245,7 +256,8 @@ class SegmentParser:
         elif kind in progress.AUDIO_TYPES:
             self._stitcher.events.append(event)
         elif kind in _OPENINGS:
-            self._saw_terminal, self.report.incomplete_reason = False, None
+            self._saw_terminal = False
+            self.report.incomplete_reason = None
             if kind == events.CREATED:
                 assembler.begin_lifecycle()
         elif kind in events.TERMINAL_TYPES:
@@ -267,7 +279,8 @@ class SegmentParser:
         report = self.report
         # A second terminal event of one lifecycle corrects the first, and costs nothing more.
         if not (self._saw_terminal and response.get("id") == self._response_id):
-            self._earlier_usage, self._response_id = report.usage, response.get("id")
+            self._earlier_usage = report.usage
+            self._response_id = response.get("id")
         usage = add_usage(self._earlier_usage, response["usage"]) if response.get("usage") else report.usage
         if len(jsonio.dumps(usage)) <= agent_response.MAX_USAGE_BYTES:
             report.usage = usage
@@ -277,10 +290,12 @@ class SegmentParser:
         self._note_items()
 
     def _note_items(self) -> None:
-        report, assembler = self.report, self._assembler
+        report = self.report
+        assembler = self._assembler
         report.item_count = assembler.item_count
         if event := assembler.checkpoint:
-            report.checkpoint, report.checkpoint_output = event["item"], event.get(dialect.PLATFORM_OUTPUT)
+            report.checkpoint = event["item"]
+            report.checkpoint_output = event.get(dialect.PLATFORM_OUTPUT)
 
 
 def _as_finished(bare: Json) -> Json | None:

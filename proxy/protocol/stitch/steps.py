@@ -52,7 +52,8 @@ class Steps:
 
     def finished(self, entry: Entry) -> None:
         assert entry.shown is not None and entry.sent is not None
-        kind, key = type_of(entry.shown), call_key(entry.shown)
+        kind = type_of(entry.shown)
+        key = call_key(entry.shown)
         if kind == APPROVAL_REQUEST or call_kind(entry.shown):
             self.unanswered[key] = entry
             if kind != APPROVAL_REQUEST:

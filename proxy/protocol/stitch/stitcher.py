@@ -84,12 +84,14 @@ class Stitcher:
 
     def take(self) -> tuple[list[Json], Sequence[Entry]]:
         """The events and entries since the last call. The entries also go to `keep`, for the history."""
-        events, self.events = self.events, []
+        events = self.events
+        self.events = []
         if self._hidden_count:
             events = [event for event in events if type(index := event.get("output_index")) is not int or index >= 0]
         if not self.entries:
             return events, ()
-        entries, self.entries = self.entries, []
+        entries = self.entries
+        self.entries = []
         self._keep(entries)
         return events, entries
 
@@ -254,7 +256,8 @@ class Stitcher:
         return found is not None
 
     def _close_part(self, draft: Draft, part: Part, shown: Json, had_block: bool) -> None:
-        kind, address = part.kind, draft.address(part)
+        kind = part.kind
+        address = draft.address(part)
         is_last = part is next(reversed(draft.parts.values()))
         if part.held and not (is_last and (had_block or suggestions.split(part.held)[1] is not None)):
             self.events.append({"type": f"{kind.text_events}.delta", **address, "delta": part.held})

@@ -66,12 +66,14 @@ def dumps(value: Any) -> bytes:
 
 def dumps_in_slices(value: Any) -> Iterator[bytes]:
     """As `dumps`, for a value that may hold a whole turn. Only the last slice is short, and no item is split."""
-    pieces, size = [], 0
+    pieces = []
+    size = 0
     for piece in _pieces(value, depth=4):
         pieces.append(piece)
         if (size := size + len(piece)) >= _SLICE_BYTES:
             yield b"".join(pieces)
-            pieces, size = [], 0
+            pieces = []
+            size = 0
     if pieces:
         yield b"".join(pieces)
 
@@ -83,7 +85,8 @@ def _pieces(value: Any, depth: int) -> Iterator[bytes]:
             yield from _pieces(each, depth - 1)
         yield b"]"
     elif depth and type(value) is dict and (key := _growing_key(value)):
-        pairs, at = list(value.items()), list(value).index(key)
+        pairs = list(value.items())
+        at = list(value).index(key)
         yield dumps({**dict(pairs[:at]), key: 0})[:-2]
         yield from _pieces(value[key], depth - 1)
         yield b"," + dumps(dict(pairs[at + 1 :]))[1:] if pairs[at + 1 :] else b"}"

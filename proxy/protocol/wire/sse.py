@@ -82,7 +82,9 @@ class Parser:
             payload = b"\n".join(self._data).strip()
             if self._name == b"error" or (payload and self._name != b"ping"):
                 found.append((self._name, payload))
-            self._data, self._size, self._name = [], 0, b""
+            self._data = []
+            self._size = 0
+            self._name = b""
 
 
 def frame(payload: bytes) -> bytes:

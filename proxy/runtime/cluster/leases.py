@@ -12,7 +12,9 @@ class LeaseKeeper:
     """Renews the lease, passes on other instances' requests, and tells the drivers when the store is lost."""
 
     def __init__(self, context: Context, drivers: DriverRegistry, wake_readers: Callable[[str], None]) -> None:
-        self._context, self._drivers, self._wake_readers = context, drivers, wake_readers
+        self._context = context
+        self._drivers = drivers
+        self._wake_readers = wake_readers
 
     async def start(self) -> None:
         await self._renew()
@@ -41,7 +43,8 @@ class LeaseKeeper:
         self._wake_readers(turn_id)
 
     async def _report_outage(self) -> None:
-        health, total = self._context.health, 0
+        health = self._context.health
+        total = 0
         if cause := health.problem:
             backlogs = [(each.log.backlog, each) for each in self._drivers if not each.log.feed.closed]
             for backlog, driver in sorted(backlogs, key=lambda pair: pair[0]):

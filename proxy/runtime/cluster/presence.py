@@ -15,7 +15,8 @@ class Presence:
     """Counts this instance's readers. It tells a turn's driver of them, or the store if the driver is elsewhere."""
 
     def __init__(self, context: Context, drivers: DriverRegistry) -> None:
-        self._context, self._drivers = context, drivers
+        self._context = context
+        self._drivers = drivers
         self._followers: Counter[str] = Counter()
         # Followed turns whose fate depends on it, and turns polled since the last report.
         self._to_report: set[str] = set()

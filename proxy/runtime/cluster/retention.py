@@ -7,7 +7,8 @@ from proxy.runtime.timings import POLL_EVERY, UNSTORED_GRACE
 
 
 def start_retention(context: Context) -> None:
-    keep, retention = context.settings.store, context.store.retention
+    keep = context.settings.store
+    retention = context.store.retention
 
     async def sweep() -> None:
         now = time.time()

@@ -25,7 +25,8 @@ class Takeover:
     """Takes the turns of dead instances, those handed over, and those of its own that lost their driver."""
 
     def __init__(self, context: Context, drivers: DriverRegistry) -> None:
-        self._context, self._drivers = context, drivers
+        self._context = context
+        self._drivers = drivers
         self._leases = context.store.leases
         self._driverless: dict[str, int] = {}
         # For each `credential_wait`, the start of the newest wait that has been looked at.
@@ -57,7 +58,8 @@ class Takeover:
             if not self._drivers.get(turn_id) and (turn_id, epoch) not in self._drivers.arriving
         }
         # Seen twice, so it is no turn that was just beginning or ending.
-        stranded, self._driverless = dict(driverless.items() & self._driverless.items()), driverless
+        stranded = dict(driverless.items() & self._driverless.items())
+        self._driverless = driverless
         await self._take(stranded)
 
     async def _take_orphans(self) -> None:

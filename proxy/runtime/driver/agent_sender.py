@@ -29,7 +29,9 @@ class AgentSender:
         self._own = context.routes.own_credential_of(route)
         self._workspace = workspace_header(route.workspace_id)
         self.redactor = Redactor()
-        self.agent, self._request, self._credential = agent_of(route), request, credential
+        self.agent = agent_of(route)
+        self._request = request
+        self._credential = credential
         self._seen = [credential.fingerprint] if credential else []
         self._refused: Mapping[str, str] | None = None
 
@@ -57,7 +59,8 @@ class AgentSender:
         return self._credential is not None and not self._credential.secrets.items() <= refused.items()
 
     async def headers(self) -> dict[str, str]:
-        refused, self._refused = self._refused, None
+        refused = self._refused
+        self._refused = None
         private = await segment_headers(self._credential or Credential(), self._own, refused)
         return self._request.headers | private | self._workspace | _FIXED_HEADERS
 

@@ -45,11 +45,13 @@ class CatchUp:
     def unseen(self, events: Sequence[Json], entries: Sequence[Entry]) -> tuple[Sequence[Json], Sequence[Entry]]:
         """Nothing, until the last stored event has been matched."""
         counted = [position for position, entry in enumerate(entries) if not is_move(entry)]
-        known_events, known = min(len(events), len(self._signs)), min(len(counted), self._entry_count)
+        known_events = min(len(events), len(self._signs))
+        known = min(len(counted), self._entry_count)
         known_entries = counted[known] if 0 <= known < len(counted) else len(entries)
         self._entry_count -= known
         is_same = all(sign_of(event) == self._signs.popleft() for event in events[:known_events])
-        events, entries = events[known_events:], entries[known_entries:]
+        events = events[known_events:]
+        entries = entries[known_entries:]
         if not is_same or ((events or entries) and not self.is_done):
             self._entry_count = -1
             raise BrokenLogError("the agent's log no longer has the events that it sent before")

@@ -45,9 +45,11 @@ class Driver:
         credential: Credential | None,
         rereading: Rereading | None = None,
     ) -> None:
-        self.log, self.memory = log, memory
+        self.log = log
+        self.memory = memory
         self.first_status = FirstStatus()
-        self._context, self._registry = context, registry
+        self._context = context
+        self._registry = registry
         self._sender = AgentSender(context, route, turn.request, credential)
         self._writer = RecordWriter(context, log, memory)
         self._inbox: list[inputs.Input] = []
@@ -180,10 +182,13 @@ class Driver:
         self.post(inputs.TimerFired(self._stream.progress() if self._stream else None))
 
     async def _ask_about_readers(self) -> None:
-        store, ago, up_for = self._context.store, None, NEVER
+        store = self._context.store
+        ago = None
+        up_for = NEVER
         if store.database.shared:
             try:
-                ago, up_for = await store.leases.last_seen_ago(self.turn.id), self._context.health.up_for
+                ago = await store.leases.last_seen_ago(self.turn.id)
+                up_for = self._context.health.up_for
             except StoreUnavailableError:
                 up_for = 0
         self.post(inputs.ReadersReported(NEVER if ago is None else ago, up_for))

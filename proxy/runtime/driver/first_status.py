@@ -22,5 +22,6 @@ class FirstStatus:
 
     def finish(self, refusal: Refusal | None = None, response: Json | None = None) -> None:
         if not self.known.done():
-            self.refusal, self.response = refusal, response
+            self.refusal = refusal
+            self.response = response
             self.known.set_result(None)

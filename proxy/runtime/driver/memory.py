@@ -34,7 +34,9 @@ class TurnMemory:
         self.history.extend(change.entries)
 
     def become(self, other: "TurnMemory") -> None:
-        self.output, self.history, self.stitcher = other.output, other.history, other.stitcher
+        self.output = other.output
+        self.history = other.history
+        self.stitcher = other.stitcher
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,17 @@ class Rereading:
 
 async def replay(store: TurnStore, turn_id: str, marked_segment: int | None = None) -> Replay:
     """Fold a turn's stored log."""
-    output, cursor, size = Output(), -1, 0
+    output = Output()
+    cursor = -1
+    size = 0
     stored_run = None
     while (page := await store.events.read(turn_id, cursor)).frames:
         for payload in sse.payloads_of(page.frames):
             event = jsonio.loads(payload)
             stored_run = run_in(event, output, marked_segment, stored_run)
             output.apply(event)
-        cursor, size = page.cursor, size + len(page.frames)
+        cursor = page.cursor
+        size = size + len(page.frames)
     return Replay(output, cursor + 1, size, stored_run)
 
 
@@ -89,7 +94,8 @@ def run_in(event: Json, output: Output, marked_segment: int | None, so_far: Stor
 def rereading_of(turn: Turn, stored: StoredRun, earlier: Sequence[Entry], own: Sequence[Entry]) -> Rereading:
     # Every segment follows an entry that is not the agent's: the input, a checkpoint's reply, a steer or an answer.
     of_run = list(takewhile(lambda entry: entry.kind in ("output", "revision"), reversed(own)))
-    before, output = own[: len(own) - len(of_run)], Output()
+    before = own[: len(own) - len(of_run)]
+    output = Output()
     output.items = stored.items_before
     ids = ids_for(turn.id, turn.conversation_id, earlier, before)
     memory = TurnMemory(turn, ids, output, AgentHistory(earlier, before))

@@ -40,7 +40,9 @@ class RecordWriter:
     __slots__ = ("_context", "_count", "_log", "_memory", "_writing")
 
     def __init__(self, context: Context, log: TurnLog, memory: TurnMemory) -> None:
-        self._context, self._log, self._memory = context, log, memory
+        self._context = context
+        self._log = log
+        self._memory = memory
         self._count = 0
         self._writing: tuple[asyncio.Task[None], Permit] | None = None
 
@@ -75,12 +77,14 @@ class RecordWriter:
             self._writing = None
 
     async def _land(self, known: Turn, commit: Commit, permit: Permit) -> inputs.Input:
-        log, change = self._log, commit.change
+        log = self._log
+        change = commit.change
         # The record must not call a steer read, or a turn ended, before the store has what led there.
         await log.flushed()
         self._count += 1
         move = f"{log.epoch}.{self._count}"
-        moved, is_large = replace(change, turn=replace(change.turn, move=move)), log.size > MANY_BYTES
+        moved = replace(change, turn=replace(change.turn, move=move))
+        is_large = log.size > MANY_BYTES
         write, frames = await off_loop(is_large and change.turn.ended, lambda: self._stage(moved, commit.record_only))
         staged = replace(write, hooks=hooks_of(self._context.settings, write.turn, change.news))
         write = await until_available(lambda: self._context.store.turns.prepared(staged))

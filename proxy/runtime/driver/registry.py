@@ -139,7 +139,8 @@ class DriverRegistry:
         return turn
 
     async def _adopt(self, turn: Turn, credential: Credential | None, forced: bool) -> None:
-        context, store = self._context, self._context.store
+        context = self._context
+        store = self._context.store
         obstacle = self._obstacles.get(turn.id)
         route = context.route_of(turn)
         if route is None or route.mode != "turns" or route.agent != turn.request.agent:
@@ -150,10 +151,12 @@ class DriverRegistry:
         try:
             earlier = await earlier_entries(store, turn.conversation_id, turn.parent_id, turn.id)
         except RequestError as error:
-            earlier, obstacle = [], inputs.Obstacle("history_gone", error.message)
+            earlier = []
+            obstacle = inputs.Obstacle("history_gone", error.message)
         past = await replay(store, turn.id, turn.segments if turn.marked else None)
         own = await store.entries.of_turn(turn.id, past.output.items)
-        agent, stored_run = agent_of(route).abilities(turn), past.stored_run
+        agent = agent_of(route).abilities(turn)
+        stored_run = past.stored_run
         run, left_as = (stored_run.run, stored_run.left_as) if stored_run else (None, None)
         # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
         accepted = turn.marked and (len(own) > turn.entry_count or stored_run is not None)
@@ -172,7 +175,8 @@ class DriverRegistry:
         if rereading is None and adopting.may_add_to_items(adopted):
             memory.stitcher.close_open_items("incomplete")
             log.append(*memory.stitcher.take())
-        items, open_calls = tuple(memory.output.items), tuple(memory.history.open_calls.values())
+        items = tuple(memory.output.items)
+        open_calls = tuple(memory.history.open_calls.values())
         driver = Driver(context, self, route, turn, log, memory, credential, rereading)
         self.launch(driver, replace(adopted, items=items, open_calls=open_calls))
 

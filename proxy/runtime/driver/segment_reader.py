@@ -54,12 +54,16 @@ class SegmentReader:
         approved: Sequence[str] = (),
         rereading: Rereading | None = None,
     ) -> None:
-        self._segment, self._log, self._memory, self._post = turn.segments, log, memory, post
+        self._segment = turn.segments
+        self._log = log
+        self._memory = memory
+        self._post = post
         self._rereading = rereading
         source = rereading.memory if rereading else memory
         self._stitcher = source.stitcher
         self.parser = SegmentParser(turn.id, source.stitcher, approved)
-        self.parser.redact, self._may_hold_token = sender.redactor.event, sender.redactor.may_hold_token
+        self.parser.redact = sender.redactor.event
+        self._may_hold_token = sender.redactor.may_hold_token
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
         if self.translator:
             self.translator.on_restart = self._note_restart
@@ -87,7 +91,8 @@ class SegmentReader:
         return (self.run or self.translator.run) if self.translator else None
 
     def progress(self) -> inputs.Progress:
-        now, parser = time.monotonic(), self.parser
+        now = time.monotonic()
+        parser = self.parser
         return inputs.Progress(
             now - self.last_bytes,
             now - self._last_event,
@@ -122,14 +127,16 @@ class SegmentReader:
     def close(self, ended: inputs.SegmentEnded) -> inputs.SegmentEnded:
         """Close the open items, and say what the segment came to."""
         self.is_muted = True
-        complete, report = self.parser.complete, self.parser.close()
+        complete = self.parser.complete
+        report = self.parser.close()
         with contextlib.suppress(BrokenLogError):
             self._append()
         if self._rereading:
             # The stored log is further on than the agent's has come, so it is the one to close.
             if complete:
                 ended = replace(ended, how="unreadable", detail="the agent's log ends before what it sent earlier")
-            complete, report = False, SegmentReport(error=report.error)
+            complete = False
+            report = SegmentReport(error=report.error)
             self._memory.stitcher.close_open_items("incomplete")
             self._log.append(*self._memory.stitcher.take())
         return replace(ended, report=report, complete=complete, trace_id=self._trace_id)
@@ -150,7 +157,8 @@ class SegmentReader:
             self._last_event = self.last_bytes
             self._log.append_delta(delta)
             return
-        events, items = parser.event_count, parser.report.item_count
+        events = parser.event_count
+        items = parser.report.item_count
         parser.feed(frame)
         if parser.event_count != events:
             self._last_event = self.last_bytes

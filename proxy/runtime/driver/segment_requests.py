@@ -53,15 +53,21 @@ class SegmentRequests:
         self.request_id: str | None = None
         # From then on, a request that cannot be sent says nothing about the run.
         self.may_be_running = False
-        self._turn, self._can, self._sender, self._post, self._on_end = turn, can, sender, post, on_end
-        self._url, self._body = "", b""
+        self._turn = turn
+        self._can = can
+        self._sender = sender
+        self._post = post
+        self._on_end = on_end
+        self._url = ""
+        self._body = b""
         self._headers: dict[str, str] = {}
         self._reply: Reply | None = None
         self._is_over = False
         self._count_at_connection = 0
 
     async def prepare(self, url: str, body: bytes) -> None:
-        self._url, self._body = url, body
+        self._url = url
+        self._body = body
         self._headers = await self._sender.headers()
 
     async def send(self) -> None:
@@ -73,7 +79,9 @@ class SegmentRequests:
             await self._refused(reply, self.may_be_running or (self._can.knows_repeats and reply.status in (502, 504)))
             return
         # The body is let go once it is accepted: a turn may then be open for an hour.
-        self._body, self.reader.last_bytes, self.may_be_running = b"", time.monotonic(), True
+        self._body = b""
+        self.reader.last_bytes = time.monotonic()
+        self.may_be_running = True
         if not self._is_over:
             self._post(inputs.Accepted(inputs.ReplyHead(reply.status, self.request_id)))
         if not self._is_over:
@@ -85,7 +93,8 @@ class SegmentRequests:
             await self._read_log()
 
     async def reattach(self) -> None:
-        self.reader.is_muted, self.may_be_running = False, True
+        self.reader.is_muted = False
+        self.may_be_running = True
         self._headers = await self._sender.headers()
         await (self.send() if self._body else self._read_log(inputs.Reattached()))
 
@@ -97,12 +106,14 @@ class SegmentRequests:
 
     def read_only_the_name(self) -> None:
         """The segment is over. A connection that is still open is read until it has named the run."""
-        self._is_over, self._body = True, b""
+        self._is_over = True
+        self._body = b""
 
     def had_news(self) -> bool:
         """Whether the log gave anything new since this was last asked."""
         assert self.reader.translator
-        before, self._count_at_connection = self._count_at_connection, self.reader.translator.count
+        before = self._count_at_connection
+        self._count_at_connection = self.reader.translator.count
         return self._count_at_connection > before
 
     def end_of_stream(self, cut: str = "") -> None:
@@ -116,7 +127,8 @@ class SegmentRequests:
         self._on_end(inputs.SegmentEnded("stream_ended", cut), goes_on)
 
     async def _read_log(self, once_connected: inputs.Input | None = None) -> None:
-        translator, run = self.reader.translator, self.reader.named_run
+        translator = self.reader.translator
+        run = self.reader.named_run
         assert translator and run
         if translator.needs_result:
             await self._read_result(once_connected)
@@ -145,7 +157,8 @@ class SegmentRequests:
             self.end_of_stream()
 
     async def _read_result(self, once_connected: inputs.Input | None = None) -> None:
-        translator, run = self.reader.translator, self.reader.named_run
+        translator = self.reader.translator
+        run = self.reader.named_run
         assert translator and run
         url = self._sender.agent.result_url(self._turn, run)
         reply = self._reply = await self._sender.send("GET", url, self._headers | {"accept": "application/json"}, None)

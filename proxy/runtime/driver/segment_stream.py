@@ -38,8 +38,13 @@ class SegmentStream:
         post: Callable[[inputs.Input], None],
         rereading: Rereading | None = None,
     ) -> None:
-        self._turn, self._can, self._post = run.turn, run.agent, post
-        self._tasks, self._sender, self._log, self._memory = tasks, sender, log, memory
+        self._turn = run.turn
+        self._can = run.agent
+        self._post = post
+        self._tasks = tasks
+        self._sender = sender
+        self._log = log
+        self._memory = memory
         # None until the request is built, unless the segment is an earlier holder's.
         self.requests = self._new_requests(rereading=rereading) if rereading else None
         self._task: asyncio.Task[None] | None = None
@@ -96,7 +101,8 @@ class SegmentStream:
         return SegmentRequests(self._turn, self._can, self._sender, reader, self._post, self._end_or_lose)
 
     async def _prepare(self, additions: Sequence[Entry]) -> None:
-        agent, history = self._sender.agent, self._memory.history
+        agent = self._sender.agent
+        history = self._memory.history
         is_large = len(history) > MANY_ITEMS or self._log.size > MANY_BYTES
         url, payload = await off_loop(is_large, lambda: agent.request(self._turn, history, additions))
         self.requests = self._new_requests(payload.approved)
@@ -134,7 +140,8 @@ class SegmentStream:
         assert self.requests
         self.detach()
         detail = self._sender.redactor.text(ended.detail) or "the agent's stream ended in the middle"
-        had_news, fingerprint = self.requests.had_news(), self._sender.fingerprint
+        had_news = self.requests.had_news()
+        fingerprint = self._sender.fingerprint
         self._post(inputs.Disconnected(detail, had_news, ended.status, ended.retry_after, fingerprint, ended.can_renew))
 
     def _end(self, ended: inputs.SegmentEnded, *, keep_connection: bool = False) -> None:

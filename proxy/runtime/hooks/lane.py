@@ -35,7 +35,9 @@ class Lane:
     def __init__(self, context: Context, metrics: HookMetrics, receiver: Receiver) -> None:
         # None while the settings do not name it.
         self.receiver: Receiver | None = receiver
-        self._context, self._metrics, self._name = context, metrics, receiver.name
+        self._context = context
+        self._metrics = metrics
+        self._name = receiver.name
         self._outbox = context.store.outbox
         self._woken = asyncio.Event()
         self._idle = asyncio.Event()
@@ -50,7 +52,8 @@ class Lane:
     async def send_due(self) -> None:
         """Start what is due, and wait until more may be."""
         self._woken.clear()
-        receiver, due_in = self.receiver, None
+        receiver = self.receiver
+        due_in = None
         if receiver and (room := AT_ONCE - len(self._attempts)):
             for hook in await self._outbox.claim(self._name, room, CLAIM_FOR):
                 self._start(receiver, hook)

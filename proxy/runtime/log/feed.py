@@ -76,7 +76,8 @@ class Feed:
 
     def close(self, response: Json | None = None) -> None:
         if not self.closed:
-            self.closed, self.response = True, response
+            self.closed = True
+            self.response = response
             for tap in self._taps:
                 if not tap.released.done():
                     tap.released.set_result(None)

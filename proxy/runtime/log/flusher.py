@@ -76,7 +76,8 @@ class Flusher:
             self._health.succeeded("flush")
 
     def _take_due(self) -> _Taken:
-        taken, size = [], 0
+        taken = []
+        size = 0
         while self._due and size < _FLUSH_BYTES:
             log, _ = self._due.popitem(last=False)
             try:

@@ -31,7 +31,9 @@ class Readers:
     """Gives each reader every frame once, wherever the turn runs and however often it moves."""
 
     def __init__(self, context: Context, drivers: DriverRegistry, poller: RemotePoller) -> None:
-        self._context, self._drivers, self._poller = context, drivers, poller
+        self._context = context
+        self._drivers = drivers
+        self._poller = poller
 
     async def follow(
         self, turn_id: str, cursor: int, sink: Sink, on_credential_wanted: OnCredentialWanted | None = None

@@ -54,7 +54,9 @@ class TurnLog:
     def __init__(
         self, turn: Turn, next_sequence: int, entry_count: int, on_append: Callable[["TurnLog", bool], None]
     ) -> None:
-        self.turn_id, self.epoch, self._transcript_id = turn.id, turn.epoch, turn.transcript_id
+        self.turn_id = turn.id
+        self.epoch = turn.epoch
+        self._transcript_id = turn.transcript_id
         self.feed = Feed(next_sequence)
         self.next_sequence = self._committed = self._shown = next_sequence
         self.entry_count = entry_count
@@ -115,12 +117,15 @@ class TurnLog:
 
     def batch(self) -> Batch:
         """The oldest of what the store does not have yet."""
-        frames, entries = self._frames, self._entries
+        frames = self._frames
+        entries = self._entries
         position = self.entry_count - len(entries)
         if self._cuts:
             sequence, entry_count = self._cuts[0]
-            frames, entries = frames[: sequence - self._committed], entries[: entry_count - position]
-        chunk, only_deltas = chunk_of(frames, self._committed), not (self._barriers or entries)
+            frames = frames[: sequence - self._committed]
+            entries = entries[: entry_count - position]
+        chunk = chunk_of(frames, self._committed)
+        only_deltas = not (self._barriers or entries)
         return Batch(self.turn_id, self.epoch, chunk, self._transcript_id, position, tuple(entries), only_deltas)
 
     def confirm(self, batch: Batch) -> None:

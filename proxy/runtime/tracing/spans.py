@@ -112,7 +112,8 @@ class Spans:
             self._end_turn(held.span, turn, is_refused=change.discard)
 
     def _end_turn(self, span: Span, turn: Turn, is_refused: bool) -> None:
-        route, code = self._route_of(turn), turn.failure.code if turn.failure else None
+        route = self._route_of(turn)
+        code = turn.failure.code if turn.failure else None
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": turn.request.route,
@@ -130,7 +131,8 @@ class Spans:
         _end(span, attributes, None if turn.state == "cancelled" else code, time.time())
 
     def _add_segment(self, held: _Held, turn: Turn, segment: Json) -> None:
-        parent, usage = trace.set_span_in_context(held.span), segment["usage"] or {}
+        parent = trace.set_span_in_context(held.span)
+        usage = segment["usage"] or {}
         span = self._start("segment", f"{turn.id} segment {segment['index']}", parent, segment["started_at"])
         shown = ("index", "reason", "outcome", "attempts", "steps", "request_id", "trace_id")
         # Not under gen_ai.usage: a viewer that adds up a trace would count them twice.

@@ -33,7 +33,8 @@ class ToolCalls:
         """The calls that have ended since the last look at the turn's output."""
         for index in range(self._seen, len(items)):
             item = items[index]
-            kind, key = type_of(item), call_key(item)
+            kind = type_of(item)
+            key = call_key(item)
             if result_kind(item):
                 if call := self.open.pop(key, None):
                     yield call
@@ -46,7 +47,8 @@ class ToolCalls:
             item = items[index]
             failed = item.get("status") in ("failed", "incomplete") or bool(item.get("error"))
             yield ToolCall(string_at(item, "id"), _name_of(item), self._hosted.pop(index), failed)
-        self._seen, self.looked_at = max(self._seen, len(items)), now
+        self._seen = max(self._seen, len(items))
+        self.looked_at = now
 
 
 def _name_of(item: Json) -> str:

@@ -132,7 +132,8 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
 
 def _stranded_reasoning(items: Sequence[Json]) -> list[int]:
     """Where reasoning lacks the item that it led to, without which servers refuse it."""
-    stranded, leads_on = [], False
+    stranded = []
+    leads_on = False
     for position in range(len(items) - 1, -1, -1):
         item = items[position]
         kind = type_of(item)
@@ -151,7 +152,8 @@ def _pair(items: Sequence[Json]) -> list[_Request]:
     waiting: OrderedDict[str, _Queue] = OrderedDict()
     stretch = 0
     for position, item in enumerate(items):
-        kind, approval = type_of(item), approval_run_by(item)
+        kind = type_of(item)
+        approval = approval_run_by(item)
         if kind not in _TOOL_TYPES and not approval:
             stretch += kind == dialect.CHECKPOINT or item.get("role") == "user"
             continue

@@ -49,7 +49,8 @@ def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
                 answered.add(call_key(entry.shown))
     # A call that was answered, and now comes with another result, is a new call with an old id.
     reused = {call_key(item) for item in items if result_kind(item) and not known[_content(item)]} & answered
-    found, is_proven = [], False
+    found = []
+    is_proven = False
     for position, item in enumerate(items):
         content = _content(item)
         if known[content] > 0 and not (call_kind(item) and call_key(item) in reused):

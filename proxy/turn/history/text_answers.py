@@ -43,7 +43,8 @@ def prompt_for(asked: Sequence[Json]) -> str:
 def _described(item: Json) -> str:
     arguments = as_text(item.get("arguments") or "{}")
     fence = _fence_for(arguments, 3)
-    name, server = _as_code(string_at(item, "name")), string_at(item, "server_label")
+    name = _as_code(string_at(item, "name"))
+    server = string_at(item, "server_label")
     if type_of(item) == APPROVAL_REQUEST:
         opening = f"The agent asks to run {name}{f' on {_as_code(server)}' if server else ''} with these arguments:"
     else:
@@ -53,7 +54,8 @@ def _described(item: Json) -> str:
 
 def _as_code(name: str) -> str:
     shown = name if name and name.isprintable() else ascii(name)
-    fence, pad = _fence_for(shown, 1), " " * ("`" in shown)
+    fence = _fence_for(shown, 1)
+    pad = " " * ("`" in shown)
     return f"{fence}{pad}{shown}{pad}{fence}"
 
 
@@ -77,7 +79,8 @@ def with_answers(
         _note(asked, entry, question_tools)
     entries: list[Entry] = []
     edits: list[Edit] = []
-    is_replayed, newest = False, _last_user_message(own)
+    is_replayed = False
+    newest = _last_user_message(own)
     for position, entry in enumerate(own):
         if not (entry.shown and is_message(entry.shown, "user")):
             is_replayed |= _note(asked, entry, question_tools)
@@ -122,7 +125,8 @@ def _replied(message: Entry, asked: list[Entry], may_grant: bool, owner_id: str,
     is_only_text = all("text" in part for part in message.shown["content"])
     has_approval = any(each.shown and type_of(each.shown) == APPROVAL_REQUEST for each in asked)
     word = text.strip().lower() if is_only_text and has_approval else ""
-    is_verdict, is_used_up = word in ("approve", "deny"), False
+    is_verdict = word in ("approve", "deny")
+    is_used_up = False
     answers = []
     for number, each in enumerate(asked):
         assert each.shown is not None and each.sent is not None

@@ -24,7 +24,8 @@ def without_refused(earlier: Sequence[Entry]) -> tuple[list[Entry], list[Edit]]:
 
     So it is with a file or with words that the agent rejected before it had said anything.
     """
-    entries, edits = list(earlier), []
+    entries = list(earlier)
+    edits = []
     # The inputs since the agent last said anything, and those that it was answering then.
     untaken: dict[int, int] = {}
     taken: dict[int, int] = {}
@@ -32,7 +33,8 @@ def without_refused(earlier: Sequence[Entry]) -> tuple[list[Entry], list[Edit]]:
         if entry.kind == "input" and entry.sent and can_be_left_out(entry.sent):
             untaken[position] = 0
         elif entry.kind == "output" and untaken:
-            taken, untaken = untaken, {}
+            taken = untaken
+            untaken = {}
         elif entry.kind == "failure" and entry.shown and entry.shown["failure"]["code"] == "request_too_large":
             sizes, floor = (untaken, _SUSPECT_BYTES) if untaken else (taken, _SUSPECT_BYTES_ONCE_TAKEN)
             sizes |= {at: size_of(earlier[at].sent) for at, size in sizes.items() if not size}
@@ -45,7 +47,8 @@ def without_refused(earlier: Sequence[Entry]) -> tuple[list[Entry], list[Edit]]:
                 if (rest := _less_rejected(entries[at].sent or {}, entry.shown["failure"]["detail"])) is not None:
                     entries[at] = replace(earlier[at], sent=rest)
                     edits.append(edit_for(earlier[at]))
-            untaken, taken = {}, {}
+            untaken = {}
+            taken = {}
     return entries, edits
 
 

@@ -162,13 +162,15 @@ class AgentHistory:
             if fitted is None:
                 reason = "on_overflow is fail" if on_overflow == "fail" else "the rest may not be shortened"
                 raise TooLargeError(f"the request has {len(data)} bytes, max_request_bytes is {limit}, and {reason}")
-            data, edits = jsonio.dumps(body | {key: fitted[0]}), self.edits + valid.edits + fitted[1]
+            data = jsonio.dumps(body | {key: fitted[0]})
+            edits = self.edits + valid.edits + fitted[1]
         return Payload(data, edits, valid.approved)
 
     def _leave_out_inputs_over(self, limit: int) -> bool:
         """An earlier input that alone is past the limit can never be sent. Says whether there was one."""
         count = len(self.edits)
-        inputs, self._inputs = self._inputs, {}
+        inputs = self._inputs
+        self._inputs = {}
         for position, edit in inputs.items():
             item = self._items[position]
             if too_large.can_be_left_out(item) and (size := too_large.size_of(item)) > limit:

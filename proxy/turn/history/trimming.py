@@ -21,7 +21,9 @@ def trimmed(items: Sequence[Json], excess: int, opening_length: int) -> tuple[li
         if _has_text_output(item) or is_message(item, "assistant")
     ]
     for floor in _FLOORS:
-        kept, edits, missing = list(items), [], excess
+        kept = list(items)
+        edits = []
+        missing = excess
         for position, item, size in candidates:
             shorter = _shortened(item, floor, missing) if size > floor else item
             if shorter is not item and (saved := size - _size(shorter)) > 0:

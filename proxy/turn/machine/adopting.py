@@ -28,11 +28,17 @@ def sequence_gap(turn: Turn, agent: Abilities, event: inputs.Adopted) -> int:
 
 
 def adopt(run: Run, event: inputs.Adopted) -> Commands:
-    run.phase, run.items, run.accepted = "deciding", event.items, event.accepted
-    run.edits, run.seen_at, run.agent_run = run.turn.edits, run.now, event.agent_run
-    run.request_out, run.open_calls = run.turn.marked, event.open_calls
+    run.phase = "deciding"
+    run.items = event.items
+    run.accepted = event.accepted
+    run.edits = run.turn.edits
+    run.seen_at = run.now
+    run.agent_run = event.agent_run
+    run.request_out = run.turn.marked
+    run.open_calls = event.open_calls
     if event.obstacle:
-        run.halt, run.obstacle = outcomes.failure_of(event.obstacle), event.obstacle.kind
+        run.halt = outcomes.failure_of(event.obstacle)
+        run.obstacle = event.obstacle.kind
     committing.take_record(run, run.turn)
     if not run.turn.marked:
         return
@@ -56,5 +62,6 @@ def _end_as_left(run: Run, left_as: str) -> Commands:
         run.outcome = Outcome("cut")
         return
     failure = Failure(left_as, "the instance that closed the segment stopped before it had stored the cause")
-    run.outcome, run.halt = Outcome("broken", failure), run.halt or (failure if left_as == "cancelled" else None)
+    run.outcome = Outcome("broken", failure)
+    run.halt = run.halt or (failure if left_as == "cancelled" else None)
     yield from sending.leave_run(run)

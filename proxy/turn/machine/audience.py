@@ -20,11 +20,14 @@ def take_credential(run: Run, _: inputs.CredentialOffered) -> None:
 
 
 def note_reader(run: Run, event: inputs.ReaderCame | inputs.ReaderLeft) -> None:
-    run.followed, run.seen_at, run.asked_after = isinstance(event, inputs.ReaderCame), run.now, False
+    run.followed = isinstance(event, inputs.ReaderCame)
+    run.seen_at = run.now
+    run.asked_after = False
 
 
 def note_poll(run: Run, _: inputs.Polled) -> None:
-    run.seen_at, run.asked_after = run.now, True
+    run.seen_at = run.now
+    run.asked_after = True
 
 
 def judge_readers(run: Run, event: inputs.ReadersReported) -> None:

@@ -31,7 +31,8 @@ def look_for_stall(run: Run, progress: Progress) -> Commands:
     if progress.has_checkpoint or progress.silence_expected or not (run.turn.state == "running" or run.accepted):
         left = run.limits.stall_after
     if left <= 0 and run.stalled_since is None:
-        run.stalled_since, run.out_of_step = run.now - progress.since_event, True
+        run.stalled_since = run.now - progress.since_event
+        run.out_of_step = True
         yield Append(Change(run.turn, [notice("stalled", stalled_since=run.stalled_since)]))
     waits = [NEVER if run.stalled_since else left, *(each for each, _ in _deadlines(run, progress))]
     run.look_at = run.now + min(waits)
@@ -39,7 +40,8 @@ def look_for_stall(run: Run, progress: Progress) -> Commands:
 
 def clear_stall(run: Run) -> Commands:
     if run.stalled_since is not None:
-        run.stalled_since, run.out_of_step = None, True
+        run.stalled_since = None
+        run.out_of_step = True
         yield Append(Change(run.turn, [notice("active")]))
 
 

@@ -10,11 +10,14 @@ from proxy.turn.model.run import Outcome, Run
 
 def committed(run: Run, event: inputs.Committed) -> Commands:
     assert run.writing is not None
-    change, record_only, run.writing = event.change, run.writing.record_only, None
+    change = event.change
+    record_only = run.writing.record_only
+    run.writing = None
     if change.discard:
         yield do.Discard()
     if change.discard or not _holds(run, event.stored):
-        run.turn, run.phase = event.stored, "ended"
+        run.turn = event.stored
+        run.phase = "ended"
         return
     if run.phase == "ended":
         run.turn = event.stored
@@ -24,13 +27,22 @@ def committed(run: Run, event: inputs.Committed) -> Commands:
         yield do.Append(change)
         return
     run.renewed = run.outcome.can_renew if run.outcome else run.renewed
-    run.items, run.outcome, run.accepted = (*run.items, *change.new_items), None, False
-    run.request_out, run.reply, run.trace_id, run.agent_run = False, None, None, None
-    run.attached_at, run.lost_at, run.restarts = 0, None, 0
+    run.items = (*run.items, *change.new_items)
+    run.outcome = None
+    run.accepted = False
+    run.request_out = False
+    run.reply = None
+    run.trace_id = None
+    run.agent_run = None
+    run.attached_at = 0
+    run.lost_at = None
+    run.restarts = 0
     if change.paused:
-        run.phase, run.retry_at = "paused", run.now
+        run.phase = "paused"
+        run.retry_at = run.now
     elif change.retry_in is not None:
-        run.phase, run.retry_at = "backing_off", run.now + change.retry_in
+        run.phase = "backing_off"
+        run.retry_at = run.now + change.retry_in
     elif run.halt or next_step.must_move(run):
         run.outcome = Outcome("unsent")
     else:
@@ -38,7 +50,8 @@ def committed(run: Run, event: inputs.Committed) -> Commands:
 
 
 def record_changed(run: Run, event: inputs.RecordChanged) -> Commands:
-    run.writing, run.out_of_step = None, True
+    run.writing = None
+    run.out_of_step = True
     if run.phase != "ended" and _holds(run, event.stored):
         take_record(run, event.stored)
     else:
@@ -50,7 +63,8 @@ def _holds(run: Run, stored: Turn) -> bool:
 
 
 def take_record(run: Run, stored: Turn) -> None:
-    run.turn, run.look_at = stored, run.now
+    run.turn = stored
+    run.look_at = run.now
     if stored.stop:
         early_end.stop(run, inputs.StopRequested(stored.stop, stored.stopped_by))
 

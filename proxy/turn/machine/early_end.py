@@ -14,7 +14,8 @@ MAX_BACKLOG = 512 * 2**20
 
 def stop(run: Run, event: inputs.StopRequested) -> None:
     if not run.told:
-        run.halt, run.stopped_by = Failure("cancelled", event.cause), event.by
+        run.halt = Failure("cancelled", event.cause)
+        run.stopped_by = event.by
         # A Stop that the record has came through the store, so the store is there to take the end.
         if run.tell_at is None and not run.turn.stop:
             run.tell_at = run.now + FORCE_AFTER
@@ -44,7 +45,8 @@ def tell_end(run: Run, event: inputs.Recalled) -> Commands:
     if run.outcome and run.outcome.kind == "detached":
         yield do.SendReadersToStore()
         return
-    run.told, run.caller_waiting = True, False
+    run.told = True
+    run.caller_waiting = False
     yield do.TellEnd(next_step.advance(run).events)
 
 

@@ -89,7 +89,8 @@ def _add_prompt(change: Change, run: Run) -> None:
 
 
 def _add_failure(change: Change, run: Run, failure: Failure) -> None:
-    turn, block = change.turn, failure.block()
+    turn = change.turn
+    block = failure.block()
     shown = {"type": "longtask_failure", "id": own_id(turn.id, "failure"), "failure": block}
     change.entries.append(Entry("failure", shown | {"never_returned": turn.never_returned}, None))
     if turn.request.options.failure_text:

@@ -51,7 +51,8 @@ def sync(run: Run) -> Change:
 
 
 def advance(run: Run) -> Change:
-    change, outcome = sync(run), run.outcome
+    change = sync(run)
+    outcome = run.outcome
     if outcome and outcome.kind != "detached" and run.turn.marked:
         segment_log.note_end(change, run, outcome)
     if outcome:
@@ -80,7 +81,8 @@ def must_move(run: Run) -> bool:
 
 
 def _absorb(change: Change, outcome: Outcome) -> None:
-    turn, report = change.turn, outcome.report
+    turn = change.turn
+    report = outcome.report
     change.set(
         usage=add_usage(turn.usage, report.usage),
         agent_response=report.agent_response or turn.agent_response,
@@ -92,7 +94,8 @@ def _absorb(change: Change, outcome: Outcome) -> None:
 
 
 def _after_complete(change: Change, run: Run, outcome: Outcome) -> bool:
-    turn, report = change.turn, outcome.report
+    turn = change.turn
+    report = outcome.report
     step = (report.checkpoint or {}).get("step")
     is_at_time_limit = time_limit.is_asked(run, report)
     empty = report.item_count == 1 if is_at_time_limit else report.checkpoint is not None and not report.item_count
@@ -139,14 +142,16 @@ def _after_cut(change: Change, run: Run, outcome: Outcome) -> bool:
 
 
 def _after_broken(change: Change, run: Run, outcome: Outcome) -> bool:
-    turn, failure = change.turn, outcome.failure
+    turn = change.turn
+    failure = outcome.failure
     assert failure is not None
     can_go_on = not run.halt or turn.request.background
     if failure.code not in RECOVERABLE or turn.recoveries >= run.limits.recover or not can_go_on:
         end(change, run, failure)
         return True
     drop_additions(change, run)
-    count, text = turn.recoveries + 1, follow_up.go_on_text(failure)
+    count = turn.recoveries + 1
+    text = follow_up.go_on_text(failure)
     item_id = derived_id("msg", turn.id, f"r{count}")
     change.turn = change.turn.entering("running", run.now)
     change.set(recoveries=count, planned=PlannedSegment("recovery"), unsent_items=change.turn.unsent_items + 1)
@@ -211,7 +216,8 @@ _SETTLE = {
 
 
 def _send_next(change: Change, run: Run) -> None:
-    turn, planned = change.turn, change.turn.planned
+    turn = change.turn
+    planned = change.turn.planned
     assert planned is not None
     if turn.waiting_for == "answers":
         change.set(holder=None)
@@ -266,7 +272,8 @@ def _continued(turn: Turn, planned: PlannedSegment) -> Json:
 
 
 def _answer_time_limit(change: Change) -> None:
-    turn, text = change.turn, time_limit.ANSWER
+    turn = change.turn
+    text = time_limit.ANSWER
     item_id = derived_id("msg", turn.id, f"t{turn.segments}")
     change.entries.append(follow_up.message_entry("recovery", item_id, text))
     fields = {"segment": turn.segments, "step": turn.steps, "reason": "time_limit"}

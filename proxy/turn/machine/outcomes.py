@@ -29,7 +29,8 @@ def outcome_of(run: Run, end: SegmentEnded) -> Outcome:
 
 
 def _judge(run: Run, end: SegmentEnded) -> Outcome:
-    first, report = run.turn.segments == 1, end.report
+    first = run.turn.segments == 1
+    report = end.report
     match end.how:
         case "too_large":
             return Outcome("refused", Failure("request_too_large", end.detail))
@@ -64,7 +65,8 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
 
 def _of_status(run: Run, end: SegmentEnded) -> Outcome:
     assert end.status is not None
-    status, retried = end.status, run.limits.retry_statuses
+    status = end.status
+    retried = run.limits.retry_statuses
     return Outcome(
         "refused" if failures.is_refusal(status, retried) else "broken",
         failures.of_status(status, end.detail, first_segment=run.turn.segments == 1, retry_statuses=retried),

@@ -36,20 +36,27 @@ def note_run(run: Run, event: inputs.RunNamed) -> None:
 
 
 def note_restart(run: Run, event: inputs.AgentRestarted) -> None:
-    run.restarts, run.out_of_step = event.count, True
+    run.restarts = event.count
+    run.out_of_step = True
 
 
 def begin(run: Run, detail: str) -> None:
-    run.phase, run.lost_at, run.lost_because = "reattaching", run.now, detail
-    run.retry_at, run.tries, run.look_at = run.now, 0, run.now
+    run.phase = "reattaching"
+    run.lost_at = run.now
+    run.lost_because = detail
+    run.retry_at = run.now
+    run.tries = 0
+    run.look_at = run.now
 
 
 def lose_connection(run: Run, event: inputs.Disconnected) -> Commands:
     was_sound = event.had_news or (run.phase == "streaming" and run.now - run.attached_at >= _SOUND_AFTER)
     if run.lost_at is None or was_sound:
         begin(run, event.detail)
-    run.phase, run.lost_because = "reattaching", event.detail
-    may_renew, run.renewed = event.can_renew and not run.renewed, event.can_renew
+    run.phase = "reattaching"
+    run.lost_because = event.detail
+    may_renew = event.can_renew and not run.renewed
+    run.renewed = event.can_renew
     if may_renew:
         run.retry_at = run.now
     elif event.status in (401, 403):
@@ -67,7 +74,8 @@ def try_or_give_up(run: Run) -> Commands:
     if run.now >= _ends_at(run) and run.tries:
         yield _give_up(run)
     elif run.now >= run.retry_at:
-        run.retry_at, run.tries = NEVER, run.tries + 1
+        run.retry_at = NEVER
+        run.tries = run.tries + 1
         yield do.Reattach()
 
 
@@ -76,7 +84,10 @@ def due_at(run: Run) -> float:
 
 
 def note_reattached(run: Run, _: inputs.Reattached) -> Commands:
-    run.phase, run.attached_at, run.look_at, run.renewed = "streaming", run.now, run.now, False
+    run.phase = "streaming"
+    run.attached_at = run.now
+    run.look_at = run.now
+    run.renewed = False
     names = ["resumed", "reattached"] if run.turn.state == "waiting" else ["reattached"]
     run.out_of_step |= run.turn.state == "waiting"
     yield do.Append(Change(run.turn, [notice(name, segment=run.turn.segments) for name in names]))
@@ -84,12 +95,14 @@ def note_reattached(run: Run, _: inputs.Reattached) -> Commands:
 
 def detach(run: Run, because: Outcome | None = None) -> Command:
     """Leave the segment running, for the next holder to read on."""
-    run.phase, run.outcome = "deciding", replace(because or Outcome("detached"), kind="detached")
+    run.phase = "deciding"
+    run.outcome = replace(because or Outcome("detached"), kind="detached")
     return do.Detach()
 
 
 def close(run: Run, outcome: Outcome) -> Command:
-    run.phase, run.outcome = "closing", outcome
+    run.phase = "closing"
+    run.outcome = outcome
     left_as = outcome.failure.code if outcome.failure else FOR_A_STEER if outcome.kind == "cut" else None
     return do.CloseAgent(left_as if can_reattach(run) else None)
 
@@ -118,7 +131,8 @@ def note_cancelled(run: Run, event: inputs.AgentCancelled) -> Commands:
         run.request_out = False
         yield close(run, Outcome("cut"))
     elif run.phase == "cutting":
-        run.runs_on, run.out_of_step = True, True
+        run.runs_on = True
+        run.out_of_step = True
         begin(run, "the agent did not confirm the cancel for a steer")
     elif event.segment == run.turn.segments:
         run.agent_stopped = event.stopped

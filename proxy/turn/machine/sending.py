@@ -13,14 +13,19 @@ from proxy.turn.rules.holder_choice import FORCE_AFTER
 
 
 def begin(run: Run, _: inputs.Begun) -> Commands:
-    run.edits, run.seen_at, run.caller_waiting = run.turn.edits, run.now, not run.turn.request.background
+    run.edits = run.turn.edits
+    run.seen_at = run.now
+    run.caller_waiting = not run.turn.request.background
     run.marked_at = run.turn.since
     yield prepare(run)
 
 
 def prepare(run: Run) -> Command:
     assert run.turn.planned is not None
-    run.phase, run.look_at, run.has_new_credential, run.asked_after = "preparing", run.now, False, False
+    run.phase = "preparing"
+    run.look_at = run.now
+    run.has_new_credential = False
+    run.asked_after = False
     if run.first_try_at is None or run.turn.planned.attempts == 1:
         run.first_try_at = run.now
     return do.Prepare(additions_of(run.turn, run.items).entries)
@@ -40,14 +45,19 @@ def send(run: Run, event: inputs.Prepared) -> Commands:
 
 
 def send_now(run: Run) -> Command:
-    run.phase, run.request_out, run.agent_stopped = "sending", True, None
+    run.phase = "sending"
+    run.request_out = True
+    run.agent_stopped = None
     return do.Send()
 
 
 def accept(run: Run, event: inputs.Accepted) -> Commands:
-    run.reply, run.attached_at = event.reply, run.now
+    run.reply = event.reply
+    run.attached_at = run.now
     additions = additions_of(run.turn, run.items)
-    run.phase, run.accepted, run.look_at = "streaming", True, run.now
+    run.phase = "streaming"
+    run.accepted = True
+    run.look_at = run.now
     run.out_of_step |= bool(additions.events)
     yield do.Append(additions)
     if run.caller_waiting:
@@ -77,8 +87,12 @@ def close(run: Run, outcome: Outcome) -> Command:
 
 def end_segment(run: Run, event: inputs.SegmentEnded) -> Commands:
     run.outcome = outcomes.outcome_of(run, event)
-    run.phase, run.items, run.last_ended_at, run.stalled_since = "deciding", event.items, run.now, None
-    run.trace_id, run.open_calls = event.trace_id, event.open_calls
+    run.phase = "deciding"
+    run.items = event.items
+    run.last_ended_at = run.now
+    run.stalled_since = None
+    run.trace_id = event.trace_id
+    run.open_calls = event.open_calls
     run.restarts += event.how == "restarted"
     if event.status:
         run.reply = inputs.ReplyHead(event.status, event.request_id)

@@ -59,7 +59,8 @@ def _proceed(run: Run) -> Commands:
         change = next_step.advance(run) if whole else next_step.sync(run)
         change.news = webhook_types.between(run.turn, change.turn)
         run.writing = do.Commit(change, record_only=not whole)
-        run.out_of_step, run.marked_at = False, run.now if whole else run.marked_at
+        run.out_of_step = False
+        run.marked_at = run.now if whole else run.marked_at
         yield run.writing
 
     if run.phase == "deciding" and run.tell_at is not None and run.now >= run.tell_at:

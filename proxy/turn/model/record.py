@@ -175,7 +175,8 @@ class Turn(Extensible):
     @property
     def shown_owner(self) -> str:
         """The name that people know the owner by. A record of format 1 has only the owner itself."""
-        kind, name = self.owner.partition(" ")[0], self.owner.rpartition(" ")[2]
+        kind = self.owner.partition(" ")[0]
+        name = self.owner.rpartition(" ")[2]
         return self.owner_name or (f"token-{name[:8]}" if kind == "token" else unquote(name))
 
     @property

@@ -39,7 +39,8 @@ def requests_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingR
     requests = []
     for entry in unanswered:
         assert entry.shown is not None and entry.sent is not None
-        item, agent_id = entry.shown, call_key(entry.sent)
+        item = entry.shown
+        agent_id = call_key(entry.sent)
         if type_of(item) == APPROVAL_REQUEST:
             if request.options.approvals != "hold" and agent_id:
                 item = item | {"id": agent_id}
@@ -79,9 +80,11 @@ def answer_entries(turn: Turn) -> list[Entry]:
         ids = {"id": derived_id("ans", turn.id, number)}
         if asked.kind == "approval":
             approve = asked.answer["approve"]
-            shown, sent = approval_response(asked.id, approve), approval_response(asked.agent_id, approve)
+            shown = approval_response(asked.id, approve)
+            sent = approval_response(asked.agent_id, approve)
         else:
-            shown, sent = call_result(asked.id, asked.answer["text"]), call_result(asked.agent_id, asked.answer["text"])
+            shown = call_result(asked.id, asked.answer["text"])
+            sent = call_result(asked.agent_id, asked.answer["text"])
         entries.append(Entry("answer", for_clients(shown, ids), sent))
     return entries
 

@@ -10,6 +10,7 @@ from proxy.turn.rules import approvals
 def calls_left_in(request: Request, response: Json) -> list[Json]:
     """A question is not among them: it is in `longtask.pending`."""
     output = response["output"] if response["status"] == "completed" else []
-    tools, answered = approvals.client_tools(request), {call_key(item) for item in output if result_kind(item)}
+    tools = approvals.client_tools(request)
+    answered = {call_key(item) for item in output if result_kind(item)}
     calls = (item for item in output if tools.runs(item) and not approvals.is_question(request, item))
     return [call for call in calls if call_key(call) not in answered]

@@ -13,7 +13,8 @@ _MAX_ID = 200
 
 def note_try(change: Change, now: float) -> None:
     """Call when a segment is marked. A segment that is sent again keeps its one entry."""
-    planned, log = change.turn.planned, change.turn.segment_log
+    planned = change.turn.planned
+    log = change.turn.segment_log
     assert planned is not None
     if planned.attempts == 1:
         change.set(segment_log=[*log, {"reason": planned.reason, "started_at": now, "attempts": 1, "restarts": 0}])
@@ -30,7 +31,8 @@ def note_reply(change: Change, run: Run) -> None:
 
 
 def note_end(change: Change, run: Run, outcome: Outcome) -> None:
-    report, turn = outcome.report, change.turn
+    report = outcome.report
+    turn = change.turn
     platform = report.side_outputs.get(dialect.PLATFORM_OUTPUT)
     ids = {
         "request_id": _id(run.reply and run.reply.request_id) or _id(_at(platform, "databricks_request_id")),

@@ -36,7 +36,8 @@ def endpoint_in(path: str) -> str | None:
 
 
 def response_of(turn: Turn, items: Sequence[Json]) -> Json:
-    request, failure = turn.request, turn.failure
+    request = turn.request
+    failure = turn.failure
     body = request.body
     said = _with_the_agents(body, turn.agent_response)
     return {

@@ -14,7 +14,8 @@ from proxy.turn.rules import approvals
 def style_of(request: Request) -> Style:
     options = request.options
     hides = None if options.tools_in_stream else _OwnTools(request).include
-    is_full, keeps_ids = options.events == "full", options.approvals != "hold"
+    is_full = options.events == "full"
+    keeps_ids = options.approvals != "hold"
     return Style(is_full, options.next_actions, keeps_ids, hides, request.fills_deltas)
 
 
@@ -23,7 +24,8 @@ def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
     kept = [item for item in items if not (str(item.get("call_id")).startswith(OWN_PREFIX) and _is_step(item))]
     if turn.request.options.tools_in_output:
         return kept
-    tools, asked = approvals.client_tools(turn.request), {each.id for each in turn.pending}
+    tools = approvals.client_tools(turn.request)
+    asked = {each.id for each in turn.pending}
     return [item for item in kept if not _is_step(item) or call_key(item) in asked or tools.runs(item)]
 
 
@@ -35,11 +37,13 @@ class _OwnTools:
     """Tells the agent's own tool items from those that a client must act on, by what is known when they begin."""
 
     def __init__(self, request: Request) -> None:
-        self._request, self._tools = request, approvals.client_tools(request)
+        self._request = request
+        self._tools = approvals.client_tools(request)
         self._asks_in_text = request.options.approvals == "text"
 
     def include(self, item: Json) -> bool:
-        request, kind = self._request, type_of(item)
+        request = self._request
+        kind = type_of(item)
         if kind == APPROVAL_REQUEST or approvals.is_question(request, item):
             return self._asks_in_text
         if call := call_kind(item):

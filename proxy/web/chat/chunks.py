@@ -40,7 +40,8 @@ class Chunks:
     )
 
     def __init__(self, request: Request, with_usage: bool) -> None:
-        self._request, self._with_usage = request, with_usage
+        self._request = request
+        self._with_usage = with_usage
         self._tools = approvals.client_tools(request)
         # By `output_index`. Only the first is being streamed.
         self._messages: dict[int, _Message] = {}
@@ -48,7 +49,8 @@ class Chunks:
         self._opening = b""
         self._out: list[bytes] = []
         # How the next delta of the first message is likely to begin, and that message's text.
-        self._head, self._streamed = NO_HEAD, bytearray()
+        self._head = NO_HEAD
+        self._streamed = bytearray()
 
     def translate(self, frames: bytes) -> bytes:
         if frames.startswith(self._head) and (found := _ONLY_TEXT(frames, len(self._head))):
@@ -57,7 +59,8 @@ class Chunks:
         for payload in sse.payloads_of(frames):
             self._head = NO_HEAD
             self._take(jsonio.loads(payload), payload)
-        out, self._out = self._out, []
+        out = self._out
+        self._out = []
         return b"".join(out)
 
     def _take(self, event: Json, payload: bytes) -> None:
@@ -86,7 +89,8 @@ class Chunks:
         escaped = jsonio.dumps(text)[1:-1]
         if message is next(iter(self._messages.values())):
             self._add_text(escaped, opens_paragraph=not message.escaped)
-            self._head, self._streamed = head_of(sse.frame(payload), event), message.escaped
+            self._head = head_of(sse.frame(payload), event)
+            self._streamed = message.escaped
         message.escaped += escaped
 
     def _take_item(self, index: int, item: Json) -> None:

@@ -14,13 +14,15 @@ from proxy.web.chat.request import CreateChatCompletion, responses_body
 from proxy.web.replies import json_reply
 from proxy.web.state import STATE, caller_of, service_of
 
-COMPLETIONS, MODELS = "/chat/completions", "/models"
+COMPLETIONS = "/chat/completions"
+MODELS = "/models"
 _OWN_BASES = ("", "/v1", "/api/v1")
 _ON_A_WORKSPACE = "/serving-endpoints" + COMPLETIONS
 
 
 async def create(request: web.Request) -> web.StreamResponse:
-    settings, path = request.app[STATE].settings, relay.normalised(request)
+    settings = request.app[STATE].settings
+    path = relay.normalised(request)
     base = path.removesuffix(COMPLETIONS)
     if not any(_serves(settings, route, base) for route in settings.routes):
         return await relay.other_path(request, path)
@@ -45,7 +47,8 @@ async def create(request: web.Request) -> web.StreamResponse:
 
 
 async def models(request: web.Request) -> web.StreamResponse:
-    settings, path = request.app[STATE].settings, relay.normalised(request)
+    settings = request.app[STATE].settings
+    path = relay.normalised(request)
     routes = [route for route in settings.routes if _serves(settings, route, path.removesuffix(MODELS))]
     if not routes:
         return await relay.other_path(request, path)

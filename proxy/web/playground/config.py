@@ -26,7 +26,8 @@ def _endpoint_name(route: Route, settings: Settings) -> str | None:
 
 async def serve_config(request: web.Request) -> web.Response:
     state = request.app[STATE]
-    settings, auth = state.settings, state.settings.auth
+    settings = state.settings
+    auth = state.settings.auth
     routes = [route for route in settings.routes if route.mode == "turns"]
     names = [(route, _endpoint_name(route, settings)) for route in routes]
     # Another header is one that a platform in front of the proxy fills in.

@@ -67,7 +67,8 @@ for _name, _rule in _RULES.items():
 
 def _loses_text(text: str, tokens: Sequence[Token]) -> bool:
     """The parser drops all that follows its deepest level, and the cells that a row has beyond its table's head."""
-    lines, columns = re.split(r"\r\n?|\n", text), 0
+    lines = re.split(r"\r\n?|\n", text)
+    columns = 0
     for token in tokens:
         if token.level >= MAX_NESTING - 1:
             return True

@@ -7,7 +7,8 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.web import bodies
 
-CREATE, STEER = "response.create", "response.steer"
+CREATE = "response.create"
+STEER = "response.steer"
 _STREAM_ID = re.compile(r"[A-Za-z0-9_.-]{1,256}")
 
 

@@ -28,7 +28,8 @@ class Connection:
     """Owns a socket's tasks: one that reads, and one for each lane that has work."""
 
     def __init__(self, request: web.Request, socket: Socket) -> None:
-        self._request, self._socket = request, socket
+        self._request = request
+        self._socket = socket
         self._state = request.app[STATE]
         self._body = LiveBody(request, socket, heartbeat=None)
         self._session = Session(request, self._body)

@@ -12,7 +12,8 @@ from proxy.web.replies import error_body
 
 PING = b"\x89\x00"
 _SHORT = [bytes((0x81, size)) for size in range(126)]
-_MEDIUM, _LONG = struct.Struct("!BBH").pack, struct.Struct("!BBQ").pack
+_MEDIUM = struct.Struct("!BBH").pack
+_LONG = struct.Struct("!BBQ").pack
 
 
 def text_frame(payload: bytes) -> bytes:

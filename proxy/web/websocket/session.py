@@ -36,7 +36,8 @@ class Session:
     """Owns one socket's turns, running and past. Whatever goes wrong with a request becomes an event on its lane."""
 
     def __init__(self, request: web.Request, body: LiveBody) -> None:
-        self._request, self._body = request, body
+        self._request = request
+        self._body = body
         self._state = request.app[STATE]
         self._running: dict[str, RunningTurn] = {}
         self._past = PastTurns(self._state.service.presence)
@@ -60,7 +61,8 @@ class Session:
 
     async def steer(self, event: Json) -> None:
         turn_id = turn_id_of(string_at(event, "previous_response_id"))
-        running, past = self._running.get(turn_id), self._past.by_id.get(turn_id)
+        running = self._running.get(turn_id)
+        past = self._past.by_id.get(turn_id)
         try:
             text = client_events.steer_text_of(event)
             if not (running or past):
@@ -93,7 +95,9 @@ class Session:
 
     async def _run(self, event: Json, stream_id: str | None, parent: PastTurn) -> Json | None:
         """Gives the error to tell, if the turn cannot be followed to its end."""
-        service, start, caller = self._state.service, self._start_of(event), await self._caller()
+        service = self._state.service
+        start = self._start_of(event)
+        caller = await self._caller()
         event.clear()
         # Taken at once, so that two lanes cannot both carry them.
         waiting = parent.waiting[:]
@@ -103,7 +107,8 @@ class Session:
                 caller, replace(start, input=steers.with_steers(start.input, waiting))
             )
             del start
-            turn, status = started.turn, started.first_status
+            turn = started.turn
+            status = started.first_status
             with service.following(caller, turn) as follower:
                 if status:
                     await follower.wait_for(status, self._state.settings.server.heartbeat)

@@ -19,10 +19,12 @@ class Translation:
     """Owns what one lane is told of one turn. Events keep the log's numbers, so that HTTP can resume after any."""
 
     def __init__(self, turn: Turn, stream_id: str | None) -> None:
-        self._turn, self._stream_id = turn, stream_id
+        self._turn = turn
+        self._stream_id = stream_id
         self._out: list[bytes] = []
         # The number of the last event, unless that was a delta which passed unread.
-        self._sequence, self._last_delta = 0, b""
+        self._sequence = 0
+        self._last_delta = b""
         # How the next delta is likely to begin, in the log and on the socket.
         self._head = self._new_head = NO_HEAD
         # The open response: how many came before it, where its items begin, and those that are finished.
@@ -41,9 +43,11 @@ class Translation:
             self._last_delta = frames
             return text_frame(self._new_head + frames[len(self._head) : -2])
         for payload in sse.payloads_of(frames):
-            self._head, self._last_delta = NO_HEAD, b""
+            self._head = NO_HEAD
+            self._last_delta = b""
             self._take(jsonio.loads(payload), payload)
-        out, self._out = self._out, []
+        out = self._out
+        self._out = []
         return b"".join(out)
 
     def accept(self, submission: Submission, steer_id: str) -> bytes:
@@ -53,11 +57,13 @@ class Translation:
     def frame_of(self, event: Json) -> bytes:
         """An event that is not in the log repeats the number of the last one that is."""
         if self._last_delta:
-            self._sequence, self._last_delta = jsonio.loads(self._last_delta[6:])["sequence_number"], b""
+            self._sequence = jsonio.loads(self._last_delta[6:])["sequence_number"]
+            self._last_delta = b""
         return frame_of(event | {"sequence_number": self._sequence}, self._stream_id)
 
     def _take(self, event: Json, payload: bytes) -> None:
-        kind, self._sequence = event["type"], event["sequence_number"]
+        kind = event["type"]
+        self._sequence = event["sequence_number"]
         if kind in events.TERMINAL_TYPES:
             self._end(event)
             return
@@ -75,7 +81,8 @@ class Translation:
         shown = payload_of(self._as_successors(event) if self._splits else event, self._stream_id)
         self._out.append(text_frame(shown))
         if kind.endswith(".delta") and not self._returned:
-            self._head, self._new_head = head_of(sse.frame(payload), event), head_of(shown, event)
+            self._head = head_of(sse.frame(payload), event)
+            self._new_head = head_of(shown, event)
 
     def _take_news(self, news: Json) -> None:
         match news.get("event"):
@@ -97,7 +104,8 @@ class Translation:
         self._add({"type": "response.incomplete", "response": response_of(turn, items) | self._ids() | steered})
         self._earlier_ids.update(item["id"] for item in items)
         self._first_index = max(self._items, default=self._first_index - 1) + 1
-        self._splits, self._items = self._splits + 1, {}
+        self._splits = self._splits + 1
+        self._items = {}
         self._add({"type": events.CREATED, "response": response_of(turn, []) | self._ids()})
 
     def _end(self, event: Json) -> None:

@@ -40,7 +40,8 @@ class Sockets:
             raise RequestError("invalid_request", message)
         with contextlib.suppress(ReaderGoneError, ConnectionError), contextlib.ExitStack() as stack:
             await socket.prepare(request)
-            connection, task = Connection(request, socket), asyncio.current_task()
+            connection = Connection(request, socket)
+            task = asyncio.current_task()
             assert task is not None
             self._open.add(connection)
             stack.callback(self._open.discard, connection)
