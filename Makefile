@@ -67,13 +67,11 @@ test-tracing: .venv/has-test
 	MLFLOW=$(CURDIR)/.venv/mlflow/bin/mlflow $(BIN)/pytest -m soak tests/tracing
 
 test-faults: .venv/has-test
-	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m tests.faults.run
 
 benchmark: .venv/has-test
 	$(BIN)/python -m benchmarks
-	for part in neighbours kinds protocols recognition lists hooks failover; do \
-		$(BIN)/python -m benchmarks.$$part || exit; \
-	done
+	$(BIN)/python -m benchmarks.failover
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -9,9 +9,10 @@ import time
 import aiohttp
 
 from benchmarks import subjects
-from benchmarks.load import Readers, agent_playing
+from benchmarks.load import Readers
 from benchmarks.report import against, print_table
 from tests.support import postgres, wire
+from tests.support.agent import agent_playing
 from tests.support.processes import ROOT, Servers
 
 

@@ -11,8 +11,8 @@ import time
 import aiohttp
 import click
 
-from benchmarks.faults_fleet import Fleet
 from tests.support.api import SimulatorControls, eventually, scenario
+from tests.support.fleet import Fleet
 from tests.support.postgres import Cluster
 from tests.support.processes import Servers
 

@@ -4,9 +4,10 @@ import asyncio
 import time
 
 from benchmarks import subjects
-from benchmarks.load import Readers, agent_playing
+from benchmarks.load import Readers
 from benchmarks.report import against, print_table, quantile
 from tests.support import wire
+from tests.support.agent import agent_playing
 
 _STEPS = 25
 _RESULT_BYTES = 4000

@@ -1,4 +1,4 @@
-"""Both ends of the load, in one process so that they share a clock: an agent, and readers that parse almost nothing."""
+"""Readers that parse almost nothing. They share a process, and so a clock, with the agent."""
 
 import asyncio
 import contextlib
@@ -6,45 +6,62 @@ import json
 import re
 import secrets
 import time
+from dataclasses import dataclass, field
 
-from aiohttp import web
 from yarl import URL
-
-from proxy.app import listening
 
 # Every reader shows it, and LiteLLM starts only with one.
 KEY = f"sk-{secrets.token_hex(32)}"
 _STAMP = re.compile(rb"@(\d+)@")
 _OPEN_WITHIN = 120
+_UPGRADE = {
+    "Upgrade": "websocket",
+    "Connection": "Upgrade",
+    "Sec-WebSocket-Version": 13,
+    "Sec-WebSocket-Key": "A" * 22 + "==",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """With `on_socket`, the body is the first message of a WebSocket."""
+
+    line: str
+    body: dict | None = None
+    headers: dict = field(default_factory=dict)
+    on_socket: bool = False
+
+    def writes(self, authority):
+        """Each but the first waits for an answer."""
+        body = json.dumps(self.body).encode() if self.body else b""
+        headers = {"Host": authority, "Authorization": f"Bearer {KEY}", **self.headers}
+        headers |= _UPGRADE if self.on_socket else {"Content-Type": "application/json", "Content-Length": len(body)}
+        lines = [f"{self.line} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+        head = "\r\n".join(lines).encode()
+        # A mask of zeros leaves the text as it is. The length fits in the frame's first bytes, up to 125.
+        return [head, bytes((0x81, 0x80 | len(body), 0, 0, 0, 0)) + body] if self.on_socket else [head + body]
+
+
+_ASK = {"model": "agent", "input": "Why?"}
+_MESSAGES = [{"role": "user", "content": "Why?"}]
+# The request that starts a streamed turn on each front.
+FRONTS = {
+    "Responses": Request("POST /v1/responses", _ASK | {"stream": True}),
+    "Chat": Request("POST /v1/chat/completions", {"model": "agent", "messages": _MESSAGES, "stream": True}),
+    "WebSocket": Request("GET /v1/responses", _ASK | {"type": "response.create", "stream_id": "a"}, on_socket=True),
+}
 
 
 def stamp():
     return f"@{time.monotonic_ns()}@"
 
 
-@contextlib.asynccontextmanager
-async def agent_playing(script):
-    """Gives the address of an agent that answers each request with `await script(body, write)`."""
-
-    async def handle(request):
-        body = await request.read()
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await response.prepare(request)
-        with contextlib.suppress(ConnectionError):
-            await script(body, response.write)
-        return response
-
-    app = web.Application(client_max_size=2**23)
-    app.router.add_post("/{path:.*}", handle)
-    async with listening(app, "127.0.0.1", 0) as url:
-        yield url
-
-
 class Reader(asyncio.Protocol):
     """Notes in `delays` how many seconds each stamp took to arrive."""
 
-    def __init__(self, request, delays):
-        self._request, self._delays = request, delays
+    def __init__(self, writes, delays):
+        self._writes = writes
+        self._delays = delays
         self._tail = b""
         self.head = b""
         self.streaming, self.ended = asyncio.Event(), asyncio.Event()
@@ -55,7 +72,7 @@ class Reader(asyncio.Protocol):
 
     def connection_made(self, transport):
         self.transport = transport
-        transport.write(self._request)
+        transport.write(self._writes.pop(0))
 
     def data_received(self, data):
         now = time.monotonic_ns()
@@ -66,7 +83,9 @@ class Reader(asyncio.Protocol):
         self._tail = data[max(end, len(data) - 24) :]
         if not self.streaming.is_set():
             self.head += data
-            if b"data: " in self.head:
+            if self._writes and self.head.startswith(b"HTTP/1.1 101"):
+                self.transport.write(self._writes.pop(0))
+            elif b"{" in self.head:
                 self.streaming.set()
         if b"data: [DONE]" in data:
             self.ended.set()
@@ -77,14 +96,14 @@ class Reader(asyncio.Protocol):
 
 
 class Readers(contextlib.AbstractContextManager):
-    def __init__(self, url):
+    def __init__(self, url, front="Responses"):
+        self._start = FRONTS[front]
         self.delays = []
         self.all = []
         self._url = URL(url)
 
-    async def start_turn(self, **body):
-        data = json.dumps({"model": "agent", "input": "Why?", "stream": True, **body})
-        return await self._open("POST /v1/responses", data.encode())
+    async def start_turn(self):
+        return await self._open(self._start)
 
     async def start_turns(self, count):
         """A few at a time, as users come."""
@@ -97,24 +116,20 @@ class Readers(contextlib.AbstractContextManager):
         await asyncio.gather(*(starter() for _ in range(20)))
 
     async def follow(self, turn_id):
-        return await self._open(f"GET /v1/responses/{turn_id}?stream=true", b"")
+        return await self._open(Request(f"GET /v1/responses/{turn_id}?stream=true"))
 
     async def all_ended(self):
         async with asyncio.timeout(600):
             for reader in self.all:
                 await reader.ended.wait()
 
-    async def _open(self, line, body):
-        headers = (
-            f"Host: {self._url.authority}\r\nAuthorization: Bearer {KEY}\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(body)}"
-        )
-        reader = Reader(f"{line} HTTP/1.1\r\n{headers}\r\n\r\n".encode() + body, self.delays)
+    async def _open(self, request):
+        reader = Reader(request.writes(self._url.authority), self.delays)
         async with asyncio.timeout(_OPEN_WITHIN):
             await asyncio.get_running_loop().create_connection(lambda: reader, self._url.host, self._url.port)
             self.all.append(reader)
             await reader.streaming.wait()
-        if not reader.head.startswith(b"HTTP/1.1 200"):
+        if not reader.head.startswith((b"HTTP/1.1 200", b"HTTP/1.1 101")):
             raise RuntimeError(f"{self._url} answered {reader.head[:600]!r}")
         return reader
 

@@ -1,16 +1,18 @@
 """CPU and delay for each event, under paced load. A flood would merge many events a read and look far cheaper."""
 
 import asyncio
+import functools
 import itertools
 import random
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchmarks import subjects
-from benchmarks.load import Readers, agent_playing, stamp
+from benchmarks.load import FRONTS, Readers, stamp
 from benchmarks.report import against, print_table, quantile
 from tests.support import wire
+from tests.support.agent import agent_playing
 
 RATE = 25
 DELTAS_A_STEP = 97
@@ -66,7 +68,7 @@ async def sample(start_subject, frames_of, streams, seconds):
             due += 1 / RATE
 
     async with agent_playing(script) as upstream:
-        with start_subject(upstream) as subject, Readers(subject.url) as readers:
+        with start_subject(upstream) as subject, Readers(subject.url, subject.front) as readers:
             await readers.start_turns(streams)
             await asyncio.sleep(seconds / 5)
             readers.delays.clear()
@@ -132,3 +134,8 @@ async def padded(size):
 
 async def tools(size):
     await compare("Text and tool steps", subjects.stores(), text_and_tools, size, 1.5)
+
+
+async def fronts(size):
+    contenders = {f"proxy, {front}": functools.partial(subjects.on_sqlite, front=front) for front in FRONTS}
+    await compare("Text on each front, on SQLite", contenders, only_text, replace(size, seconds=size.seconds / 2), 1.25)

@@ -6,9 +6,10 @@ import statistics
 import aiohttp
 
 from benchmarks import subjects
-from benchmarks.load import Readers, agent_playing
+from benchmarks.load import Readers
 from benchmarks.report import against, print_table
 from tests.support import wire
+from tests.support.agent import agent_playing
 from tests.support.api import Api
 
 _ABOUT_TEN = 12

@@ -49,6 +49,7 @@ class Subject:
     url: str
     pid: int | None = None
     database_pid: int | None = None
+    front: str = "Responses"
 
     def cpu_seconds(self):
         return _cpu_seconds(self.pid)
@@ -72,10 +73,10 @@ def bare_relay(upstream):
 
 
 @contextlib.contextmanager
-def on_sqlite(upstream, **route):
+def on_sqlite(upstream, front="Responses", **route):
     with tempfile.TemporaryDirectory() as folder, Servers(folder) as servers:
         server = servers.proxy(upstream, **route)
-        yield Subject(server.url, server.pid)
+        yield Subject(server.url, server.pid, front=front)
 
 
 @contextlib.contextmanager

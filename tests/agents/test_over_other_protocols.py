@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from benchmarks.other_protocols import turn_over_chat, turn_over_websocket
 from tests.agents.conftest import only
+from tests.faults.other_protocols import turn_over_chat, turn_over_websocket
 from tests.support import wire
 
 

@@ -3,11 +3,11 @@
 import aiohttp
 import pytest
 
-from benchmarks.faults_fleet import Fleet
 from proxy.runtime.driver.record_writer import RecordWriter
 from proxy.turn.model.inputs import StopRequested
 from tests.agents.conftest import only
 from tests.support.api import eventually
+from tests.support.fleet import Fleet
 from tests.support.well_formed import assert_well_formed
 from tests.support.wire import created, notices, step, streamed_text, texts
 

@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.faults_fleet import Fleet
 from tests.support.api import SimulatorControls
+from tests.support.fleet import Fleet
 
 
 @pytest.fixture

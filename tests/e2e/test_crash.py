@@ -6,10 +6,10 @@ import random
 import aiohttp
 import pytest
 
-from benchmarks.faults import random_plan
-from benchmarks.faults_audit import audit
-from benchmarks.faults_user import User
 from tests.e2e.steps import begin, ending, final_of
+from tests.faults.audit import audit
+from tests.faults.run import random_plan
+from tests.faults.user import User
 from tests.support import wire
 from tests.support.well_formed import GAP, assert_well_formed
 from tests.support.wire import approval, checkpoint, kinds, message, said

@@ -6,11 +6,11 @@ import contextlib
 import aiohttp
 import pytest
 
-from benchmarks.faults_audit import audit
-from benchmarks.faults_fleet import OWN_CREDENTIAL
-from benchmarks.faults_user import Plan, User
 from tests.e2e.steps import begin, begin_drain, ending, final_of, until_logged
+from tests.faults.audit import audit
+from tests.faults.user import Plan, User
 from tests.support import wire
+from tests.support.fleet import OWN_CREDENTIAL
 from tests.support.wire import approval, checkpoint, message, said
 
 UNHURRIED = {"drain": 100}

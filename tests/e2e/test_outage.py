@@ -6,11 +6,11 @@ import asyncpg
 import psutil
 import pytest
 
-from benchmarks.faults_audit import audit
-from benchmarks.faults_user import Plan, User
 from proxy.runtime import timings
 from proxy.turn.machine import early_end
 from tests.e2e.steps import begin, ending, final_of, until_logged, until_readiness
+from tests.faults.audit import audit
+from tests.faults.user import Plan, User
 from tests.support import wire
 from tests.support.api import eventually
 from tests.support.wire import checkpoint, delta, message, said

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.faults_fleet import OWN_CREDENTIAL
 from tests.e2e.steps import begin_drain, final_of
 from tests.support.api import eventually, scenario
+from tests.support.fleet import OWN_CREDENTIAL
 from tests.support.processes import ROOT
 
 RELEASE = "1e703a0"

@@ -1,10 +1,12 @@
 """An agent on a real socket that a test drives by hand, for what the simulator never sends."""
 
 import asyncio
+import contextlib
 import json
 
 from aiohttp import web
 
+from proxy.app import listening
 from tests.support.wire import DONE, frame
 
 PATIENCE = 45
@@ -75,3 +77,21 @@ class Agent:
             return await call.reply
         finally:
             call.left.set()
+
+
+@contextlib.asynccontextmanager
+async def agent_playing(script):
+    """Gives the address of an agent that answers each request with `await script(body, write)`."""
+
+    async def handle(request):
+        body = await request.read()
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        with contextlib.suppress(ConnectionError):
+            await script(body, response.write)
+        return response
+
+    app = web.Application(client_max_size=2**23)
+    app.router.add_post("/{path:.*}", handle)
+    async with listening(app, "127.0.0.1", 0) as url:
+        yield url

@@ -1,14 +1,11 @@
 """One owner's excesses cost the others no turn."""
 
 import asyncio
-import subprocess
-import sys
 
 import pytest
 
-from benchmarks import hostile, neighbours
+from tests.faults import hostile
 from tests.support.api import Api
-from tests.support.processes import ROOT
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(400)]
 
@@ -25,10 +22,3 @@ async def test_every_turn_beside_a_hostile_owner_completes(servers, http, stack,
         await asyncio.wait([abusing], timeout=0.1)
     assert ends == {"completed"} and abusing.result().keys() == {200, 400, 413}
     assert "Traceback" not in server.log
-
-
-def test_every_part_of_the_benchmark_runs_and_gives_a_table():
-    command = [sys.executable, "-m", "benchmarks.neighbours", "--scale", "0.02", "--once"]
-    ran = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert ran.returncode == 0, ran.stderr
-    assert ran.stdout.count("\n| ---") == len(neighbours.PARTS)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from benchmarks.other_protocols import turn_over_chat, turn_over_websocket
+from tests.faults.other_protocols import turn_over_chat, turn_over_websocket
 from tests.support.api import Stream, scenario
 from tests.support.well_formed import TERMINAL
 

@@ -1,6 +1,6 @@
 """A seeded fault run: many turns on three replicas that are killed, frozen, restarted and cut off.
 
-    python -m benchmarks.faults [--turns 2000] [--seed 1]
+    python -m tests.faults.run [--turns 2000] [--seed 1]
 
 The turns are shared out over the kinds of agent and the client protocols, beside one hostile owner. `durable` is the
 vendor's own server, whose handler plays the simulator's tasks. The seed fixes each user's plan and the order of the
@@ -19,13 +19,13 @@ import aiohttp
 import click
 import uvloop
 
-from benchmarks import hostile
-from benchmarks.faults_audit import Audit
-from benchmarks.faults_fleet import OWN_CREDENTIAL, Fleet
-from benchmarks.faults_mischief import FAULTS, Mischief
-from benchmarks.faults_user import Plan, User
+from tests.faults import hostile
+from tests.faults.audit import Audit
+from tests.faults.mischief import FAULTS, Mischief
+from tests.faults.user import Plan, User
 from tests.support import receiver
 from tests.support.api import SimulatorControls
+from tests.support.fleet import OWN_CREDENTIAL, Fleet
 from tests.support.postgres import Cluster
 from tests.support.processes import Servers
 from tests.vendors.vendor import Vendor

@@ -8,8 +8,8 @@ from collections import Counter
 
 import aiohttp
 
-from benchmarks.load import agent_playing
 from tests.support import wire
+from tests.support.agent import agent_playing
 
 MODEL = "hostile"
 MB = 10**6

@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.faults import AGENTS, FAULTS, PROTOCOLS, FaultRun
+from tests.faults.run import AGENTS, FAULTS, PROTOCOLS, FaultRun
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(400)]
 

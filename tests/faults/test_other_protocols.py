@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.other_protocols import turn_over_chat, turn_over_websocket
+from tests.faults.other_protocols import turn_over_chat, turn_over_websocket
 from tests.support import wire
 from tests.support.api import scenario
 
