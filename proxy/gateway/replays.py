@@ -36,7 +36,7 @@ async def recognise(store: TurnStore, owners: list[str], request: Request, items
     """At most four look-ups in an index, however many turns are stored."""
     history_digest, candidates = await off_loop(len(items) > MANY_ITEMS, lambda: recognition.read(request, items))
     for candidate in candidates:
-        found = await store.turns.with_text_digest(owners, candidate.digest)
+        found = await store.lookups.with_text_digest(owners, candidate.digest)
         if found and (stored := await store.turns.get(found.turn.id)) and stored.output is not None:
             new_from = recognition.new_from(candidate, items, stored.turn, stored.output)
             if new_from is not None:

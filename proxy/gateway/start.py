@@ -157,12 +157,13 @@ class Starter:
         return None
 
     async def _twin(self, owner: str, start: Start) -> Stored | None:
-        turns = self._context.store.turns
+        store = self._context.store
         if start.idempotency_key:
-            return await turns.with_key(owner, digest(start.idempotency_key))
+            return await store.lookups.with_key(owner, digest(start.idempotency_key))
         # One that somebody still follows is another caller's, who asked the same.
-        left = set(await turns.running_with_digest(owner, start.request.digest)).difference(self._presence.followed)
-        return await turns.get(left.pop()) if left else None
+        running = await store.lookups.running_with_digest(owner, start.request.digest)
+        left = set(running).difference(self._presence.followed)
+        return await store.turns.get(left.pop()) if left else None
 
     async def _create(self, caller: Caller, start: Start) -> Started | None:
         """None if a twin with the same idempotency key was stored first."""
@@ -243,7 +244,7 @@ class Starter:
         turn = agent_of(start.route).opening(turn, last, history, new_items)
         if turn.agent_session and start.parent_id:
             # A session cannot branch, so the agent still has the turns that went on from the same parent.
-            others = await context.store.turns.children_of(start.parent_id, history_edits.MAX_IDS)
+            others = await context.store.lookups.children_of(start.parent_id, history_edits.MAX_IDS)
             turn = replace(turn, edits=history_edits.merged(turn.edits, [("session_shared", each) for each in others]))
         change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn, new_items)
         change.entries = own

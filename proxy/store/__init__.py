@@ -7,6 +7,7 @@ from proxy.store.doubts import Doubts
 from proxy.store.entries import Entries
 from proxy.store.events import Events
 from proxy.store.leases import Leases
+from proxy.store.lookups import Lookups
 from proxy.store.outbox import Outbox
 from proxy.store.retention import Retention
 from proxy.store.sqlite import Sqlite
@@ -20,6 +21,7 @@ class TurnStore:
         self.database = database
         self.doubts = Doubts(database)
         self.turns = Turns(database, self.doubts)
+        self.lookups = Lookups(database, self.turns)
         self.events = Events(database)
         self.entries = Entries(database)
         self.conversations = Conversations(database, self.doubts)

@@ -4,7 +4,6 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from proxy.protocol.model.items import Entry
@@ -76,7 +75,16 @@ class Session(Protocol):
 Statements = Callable[[Session], Coroutine[Any, Any, T]]
 
 
-class Database(ABC):
+class Reader(ABC):
+    @abstractmethod
+    async def read(self, work: Statements[T]) -> T:
+        """Run statements that need no common transaction. `work` may await nothing but the session."""
+
+    async def fetch(self, sql: str, *args: Any) -> list[Row]:
+        return await self.read(lambda session: session.fetch(sql, *args))
+
+
+class Database(Reader):
     """Owns the connections, and tells a store that is down from data that it cannot take."""
 
     description: str
@@ -89,10 +97,6 @@ class Database(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
-
-    @abstractmethod
-    async def read(self, work: Statements[T]) -> T:
-        """Run statements that need no common transaction. `work` may await nothing but the session."""
 
     async def write(self, work: Statements[T]) -> T:
         """Run one transaction. `work` may await nothing but the session, and may be run again."""
@@ -122,9 +126,6 @@ class Database(ABC):
     async def listen(self, wake: Callable[[str], None]) -> None:
         """Have `wake` called with each turn that an instance notifies of. Calling again mends a broken listener."""
 
-    async def fetch(self, sql: str, *args: Any) -> list[Row]:
-        return await self.read(lambda session: session.fetch(sql, *args))
-
     async def fetch_first(self, sql: str, *args: Any) -> list[Row]:
         """As `fetch`, but where the database has a queue for connections, ahead of it."""
         return await self.fetch(sql, *args)
@@ -140,14 +141,3 @@ async def _probe(session: Session) -> None:
 def storable(args: Sequence[Any]) -> list[Any]:
     """Databases refuse NUL or lone surrogates. No stored id has them, so such an id must just match nothing."""
     return [ascii(each) if isinstance(each, str) and not each.isprintable() else each for each in args]
-
-
-def migrations_after(version: int, dialect: str, description: str) -> list[tuple[int, str]]:
-    folder = resources.files("proxy.store") / "migrations" / dialect
-    known = sorted((int(file.name.partition("_")[0]), file.read_text(encoding="utf-8")) for file in folder.iterdir())
-    if version > known[-1][0]:
-        raise StoreSetupError(
-            f"{description} has format {version}, from a newer release; this one knows up to {known[-1][0]}. "
-            "Upgrade longtask-proxy, or use another store."
-        )
-    return [(number, script) for number, script in known if number > version]

@@ -11,7 +11,7 @@ import asyncpg
 import tenacity
 
 from proxy.config import settings
-from proxy.store import packing
+from proxy.store import migrations, packing
 from proxy.store.database import (
     Batch,
     Database,
@@ -22,10 +22,10 @@ from proxy.store.database import (
     StoreUnavailableError,
     T,
     WriteFailedError,
-    migrations_after,
     storable,
 )
 from proxy.store.leases import NO_OLDER_REPLICA
+from proxy.store.migrations.rewriting import rewrite
 
 _POOL_SIZE = 8
 _CONNECT_TIMEOUT = 5
@@ -309,9 +309,10 @@ class Postgres(Database):
                 await connection.execute(f'CREATE SCHEMA "{self._schema}"')
             await connection.execute("CREATE TABLE IF NOT EXISTS longtask_migrations (version INTEGER PRIMARY KEY)")
             version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM longtask_migrations")
-            for number, script in migrations_after(version, "postgres", self.description):
+            if script := migrations.script_after(version, "postgres", self.description):
                 await connection.execute(script)
-                await connection.execute("INSERT INTO longtask_migrations VALUES ($1)", number)
+                await rewrite(_Session(connection, self._schema))
+                await connection.execute("INSERT INTO longtask_migrations VALUES ($1)", migrations.FORMAT)
 
 
 @contextlib.asynccontextmanager

@@ -14,7 +14,7 @@ from typing import Any
 
 import orjson
 
-from proxy.store import packing
+from proxy.store import migrations, packing
 from proxy.store.database import (
     Batch,
     Database,
@@ -26,10 +26,10 @@ from proxy.store.database import (
     StoreUnavailableError,
     T,
     WriteFailedError,
-    migrations_after,
     storable,
 )
 from proxy.store.journal import Journal
+from proxy.store.migrations.rewriting import rewrite
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
 # It gives no row in the usual case: after each row, this thread must wait for the event loop to let go of the GIL.
@@ -138,7 +138,7 @@ class Sqlite(Database):
         ).fetchone()
         if tables and application != _APPLICATION_ID:
             raise StoreSetupError(f"{self.description} belongs to another program. Give the proxy a file of its own.")
-        due = migrations_after(version, "sqlite", self.description)
+        script = migrations.script_after(version, "sqlite", self.description)
         if self._path:
             # SQLite gives the -wal and -shm files the mode of this one.
             self._path.chmod(0o600)
@@ -147,10 +147,13 @@ class Sqlite(Database):
             "PRAGMA temp_store = MEMORY"
         )
         connection.create_function("unix_now", 0, time.time)
-        for number, script in due:
-            stamp = f"PRAGMA user_version = {number}; PRAGMA application_id = {_APPLICATION_ID}"
-            connection.executescript(f"BEGIN IMMEDIATE; {script}; {stamp}; COMMIT")
         self._journal = Journal(connection)
+        if script:
+            with connection:
+                connection.executescript(f"BEGIN IMMEDIATE; {script}")
+                asyncio.run(rewrite(_Session(connection, self._journal)))
+                connection.execute(f"PRAGMA user_version = {migrations.FORMAT}")
+                connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         self._journal.sort()
 
     def _lock(self, path: Path) -> None:

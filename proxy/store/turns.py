@@ -151,27 +151,8 @@ class Turns:
         return turn
 
     async def get(self, turn_id: str, output: bool = True) -> Stored | None:
-        return await self._one("id = $1", output, turn_id)
-
-    async def with_key(self, owner: str, key: str) -> Stored | None:
-        """Without its output."""
-        return await self._one("owner = $1 AND idempotency_key = $2", False, owner, key)
-
-    async def with_text_digest(self, owners: list[str], digest: str) -> Stored | None:
-        """The newest kept turn of these owners that ended with this digest, without its output."""
-        newest = "SELECT ord FROM turns WHERE text_digest = $1 AND owner = ids.value AND ephemeral = 0"
-        of_all = f"SELECT max(({newest} ORDER BY ord DESC LIMIT 1)) FROM unnest($2::text[]) AS ids (value)"
-        return await self._one(f"ord = ({of_all})", False, digest, owners)
-
-    async def running_with_digest(self, owner: str, digest: str) -> list[str]:
-        sql = "SELECT id FROM turns WHERE stage = 'held' AND digest = $1 AND owner || '' = $2"
-        # The `||` keeps the planner off the owner's index, which lists ended turns too.
-        return [row[0] for row in await self._database.fetch(sql, digest, owner)]
-
-    async def children_of(self, turn_id: str, limit: int) -> list[str]:
-        """Some of the turns that were built on this one."""
-        rows = await self._database.fetch("SELECT id FROM turns WHERE parent_id = $1 LIMIT $2", turn_id, limit)
-        return [row[0] for row in rows]
+        rows = await self._database.fetch(f"SELECT {_columns(output)} FROM turns WHERE id = $1", turn_id)
+        return await self._stored_of(rows[0], output) if rows else None
 
     async def page(
         self, owners: list[str] | None, query: PageQuery, filters: Filters | None = None, output: bool = True
@@ -199,10 +180,6 @@ class Turns:
     async def update_listings(self) -> None:
         """Call often, so that a filtered page finds little left to do."""
         await listings.catch_up(self._database)
-
-    async def _one(self, condition: str, output: bool, *args: object) -> Stored | None:
-        rows = await self._database.fetch(f"SELECT {_columns(output)} FROM turns WHERE {condition}", *args)
-        return await self._stored_of(rows[0], output) if rows else None
 
     async def _stored_of(self, row: Row, output: bool) -> Stored | None:
         if not (turn := await records.sound_turn_of(self._database, row)):

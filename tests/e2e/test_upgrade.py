@@ -114,7 +114,7 @@ async def test_a_killed_instance_is_replaced_and_only_a_backup_goes_back(fleet_o
     new.terminate()
     await new.exited()
 
-    with pytest.raises(AssertionError, match="has format 2, from a newer release"):
+    with pytest.raises(AssertionError, match="has format 3, from a newer release"):
         await fleet_of(1, simulator, environ=old_release)
     (tmp_path / "copy").replace(tmp_path / "longtask.db")
     [old] = (await fleet_of(1, simulator, environ=old_release)).serving
@@ -134,7 +134,7 @@ async def test_several_instances_are_replaced_one_at_a_time(fleet_of, simulator,
 
     fleet = await fleet_of(1, simulator, **settings)
     [new] = fleet.serving
-    with pytest.raises(AssertionError, match="has format 2, from a newer release"):
+    with pytest.raises(AssertionError, match="has format 3, from a newer release"):
         await fleet_of(1, simulator, **as_old)
 
     # Each release reads, steers, stops and answers the other's turns.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from proxy.simulator import check_history
-from proxy.store.database import migrations_after
+from proxy.store.migrations import FORMAT
 from tests.support import postgres, wire
 
 FORMATS = Path(__file__).with_name("formats")
@@ -29,7 +29,7 @@ def assert_still_says(now, then):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-@pytest.mark.parametrize("number", [number for number, _ in migrations_after(0, "sqlite", "")])
+@pytest.mark.parametrize("number", range(1, FORMAT))
 async def test_it_reads_the_same_and_its_waiting_turn_goes_on(request, tmp_path, agent, start_proxy, number, database):
     script = FORMATS / f"{number}.{database}.sql"
     if database == "sqlite":

@@ -134,10 +134,10 @@ async def test_a_digest_finds_the_owners_newest_kept_turn(store):
         await add(store, turn_id, **fields)
         await store.turns.change(turn_id, lambda turn: Write(turn, text_digest="same"))
         await end(store, turn_id)
-    assert (await store.turns.with_text_digest(["ada", "cy"], "same")).turn.id == "b"
+    assert (await store.lookups.with_text_digest(["ada", "cy"], "same")).turn.id == "b"
     await delete(store, "b")
-    assert (await store.turns.with_text_digest(["ada", "cy"], "same")).turn.id == "a"
-    assert await store.turns.with_text_digest(["ada"], "other") is None
+    assert (await store.lookups.with_text_digest(["ada", "cy"], "same")).turn.id == "a"
+    assert await store.lookups.with_text_digest(["ada"], "other") is None
 
 
 async def test_items_are_found_by_id_among_the_owners_own(store, monkeypatch):

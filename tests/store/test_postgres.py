@@ -6,6 +6,7 @@ import asyncpg
 import pytest
 
 from proxy.store.database import StoreSetupError, StoreUnavailableError
+from proxy.store.migrations import FORMAT
 from tests.store.stock import add, batch, entry, numbers, take, update
 from tests.support.postgres import PROXY, free_port
 
@@ -108,7 +109,7 @@ async def test_replicas_that_start_together_migrate_once(open_with, config, conn
     await add(replicas[0], "t")
     assert all([await each.turns.get("t") for each in replicas])
     versions = [row[0] for row in await (await connect()).fetch("SELECT version FROM longtask_migrations")]
-    assert versions == list(range(1, len(versions) + 1))
+    assert versions == [FORMAT]
 
 
 async def test_schemas_keep_deployments_apart(open_with, config, store, cluster):

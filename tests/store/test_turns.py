@@ -70,7 +70,7 @@ async def test_a_rule_that_raises_leaves_the_turn_unchanged_and_unlocked(store):
 async def test_of_twins_with_one_idempotency_key_one_is_stored(store):
     stored = await asyncio.gather(*(add(store, f"t{n}", idempotency_key="k") for n in range(8)))
     assert sum(stored) == 1
-    assert (await store.turns.with_key("ada", "k")).turn.id == f"t{stored.index(True)}"
+    assert (await store.lookups.with_key("ada", "k")).turn.id == f"t{stored.index(True)}"
     assert await add(store, "other", idempotency_key="k", owner="bo")
 
 
@@ -181,5 +181,5 @@ async def test_leases_tell_whose_turns_are_orphans(store):
 async def test_a_turns_children_are_those_built_straight_on_it(store):
     for turn_id, parent_id in (("t", None), ("a", "t"), ("b", "t"), ("c", "a")):
         await add(store, turn_id, parent_id=parent_id)
-    assert sorted(await store.turns.children_of("t", 5)) == ["a", "b"]
-    assert len(await store.turns.children_of("t", 1)) == 1 and await store.turns.children_of("c", 5) == []
+    assert sorted(await store.lookups.children_of("t", 5)) == ["a", "b"]
+    assert len(await store.lookups.children_of("t", 1)) == 1 and await store.turns.children_of("c", 5) == []

@@ -12,12 +12,11 @@ import aiohttp
 
 from proxy.app import listening, running
 from proxy.config.settings import Settings
-from proxy.store.database import migrations_after
+from proxy.store.migrations import FORMAT
 from tests.support import postgres, wire
 from tests.support.agent import Agent
 from tests.support.api import Api
 
-FORMAT = migrations_after(0, "sqlite", "")[-1][0]
 # Raise it with each release that has a new format. The files of a released one are never made again.
 RELEASED = 2
 # Long enough to be stored as texts, in each of the ways that there are.
