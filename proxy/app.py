@@ -14,10 +14,8 @@ from proxy.gateway.service import open_service, secrets_of
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.upstream.client import Client
-from proxy.upstream.users import Directory
 from proxy.web.application import metrics_application, proxy_application
 from proxy.web.bodies import MAX_HEADER
-from proxy.web.identity import Identity
 from proxy.web.state import WebState
 
 _LAST_WORDS = 1
@@ -46,7 +44,6 @@ class Proxy:
         changed = reloadable_changes(state.settings, settings)
         # The first route that signs in imports databricks-sdk, which takes a second.
         secrets = await asyncio.to_thread(secrets_of, settings, environ)
-        state.identity = state.identity.under(settings, environ)
         state.service.reload(settings, secrets)
         return changed
 
@@ -81,10 +78,8 @@ async def running(settings: Settings, environ: Mapping[str, str], prompts: Seque
     async with contextlib.AsyncExitStack() as stack:
         client = Client()
         stack.push_async_callback(client.close)
-        directory = Directory(client)
-        identity = Identity(settings, directory, environ)
         service = await stack.enter_async_context(open_service(settings, environ, client))
-        state = WebState(service, identity, prompts)
+        state = WebState(service, prompts)
         url = metrics_url = await stack.enter_async_context(
             listening(proxy_application(state), server.host, server.port)
         )

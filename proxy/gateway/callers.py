@@ -11,6 +11,9 @@ from proxy.turn.model.errors import RequestError
 from proxy.upstream.headers import Credential
 from proxy.upstream.users import Answer, Directory, User
 
+# Callers with no credential cannot be told apart. Only the id of a turn or a conversation shows that it is theirs.
+NOBODY = "local"
+
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
@@ -29,12 +32,18 @@ class Caller:
     # A name that a key or a trusted header vouches for. Without one, the token says who is asking.
     name: str | None = None
     token: str = field(default="", repr=False)
+    # The secret of a browser that has neither.
+    visitor: str = field(default="", repr=False)
     # Ended turns made with `store: false` that this caller's socket may still build on.
     unstored: Container[str] = ()
     # Those that a reload removed. They are asked only about a turn or a conversation of their own.
     former_workspaces: Sequence[Workspace] = ()
     # Told of each owner that the caller turns out to be. No workspace is asked for its sake.
     on_known: Callable[[str, Credential], None] = lambda owner, credential: None
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self.name is None and not self.token
 
     async def owner(self, origin: str | None = None) -> str:
         """Whose a new turn on a route with this origin is, or, with none, a new conversation."""
@@ -44,8 +53,17 @@ class Caller:
         """All that the caller is known as. A turn is the token's where the workspace has no user for it."""
         return [*await self._users(self._workspaces_for(origin)), self._plain_owner]
 
+    async def reached_owners(self) -> list[str]:
+        """Whose things the caller may use, given their ids."""
+        return [*await self.owners(), *([NOBODY] if self.visitor else [])]
+
+    async def listed_owners(self) -> list[str]:
+        """Whose things a list of the caller's own shows."""
+        return [owner for owner in await self.owners() if owner != NOBODY]
+
     def telling(self, on_known: Callable[[str, Credential], None]) -> "Caller":
-        on_known(self._plain_owner, self.credential)
+        if self._plain_owner != NOBODY:
+            on_known(self._plain_owner, self.credential)
         return replace(self, on_known=on_known)
 
     async def shown_name(self, origin: str | None = None) -> str:
@@ -55,13 +73,13 @@ class Caller:
 
     async def visible_owners(self) -> list[str] | None:
         """Whose things a list shows; None is everybody's."""
-        return None if await self.is_among(self._admins) else await self.owners()
+        return None if await self.is_among(self._admins) else await self.listed_owners()
 
     async def owns(self, owner: str) -> bool:
         """Only the workspace that the owner belongs to is shown the token."""
         kind, _, rest = owner.partition(" ")
         if kind != "databricks":
-            return owner == self._plain_owner
+            return owner == self._plain_owner or (owner == NOBODY and self.is_anonymous)
         origin = unquote(rest.partition(" ")[0])
         known = (*self.settings.asked_workspaces, *self.former_workspaces)
         return owner in await self._users(each for each in known if each.origin == origin)
@@ -106,7 +124,9 @@ class Caller:
     def _plain_owner(self) -> str:
         if self.name is not None:
             return _owner(self.settings.auth.identity, self.name)
-        return _owner("token", digest(self.token)) if self.token else "local"
+        if self.token:
+            return _owner("token", digest(self.token))
+        return _owner("visitor", digest(self.visitor)) if self.visitor else NOBODY
 
     def _workspaces_for(self, origin: str | None) -> Iterable[Workspace]:
         settings = self.settings

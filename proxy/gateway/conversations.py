@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from proxy.gateway.access import Access
 from proxy.gateway.callers import Caller
+from proxy.gateway.replays import referenced_by
 from proxy.protocol.model.ids import Ids
-from proxy.protocol.model.items import Entry
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import Context, new_id
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store.conversations import Conversation
 from proxy.store.entries import Listed
 from proxy.store.paging import Page, PageQuery
-from proxy.turn.history import resending, transcript
+from proxy.turn.history import transcript
 from proxy.turn.model.errors import RequestError
 
 
@@ -29,7 +29,8 @@ class Conversations:
     async def create(self, caller: Caller, metadata: Json, items: list[Json]) -> Conversation:
         now = time.time()
         conversation = Conversation(new_id("conv"), await caller.owner(), now, now, 0, metadata)
-        added, _ = transcript.input_entries(items, [], Ids(conversation.id), await self._referenced(caller, items))
+        referenced = await referenced_by(self._store, caller, items)
+        added, _ = transcript.input_entries(items, [], Ids(conversation.id), referenced)
         await self._store.conversations.create(conversation, added)
         return conversation
 
@@ -37,7 +38,7 @@ class Conversations:
         return await self._access.conversation(caller, conversation_id, write=False)
 
     async def page(self, caller: Caller, query: PageQuery, mine: bool = False) -> Page[Conversation]:
-        owners = await caller.owners() if mine else await caller.visible_owners()
+        owners = await caller.listed_owners() if mine else await caller.visible_owners()
         page = await self._store.conversations.page(owners, query)
         if not page.data:
             await caller.require_accepted()
@@ -69,7 +70,7 @@ class Conversations:
     async def add_items(self, caller: Caller, conversation_id: str, items: list[Json]) -> list[Listed]:
         conversation = await self._access.conversation(caller, conversation_id, write=True)
         earlier = await self._store.entries.of_conversation(conversation_id)
-        referenced = await self._referenced(caller, items)
+        referenced = await referenced_by(self._store, caller, items)
         added, _ = await off_loop(
             len(earlier) > MANY_ITEMS,
             lambda: transcript.input_entries(items, earlier, Ids(conversation_id, earlier), referenced),
@@ -87,7 +88,3 @@ class Conversations:
             raise _no_such_item()
         await self._store.conversations.change_items(conversation, time.time(), remove=doomed)
         return conversation
-
-    async def _referenced(self, caller: Caller, items: list[Json]) -> dict[str, Entry]:
-        item_ids = resending.referenced_ids(items)
-        return await self._store.entries.owned_items(await caller.owners(), item_ids) if item_ids else {}

@@ -1,15 +1,20 @@
 """Looks up what a client sends back: items that it names by id, and whole histories."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from proxy.gateway.callers import Caller
+from proxy.protocol.model.ids import MAX_ID_LENGTH
 from proxy.protocol.model.items import Entry, string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import TurnStore
 from proxy.turn.history import recognition, resending
 from proxy.turn.model.record import Request
+
+# What a UUID or another random id has, and a counter, a clock or a name has not: a long mix of letters and digits.
+_RANDOM = re.compile(r"(?=[A-Za-z]*[0-9]+[A-Za-z]+[0-9])[0-9A-Za-z]{24}")
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,10 @@ class Recognised:
 async def referenced_by(store: TurnStore, caller: Caller, items: Sequence[Json]) -> dict[str, Entry]:
     """The caller's stored items that an input names by id."""
     ids = resending.referenced_ids(items)
-    return await store.entries.owned_items(await caller.owners(), ids) if ids else {}
+    if caller.is_anonymous:
+        # An id is all that such a caller has to show, so one that can be guessed shows nothing.
+        ids = [each for each in ids if len(each) <= MAX_ID_LENGTH and _RANDOM.search(each.replace("-", ""))]
+    return await store.entries.owned_items(await caller.reached_owners(), ids) if ids else {}
 
 
 def resolved(items: Sequence[Json], referenced: Mapping[str, Entry]) -> list[Json]:

@@ -12,6 +12,7 @@ from proxy.gateway.callers import Caller
 from proxy.gateway.control import Control
 from proxy.gateway.conversations import Conversations
 from proxy.gateway.follower import Follower
+from proxy.gateway.identity import Headers, Identity, key_names_of
 from proxy.gateway.responses import Responses
 from proxy.gateway.start import Starter
 from proxy.gateway.waking import Waker
@@ -33,6 +34,7 @@ from proxy.store.database import StoreUnavailableError
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Turn
 from proxy.upstream.client import Client
+from proxy.upstream.users import Directory
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,14 @@ class Secrets:
 
     own_credentials: OwnCredentials
     receivers: list[Receiver]
+    key_names: dict[str, str]
 
 
 def secrets_of(settings: Settings, environ: Mapping[str, str]) -> Secrets:
     """Raises ConfigError for one that is missing or malformed."""
-    return Secrets(own_credentials_of(settings, environ), receivers_of(settings, environ))
+    return Secrets(
+        own_credentials_of(settings, environ), receivers_of(settings, environ), key_names_of(settings, environ)
+    )
 
 
 @contextlib.asynccontextmanager
@@ -55,9 +60,7 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
     async with contextlib.AsyncExitStack() as stack:
         store = await open_store(settings.store)
         stack.push_async_callback(store.database.close)
-        service = Service(
-            Context(settings, store, client, RouteBook(settings, secrets.own_credentials)), secrets.receivers
-        )
+        service = Service(Context(settings, store, client, RouteBook(settings, secrets.own_credentials)), secrets)
         await stack.enter_async_context(tracing(service.context, environ))
         stack.push_async_callback(service.close)
         yield service
@@ -66,10 +69,11 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
 class Service:
     """The gateway without a listener."""
 
-    def __init__(self, context: Context, receivers: list[Receiver]) -> None:
+    def __init__(self, context: Context, secrets: Secrets) -> None:
         self.context = context
         self._hooks = HookSender(context)
-        self._first_receivers = receivers
+        self._first_receivers = secrets.receivers
+        self.identity = Identity(context.settings, Directory(context.client), secrets.key_names)
         self.drivers = drivers = DriverRegistry(context)
         self._poller = poller = RemotePoller(context)
         drivers.listeners.append(poller.wake)
@@ -96,7 +100,12 @@ class Service:
         """New turns get the new settings. Nothing here fails or waits, so no request sees half of them."""
         self.context.routes.replace(settings, secrets.own_credentials)
         self.context.settings = settings
+        self.identity = self.identity.under(settings, secrets.key_names)
         self._hooks.send_to(secrets.receivers)
+
+    async def identify(self, headers: Headers, query: str, peer: str | None) -> Caller:
+        """Who sent these headers and this raw query string from this address. Raises for one who may not call."""
+        return (await self.identity.caller(headers, query, peer)).telling(self.waker.wake)
 
     @contextlib.contextmanager
     def following(self, caller: Caller, turn: Turn) -> Iterator[Follower]:

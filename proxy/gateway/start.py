@@ -90,7 +90,8 @@ class Starter:
     async def start(self, caller: Caller, start: Start) -> Started:
         if start.parent_id:
             start = replace(start, parent_id=turn_id_of(start.parent_id))
-        if start.earlier_tries is not None and not start.idempotency_key:
+        is_keyless_retry = start.earlier_tries is not None and not start.idempotency_key
+        if is_keyless_retry or (caller.is_anonymous and caller.credential.is_given):
             # Several people may be one owner, so a retry is known by its credential too.
             shown = ascii([start.request.digest, sorted(caller.credential.headers.items()), caller.credential.query])
             start = replace(start, request=replace(start.request, digest=digest(shown)))
@@ -140,7 +141,8 @@ class Starter:
         if start.idempotency_key is None and not start.earlier_tries:
             return None
         turns = self._context.store.turns
-        for owner in await caller.owners(None if start.conversation_id or start.parent_id else start.route.origin):
+        follows = start.conversation_id or start.parent_id
+        for owner in await (caller.reached_owners() if follows else caller.owners(start.route.origin)):
             if not (found := await self._twin(owner, start)):
                 continue
             if found.turn.request.digest != start.request.digest:

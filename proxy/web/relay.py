@@ -55,15 +55,16 @@ async def forward(
 ) -> web.StreamResponse:
     state = request.app[STATE]
     # A reload while the caller is looked up must not change which headers are held back.
-    identity = state.identity
+    identity = state.service.identity
     if not path.startswith(_SIGN_IN_PATHS):
         # An agent that checks no credential of its own must not be open to those whom the proxy turns away.
-        await identity.caller(request)
+        await identity.caller(request.headers.items(), request.rel_url.raw_query_string, request.remote)
     target = route or state.settings.routes[0]
     url = addresses.relay_url(target, path, is_agent_call, matched=route is not None)
     url = addresses.with_query(url, request.rel_url.raw_query_string)
     added = {} if path.startswith(_SIGN_IN_PATHS) else workspace_header(target.workspace_id)
-    kept = (pair for pair in identity.outgoing(request) if pair[0].lower() not in (*_NOT_FORWARDED, *added))
+    outgoing = identity.outgoing(request.headers.items())
+    kept = (pair for pair in outgoing if pair[0].lower() not in (*_NOT_FORWARDED, *added))
     headers = [*kept, *added.items()]
     timeout = target.idle_timeout or None
     state.relaying += 1

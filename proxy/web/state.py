@@ -11,13 +11,11 @@ from proxy.config.settings import Settings
 from proxy.gateway.callers import Caller
 from proxy.gateway.service import Service
 from proxy.protocol.wire.jsonio import Json
-from proxy.web.identity import Identity
 
 
 @dataclass
 class WebState:
     service: Service
-    identity: Identity
     # What the empty playground offers: objects with a title and a prompt.
     prompts: Sequence[Json] = ()
     # The handlers that are following a turn, and the number of relayed requests under way.
@@ -37,5 +35,4 @@ def service_of(request: web.Request) -> Service:
 
 
 async def caller_of(request: web.Request) -> Caller:
-    state = request.app[STATE]
-    return (await state.identity.caller(request)).telling(state.service.waker.wake)
+    return await service_of(request).identify(request.headers.items(), request.rel_url.raw_query_string, request.remote)

@@ -13,6 +13,7 @@ from tests.support.api import scenario
 ANN, ANN_AGAIN, BOB = "token-of-ann", "second-token-of-ann", "token-of-bob"
 USERS = {ANN: "ann@example.com", ANN_AGAIN: "ann@example.com", BOB: "bob@example.com"}
 KEYS = {"identity": "keys", "keys": [{"name": "ann", "key_env": "A"}, {"name": "bob", "key_env": "B"}]}
+VISITOR = "9f4c1d7e02b85a36c7e1f0d94b2a6385"
 KEY_VALUES = {"A": "key-of-ann", "B": "key-of-bob"}
 HEADER = {"identity": "header", "trusted_proxies": ["127.0.0.0/8"]}
 
@@ -110,16 +111,69 @@ async def test_a_workspace_at_an_ipv6_address_knows_its_own_users():
     assert await caller.owns(await caller.owner())
 
 
-async def test_callers_without_a_token_share_one_owner_on_loopback(agent, start_proxy):
+async def test_a_caller_with_no_credential_reaches_things_by_id_and_lists_nothing(agent, start_proxy):
     api = await start_proxy(agent)
-    turn_id = await api.start()
-    assert await sees(api, turn_id) and not await sees(api.using(ANN), turn_id)
+    conversation = (await api.post("/v1/conversations"))["id"]
+    turn_id = await api.start(conversation=conversation)
+    for caller in (api, api.using(X_Longtask_Visitor=VISITOR)):
+        assert await caller.turn(turn_id) and await caller.get(f"/v1/conversations/{conversation}/items")
+        for path in ("responses", "responses?owner=local", "responses?state=running", "conversations?mine=true"):
+            assert (await caller.get(f"/v1/{path}"))["data"] == []
+        await caller.get(f"/v1/responses?after={turn_id}", expect=400)
+        await caller.get(f"/v1/conversations?after={conversation}", expect=400)
+    assert not await sees(api.using(ANN), turn_id)
+
+
+async def test_a_visitor_owns_its_turns_and_its_secret_stays_here(agent, start_proxy, tmp_path):
+    api = await start_proxy(agent)
+    visitor = api.using(X_Longtask_Visitor=VISITOR)
+    turn_id = await visitor.start()
+    assert VISITOR not in str((await agent.next_call()).headers)
+    assert await sees(visitor, turn_id)
+    for other in (api, api.using(X_Longtask_Visitor=VISITOR[::-1]), visitor.using(ANN), api.using(VISITOR)):
+        assert not await sees(other, turn_id)
+    assert not any(VISITOR.encode() in file.read_bytes() for file in tmp_path.glob("longtask.db*"))
+    assert "32 characters" in (await api.using(X_Longtask_Visitor="me").get("/v1/responses", expect=400))["message"]
+
+
+async def test_a_visitors_repeat_joins_its_turn_in_a_conversation_of_nobodys(agent, start_proxy):
+    api = await start_proxy(agent)
+    conversation = (await api.post("/v1/conversations"))["id"]
+    visitor = api.using(X_Longtask_Visitor=VISITOR, Idempotency_Key="1")
+    assert await visitor.start(conversation=conversation) == await visitor.start(conversation=conversation)
+
+
+@pytest.mark.parametrize(
+    ("item_id", "is_found"),
+    [
+        ("msg_1", False),
+        ("msg_000000000000000000000000001", False),
+        ("the-payslip-of-the-first-of-march-2026", False),
+        ("run--7c1e4b0a-93d2-4f6e-8a57-d0b3c92e16f4", True),
+        ("msg_5be0a7713c9d42f8b6e1094ad7c3f285_1", True),
+    ],
+)
+async def test_with_no_credential_only_a_random_id_refers_to_an_item(agent, start_proxy, item_id, is_found):
+    api = await start_proxy(agent)
+    for caller, finds in ((api, is_found), (api.using(ANN), True)):
+        await caller.post("/v1/conversations", {"items": [{"id": item_id, "role": "assistant", "content": "4,200"}]})
+        body = {"items": [{"type": "item_reference", "id": item_id}]}
+        await caller.post("/v1/conversations", body, expect=200 if finds else 400)
+
+
+async def test_with_no_credential_a_key_joins_only_the_very_same_request(agent, start_proxy):
+    api = (await start_proxy(agent)).using(Idempotency_Key="1")
+    ann = api.using(X_Api_Key="ann")
+    assert await ann.start() == await ann.start()
+    for other in (api, api.using(X_Api_Key="bob")):
+        await other.post("/v1/responses", {"input": "Why?", "background": True}, expect=409)
 
 
 async def test_off_loopback_a_token_is_required_but_not_to_sign_in(simulator, start_proxy, off_loopback):
     api = await start_proxy(simulator)
     assert await refused(api) == await refused(api.using(Authorization="Bearer ")) == (401, "credential_required")
     assert await api.get("/.well-known/databricks-config") and await api.using(ANN).get("/v1/responses")
+    assert await refused(api.using(X_Longtask_Visitor=VISITOR)) == (401, "credential_required")
 
 
 async def test_token_header_names_the_owner_and_goes_upstream_as_authorization(agent, start_proxy):

@@ -9,7 +9,7 @@ from tests.support import wire
 from tests.support.api import scenario
 
 NAMES = ("ann", "bob", "root", "olga")
-NAMED = ["databricks", *(pytest.param(each, marks=pytest.mark.soak) for each in ("header", "keys"))]
+NAMED = ["databricks", "header", "keys"]
 IDENTITIES = {
     "token": {},
     "databricks": {"admins": ["root"], "operators": ["olga"]},

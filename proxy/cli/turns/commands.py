@@ -134,13 +134,13 @@ def turns() -> None:
 async def list_turns(api: TurnsApi, as_json: bool, limit: int, **filters: str | None) -> None:
     """List turns, newest first. Admins and operators see everybody's."""
     found, has_more = await api.newest(limit, {name: value for name, value in filters.items() if value is not None})
+    if not (found or api.has_token):
+        note(f"No turns: a caller with no credential lists nothing. Put your token or key in {_TOKEN_VARIABLE}.")
+    elif not (found or as_json):
+        note("No turns.")
     if as_json:
         print_json({"object": "list", "data": found, "has_more": has_more})
-    elif not found:
-        note(
-            "No turns." if api.has_token else f"No turns. To see those of a token or key, put it in {_TOKEN_VARIABLE}."
-        )
-    else:
+    elif found:
         views.print_list(found)
         if has_more:
             note(f"There are more than these {len(found)}. Raise --limit, or add a filter.")

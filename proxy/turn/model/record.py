@@ -177,7 +177,7 @@ class Turn(Extensible):
         """The name that people know the owner by. A record of format 1 has only the owner itself."""
         kind = self.owner.partition(" ")[0]
         name = self.owner.rpartition(" ")[2]
-        return self.owner_name or (f"token-{name[:8]}" if kind == "token" else unquote(name))
+        return self.owner_name or (f"{kind}-{name[:8]}" if kind in ("token", "visitor") else unquote(name))
 
     @property
     def transcript_id(self) -> str | None:

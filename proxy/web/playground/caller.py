@@ -17,5 +17,5 @@ async def _role(caller: Caller) -> str:
 async def serve_caller(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     # Digests, because the page only compares them, and an owner's name holds the workspace's address.
-    owners = [digest(owner) for owner in await caller.owners()]
+    owners = [digest(owner) for owner in await caller.reached_owners()]
     return json_reply({"owners": owners, "name": await caller.shown_name(), "role": await _role(caller)})

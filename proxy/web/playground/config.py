@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from proxy.config.settings import Route, Settings
-from proxy.web.identity import KEY_HEADER
+from proxy.gateway.identity import KEY_HEADER
 from proxy.web.replies import json_reply
 from proxy.web.state import STATE
 
