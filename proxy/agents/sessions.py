@@ -17,7 +17,7 @@ _NOT_TAKEN = ("instructions", "tools")
 
 def following(turn: Turn, last: Turn | None, new_items: int) -> Turn:
     """The turn, in the agent's session that `last` was in. Without one, the agent has none of the history."""
-    if last is None or (last.request.route, last.request.agent) != (turn.request.route, turn.request.agent):
+    if last is None or last.request.agent_identity != turn.request.agent_identity:
         return turn
     carried = 0 if last.failure and last.failure.code in _NOT_CARRIED_AFTER else last.unsent_items
     return replace(turn, agent_session=last.agent_session, unsent_items=carried + new_items)

@@ -60,7 +60,7 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
     async with contextlib.AsyncExitStack() as stack:
         store = await open_store(settings.store)
         stack.push_async_callback(store.database.close)
-        service = Service(Context(settings, store, client, RouteBook(settings, secrets.own_credentials)), secrets)
+        service = Service(Context(settings, store, client, RouteBook(secrets.own_credentials)), secrets)
         await stack.enter_async_context(tracing(service.context, environ))
         stack.push_async_callback(service.close)
         yield service
@@ -98,7 +98,7 @@ class Service:
 
     def reload(self, settings: Settings, secrets: Secrets) -> None:
         """New turns get the new settings. Nothing here fails or waits, so no request sees half of them."""
-        self.context.routes.replace(settings, secrets.own_credentials)
+        self.context.routes.replace(secrets.own_credentials)
         self.context.settings = settings
         self.identity = self.identity.under(settings, secrets.key_names)
         self._hooks.send_to(secrets.receivers)

@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from proxy.agents import agent_of
+from proxy.config.agent_identity import bound_to
 from proxy.config.settings import Route
 from proxy.gateway import replays
 from proxy.gateway.access import Access
@@ -88,6 +89,7 @@ class Starter:
         self._presence = presence
 
     async def start(self, caller: Caller, start: Start) -> Started:
+        start = replace(start, request=bound_to(start.route, start.request))
         if start.parent_id:
             start = replace(start, parent_id=turn_id_of(start.parent_id))
         is_keyless_retry = start.earlier_tries is not None and not start.idempotency_key
@@ -230,7 +232,6 @@ class Starter:
                 start.request,
                 headers=caller.headers,
                 needs_caller=needs_caller,
-                agent=start.route.agent,
                 input_tools=opening.input_tools,
             ),
             created_at=now,

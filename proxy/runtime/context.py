@@ -39,7 +39,7 @@ class Context:
 
     def route_of(self, turn: Turn) -> Route | None:
         """The route on which a stored turn goes on."""
-        return self.routes.route_of(turn)
+        return self.routes.find(turn.request)[0]
 
     def require_staying(self) -> None:
         if self.leaving:

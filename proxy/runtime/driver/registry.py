@@ -143,8 +143,8 @@ class DriverRegistry:
         store = self._context.store
         obstacle = self._obstacles.get(turn.id)
         route = context.route_of(turn)
-        if route is None or route.mode != "turns" or route.agent != turn.request.agent:
-            gone = f"the route {turn.request.route!r} is no longer configured for a {turn.request.agent} agent"
+        if route is None:
+            gone = f"the route {turn.request.route!r} no longer leads to the agent that the turn began with"
             obstacle = inputs.Obstacle("route_gone", gone)
             # It gives the turn the limits to end with. Nothing is ever sent to it.
             route = Route.model_construct(name=turn.request.route, upstream="")

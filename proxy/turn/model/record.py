@@ -48,6 +48,8 @@ class Request:
     digest: str = ""
     # The kind of agent that the turn began on.
     agent: str = "supervisor"
+    # A digest of that agent's kind, address, workspace and endpoint. The turn and its session go to no other.
+    agent_identity: str = ""
     # False where the agent cannot be stopped, so a steer must wait for the end of its segment.
     can_cut: bool = True
     # Its agent may send no deltas at all, so the proxy makes them.
