@@ -8,11 +8,12 @@ import shutil
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
-from tests.support.api import PATIENCE
+from tests.support.api import PATIENCE, eventually
 
 # The headless shell opens a tab for a fifth of the CPU, because it draws no toolbar.
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 ENDPOINT = "mas-test"
+VISITOR = "the-secret-of-the-one-browser-in-a-test"
 ANSWER_END = "All figures are simulated."
 
 LIST = re.compile(r"/v1/conversations\?")
@@ -104,6 +105,22 @@ class Chat:
     async def say(self, text, key="Enter"):
         await self.box.fill(text)
         await self.box.press(key)
+
+    async def press_at(self, place):
+        """The mouse goes down and up in the middle of a bounding box, whatever is there by now."""
+        await self.page.mouse.click(place["x"] + place["width"] / 2, place["y"] + place["height"] / 2)
+
+    async def tap_at(self, place):
+        await self.page.touchscreen.tap(place["x"] + place["width"] / 2, place["y"] + place["height"] / 2)
+
+    async def draws(self, locator, count):
+        """Under a frozen clock, lets one frame pass at a time until the page shows this many."""
+
+        async def is_drawn():
+            await self.page.clock.run_for(16)
+            return await locator.count() == count
+
+        await eventually(is_drawn)
 
     async def shows(self, text):
         await expect(self.feed).to_contain_text(text)

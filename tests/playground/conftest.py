@@ -8,7 +8,7 @@ import pytest_asyncio
 from playwright.async_api import async_playwright
 
 from proxy.simulator import QUESTION_TOOL
-from tests.playground.chat import CHROMIUM, ENDPOINT, Chat, launch
+from tests.playground.chat import CHROMIUM, ENDPOINT, VISITOR, Chat, launch
 from tests.support.api import scenario
 
 
@@ -31,7 +31,9 @@ async def open_tab(stack, browser):
     """Opens the page. No tab may raise, break its content policy or ask another host for anything."""
     chats = []
 
-    async def open_(url, conversation="", clock=False, **device):
+    async def open_(url, conversation="", clock=False, visitor=VISITOR, **device):
+        kept = [{"origin": url, "localStorage": [{"name": "longtask:visitor", "value": visitor}]}] if visitor else []
+        device |= {"storage_state": {"origins": kept}}
         # A spinner is drawn 60 times a second for as long as a test holds its tool.
         chat = Chat(await browser.new_page(reduced_motion="reduce", **device), url)
         chats.append(chat)
@@ -58,6 +60,7 @@ def open_chat(start_proxy, open_tab):
         api = await start_proxy(upstream, **usual | settings)
         chat = await open_tab(api.url, clock=clock, **device or {})
         chat.api = api
+        api.headers["X-Longtask-Visitor"] = VISITOR
         return chat
 
     return open_

@@ -75,7 +75,7 @@ async def test_the_user_picks_an_endpoint_and_gives_a_token_that_stays_in_the_ta
     await chat.shows(ANSWER_END)
     assert chat.sent(START)[0].post_data_json["model"] == "mas-1"
     assert (await simulator.task("task"))["users"] == ["ada"]
-    assert await chat.page.context.storage_state() == {"cookies": [], "origins": []}
+    assert "secret-token" not in json.dumps(await chat.page.context.storage_state())
     assert not [each.url for each in chat.requests if "secret-token" in each.url]
 
 

@@ -93,16 +93,6 @@ async def test_approvals_survive_a_reload_and_are_answered_one_by_one(ask, simul
     assert await chat.rows() == live
 
 
-async def test_a_double_click_approves_one_card_and_its_row_says_so(ask):
-    chat = await ask("approval", approvals=2)
-    await expect(chat.cards).to_have_count(2)
-    await chat.button("Approve").first.click()
-    await expect(chat.cards).to_have_count(1)
-    await chat.button("Approve").dispatch_event("click", {"detail": 2})
-    await expect(chat.tool_states).to_have_text(["done", "done", "approved", "waiting"])
-    assert len(chat.sent("/answers$")) == 1
-
-
 @pytest.mark.soak
 @pytest.mark.parametrize("answer", ["Bookings", "In my own words"])
 async def test_a_question_is_a_card_and_never_a_tool_row(ask, answer):

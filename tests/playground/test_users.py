@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.playground.chat import ANSWER_END
+from tests.playground.chat import ANSWER_END, ENDPOINT
 from tests.support.api import scenario
 
 TOKENS = {"ada-1": "ada", "ada-2": "ada", "bob-1": "bob"}
@@ -13,6 +13,24 @@ IDENTITIES = ["token", pytest.param("databricks", marks=pytest.mark.soak)]
 @pytest.fixture
 async def workspace(start_simulator):
     return await start_simulator(tokens=TOKENS)
+
+
+async def test_with_no_token_each_browser_sees_only_its_own(simulator, start_proxy, open_tab):
+    api = await start_proxy(simulator, endpoint=ENDPOINT)
+    chat = await open_tab(api.url, visitor=None)
+    await chat.say("A quick secret?")
+    await chat.ends()
+    await chat.page.evaluate("sessionStorage.clear()")
+    await chat.page.reload()
+    await expect(chat.listed).to_have_text(["A quick secret?"])
+    assert len({each.headers["x-longtask-visitor"] for each in chat.sent("/v1/|/caller|/render")}) == 1
+
+    await chat.page.evaluate("localStorage.clear()")
+    await chat.page.reload()
+    await chat.is_("Not found")
+    await chat.page.get_by_role("link", name="New conversation").click()
+    await chat.say("A quick hello")
+    await expect(chat.listed).to_have_text(["A quick hello"])
 
 
 @pytest.mark.parametrize("identity", IDENTITIES)

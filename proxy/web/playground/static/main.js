@@ -11,6 +11,7 @@ import { ConnectionDialog } from "./view/connection.js";
 import { byId } from "./view/dom.js";
 import { Feed } from "./view/feed.js";
 import { Header } from "./view/header.js";
+import { Settling } from "./view/settling.js";
 import { Sidebar } from "./view/sidebar.js";
 import { drawTabTitle } from "./view/tab.js";
 
@@ -31,7 +32,8 @@ async function start(config) {
   let addressed = placeInAddress();
   const desk = new Desk(connection, redraw);
   const dialog = new ConnectionDialog(desk, startOver);
-  const feed = new Feed(desk, dialog);
+  const settling = new Settling();
+  const feed = new Feed(desk, dialog, () => settling.look());
   const composer = new Composer(desk, feed, dialog);
   const views = [new ActivityView(desk, dialog), new Sidebar(desk), new Header(desk), dialog, feed, composer];
 
@@ -51,6 +53,8 @@ async function start(config) {
       drawDue = false;
       views.forEach((view) => view.draw(desk.current));
       drawTabTitle(desk);
+      feed.keepAtEnd();
+      settling.look();
     });
   }
 
@@ -61,6 +65,8 @@ async function start(config) {
   addEventListener("pageshow", (event) => event.persisted && location.reload());
   addEventListener("online", () => desk.comeBack());
   document.addEventListener("visibilitychange", () => desk.setVisible(!document.hidden));
+  // A dialog or the drawer may have opened or closed.
+  ["click", "close"].forEach((type) => addEventListener(type, redraw, { capture: true }));
   // For the clocks on the page.
   setInterval(redraw, 1000);
   desk.start(placeInAddress(), !document.hidden);

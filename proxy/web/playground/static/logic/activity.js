@@ -62,8 +62,8 @@ export class Activity {
 
   toggle(id) {
     const turn = id !== this.opened?.turn.id && this.turns.find((each) => each.id === id);
-    this.opened = turn ? { turn, wasUnfinished: !hasEnded(turn.longtask), segments: null } : null;
-    if (turn) this.#read(this.opened);
+    if (turn) this.#open(turn);
+    else this.opened = null;
     this.onChange();
   }
 
@@ -82,8 +82,8 @@ export class Activity {
     this.onChange();
   }
 
-  /** Stop the open turn. */
-  async stop() {
+  async stop(turn) {
+    if (this.opened?.turn.id !== turn.id) this.#open(turn);
     const { opened } = this;
     Object.assign(opened, { stopping: true, stopError: null });
     this.onChange();
@@ -94,6 +94,11 @@ export class Activity {
     }
     opened.stopping = false;
     await this.refresh();
+  }
+
+  #open(turn) {
+    this.opened = { turn, wasUnfinished: !hasEnded(turn.longtask), segments: null };
+    this.#read(this.opened);
   }
 
   async #read(opened) {

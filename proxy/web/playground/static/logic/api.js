@@ -28,7 +28,8 @@ export class ApiError extends Error {
 export const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
 
 // crypto.randomUUID is missing on plain HTTP.
-export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+export const newKey = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(24)), (byte) => byte.toString(16).padStart(2, "0")).join("");
 
 async function errorOf(reply) {
   const error = (await reply.json().catch(() => null))?.error;

@@ -1,7 +1,7 @@
 // Where turns go and with which credentials: the proxy's settings, and the user's choices in this tab.
 
 import { Api } from "./api.js";
-import { forgetAll, load, save } from "./saved.js";
+import { forgetAll, load, save, visitorSecret } from "./saved.js";
 
 // A route may leave these out for other clients.
 const EVERYTHING = { events: "full", notices: true, tools_in_output: true, tools_in_stream: true };
@@ -76,7 +76,7 @@ export class Connection {
 
   headers({ token, key } = this.chosen) {
     return {
-      ...(token && { [this.config.token_header]: `Bearer ${token}` }),
+      ...(token ? { [this.config.token_header]: `Bearer ${token}` } : { "X-Longtask-Visitor": visitorSecret() }),
       ...(key && this.config.key_header && { [this.config.key_header]: key }),
     };
   }

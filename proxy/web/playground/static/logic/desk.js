@@ -113,8 +113,10 @@ export class Desk {
   }
 
   async delete(thread) {
+    thread.deleting = true;
+    this.onChange();
     await this.#attempt(thread, "The proxy did not confirm the deletion.", async () => {
-      await this.api.delete(`conversations/${thread.id}`);
+      await this.api.delete(`conversations/${thread.id}`).finally(() => (thread.deleting = false));
       this.startAfresh(thread);
     });
   }
@@ -146,10 +148,13 @@ export class Desk {
     thread.changed();
   }
 
+  /** Gives the new conversation. The page goes there only if she is still in the old one. */
   #replace(old) {
     old.type("");
     this.threads = this.threads.filter((thread) => thread !== old);
-    return this.goTo(null);
+    if (old !== this.current) return this.#thread(null);
+    if (!this.activity.shown) return this.goTo(null);
+    return (this.current = this.#thread(null));
   }
 
   async #attempt(thread, aftermath, work) {
@@ -157,7 +162,9 @@ export class Desk {
       thread.problem = thread.hint = null;
       await work();
     } catch (error) {
-      thread.fail(error, aftermath);
+      // Shown where she is now, which may be another conversation.
+      if (thread !== this.current) error.message = `“${thread.metadata.title}” —${error.message}`;
+      this.current.fail(error, aftermath);
     }
     await this.refresh();
   }

@@ -31,6 +31,7 @@ export class Queue {
   }
 
   edit(entry) {
+    if (!this.entries.includes(entry)) return;
     this.remove(entry);
     this.thread.giveBack(entry.text);
   }
@@ -50,9 +51,10 @@ export class Queue {
     if (next.tried || !thread.liveTurn) this.#start(next);
   }
 
-  /** `action` is `continue` or `resend`. */
+  /** `action` is `continue` or `resend`. Every tab makes the same key, so a second press joins the first one's turn. */
   buildOn(turn, action) {
-    if (!this.thread.busy) this.#start({ path: `responses/${turn.id}/${action}`, key: newKey() });
+    const path = `responses/${turn.id}/${action}`;
+    if (!this.thread.busy) this.#start({ path, key: path, on: turn });
   }
 
   /** Stop waiting for the start. If the turn comes after all, it is stopped. */
@@ -75,6 +77,7 @@ export class Queue {
       });
       this.remove(entry);
       thread.problem = null;
+      if (entry.on) entry.on.builtOn = true;
       const turn = thread.started(response, entry.text);
       if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
       if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);

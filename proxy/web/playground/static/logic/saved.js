@@ -1,9 +1,13 @@
-// What a reload keeps. It stays in this tab.
+// What a reload keeps. All but the visitor's secret stays in this tab.
 
+import { newKey } from "./api.js";
 import { parsed } from "./json.js";
 
 const PREFIX = "longtask:";
 let sealed = false;
+
+/** What makes this browser an owner of its own while it has no token. */
+export const visitorSecret = () => (localStorage[`${PREFIX}visitor`] ??= newKey());
 
 export const load = (name) => parsed(sessionStorage.getItem(PREFIX + name)) ?? {};
 

@@ -15,6 +15,7 @@ const holdersOf = (turn, text) =>
 
 export class Steering {
   #delivering = false;
+  #takingBack = new Set();
 
   /**
    * `claims` says, by steer id, what this tab wants done with the text: `keep`, `edit`, `hurry`, `withdraw`, or it is
@@ -56,6 +57,7 @@ export class Steering {
     thread.changed();
   }
 
+  isTakingBack = (steer) => this.#takingBack.has(steer.id);
   withdraw = (turn, steer) => this.#takeBack(turn, steer, "withdraw");
   edit = (turn, steer) => this.#takeBack(turn, steer, "edit");
   /** A pending steer cannot be changed, so it is withdrawn and sent again with `"at": "step"`. */
@@ -85,6 +87,7 @@ export class Steering {
   }
 
   reclaim(steer) {
+    if (this.claims.get(steer.id) === "settled") return;
     this.claims.set(steer.id, "settled");
     this.thread.giveBack(steer.text);
   }
@@ -109,6 +112,8 @@ export class Steering {
 
   async #takeBack(turn, steer, claim) {
     const { thread } = this;
+    if (this.isTakingBack(steer)) return;
+    this.#takingBack.add(steer.id);
     this.claims.set(steer.id, claim);
     thread.changed();
     try {
@@ -117,6 +122,7 @@ export class Steering {
       if (error.code === "steering_already_read") thread.hint = "The agent already has that message.";
       else thread.fail(error, "The proxy did not confirm that the steer was taken back.");
     }
+    this.#takingBack.delete(steer.id);
     thread.changed();
   }
 }

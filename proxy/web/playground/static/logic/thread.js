@@ -23,6 +23,7 @@ export class Thread {
   /** The conversation does not exist. `gone` is true until the user has decided what to do about that. */
   missing = false;
   gone = false;
+  deleting = false;
   problem = null;
   hint = null;
   /** Earlier messages for a conversation that is yet to be created. */

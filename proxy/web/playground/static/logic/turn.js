@@ -36,6 +36,8 @@ export class Turn {
   heardAt = 0;
   /** The page has stopped waiting for this turn, though the proxy has not said that it ended. */
   closedHere = false;
+  /** The proxy has taken this tab's Continue or Resend for it. */
+  builtOn = false;
   version = 0;
 
   constructor(id) {

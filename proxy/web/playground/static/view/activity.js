@@ -33,11 +33,11 @@ function line(toggle) {
   const subject = el("span.subject", icon("chevron"), name, why);
   const head = button([badge, subject, el("span.cells", labelled)], toggle, { style: "line" });
   const element = el("li", head);
-  const update = ({ id, created_at: createdAt, usage, longtask }, title, details) => {
+  const update = ({ created_at: createdAt, usage, longtask }, title, details) => {
     const [state, tone] = badgeOf(longtask);
     setText(badge, state);
     badge.className = `badge ${tone}`;
-    setText(name, title ?? id);
+    setText(name, title);
     setText(
       why,
       WAITS[longtask.waiting_for] ?? (longtask.state in ENDS && tone !== "cancelled" ? longtask.failure?.code : ""),
@@ -104,8 +104,9 @@ export class ActivityView {
     const titles = new Map(roster.entries.map(({ id, metadata }) => [id, titleOf(metadata)]));
     this.#lines = new Map(turns.map(({ id }) => [id, this.#lines.get(id) ?? line(() => activity.toggle(id))]));
     for (const turn of turns) {
-      const details = turn === activity.opened?.turn && this.details.draw(activity.opened);
-      this.#lines.get(turn.id).update(turn, titles.get(turn.conversation?.id), details);
+      const title = titles.get(turn.conversation?.id) ?? turn.id;
+      const details = turn === activity.opened?.turn && this.details.draw(activity.opened, title);
+      this.#lines.get(turn.id).update(turn, title, details);
     }
     const focused = document.activeElement;
     arrange(

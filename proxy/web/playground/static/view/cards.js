@@ -74,14 +74,15 @@ function question(item, give, typed) {
   ];
 }
 
-export function failureBlock({ code, severity, message, action, detail }, { act, busy, connect }) {
+export function failureBlock({ code, severity, message, action, detail }, { act, busy, connect, isTakenUp }) {
   const mark = ["error", "warning"].includes(severity) ? severity : "info";
   return el(
     `div.failure.${mark}`,
     { role: "group", ariaLabel: "The turn ended early" },
     icon(mark),
     el("div.what", el("p", message), el("details", el("summary", "Details"), el("p", el("code", code), " ", detail))),
-    ABOUT_THE_TOKEN.includes(code) && button("Connection", connect),
-    action && button(action === "resend" ? "Resend" : "Continue", () => act(action), { disabled: busy }),
+    !isTakenUp && ABOUT_THE_TOKEN.includes(code) && button("Connection", connect),
+    !isTakenUp && action && button(action === "resend" ? "Resend" : "Continue", () => act(action), { disabled: busy }),
+    isTakenUp && el("p.note", "Taken up below"),
   );
 }

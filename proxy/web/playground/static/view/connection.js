@@ -1,7 +1,8 @@
 // The Connection dialog. It asks the proxy about credentials before it keeps them.
 
 import { parsed } from "../logic/json.js";
-import { button, byId, el, setText } from "./dom.js";
+import { askAbout, button, byId, el, setText } from "./dom.js";
+import { quoted, titleOf } from "./words.js";
 
 const CREDENTIAL = /^[!-~]*$/;
 
@@ -11,6 +12,8 @@ const bare = (input) => input.value.trim().replace(/^Bearer\s+/i, "");
 export class ConnectionDialog {
   #dialog = byId("connection");
   #form = this.#dialog.firstElementChild;
+  /** The conversation whose endpoint is being chosen. */
+  #thread = null;
   /** The check that Save is waiting for. */
   #check = null;
   /** A token that the workspace would not take. A second Save keeps it, since it may be good for one agent alone. */
@@ -23,18 +26,17 @@ export class ConnectionDialog {
     this.#offerRoutes(desk.connection.config.endpoints);
     this.#form.oninput = () => this.#validate();
     this.#form.elements.token.onchange = () => this.#listEndpoints();
-    this.#form.onsubmit = (event) => {
-      event.preventDefault();
-      if (!this.#check) this.#save();
-    };
+    // It stays open until the proxy has answered.
+    this.#form.addEventListener("submit", (event) => event.preventDefault());
   }
 
   draw(thread) {
     setText(byId("connect"), thread.endpoint || "Choose an endpoint");
-    this.#form.elements.endpoint.disabled = byId("routes-here").hidden = thread.busy;
+    const busy = Boolean(this.#thread?.busy);
+    this.#form.elements.endpoint.disabled = byId("routes-here").hidden = busy;
     setText(
       byId("endpoint-note"),
-      thread.busy ? "It cannot change until this turn ends." : "The agent's serving endpoint, or a Genie agent's id.",
+      busy ? "It cannot change until this turn ends." : "The agent's serving endpoint, or a Genie agent's id.",
     );
   }
 
@@ -42,6 +44,7 @@ export class ConnectionDialog {
     const { connection, current } = this.desk;
     const { endpoint, token, key, extra } = this.#form.elements;
     const { chosen } = connection;
+    this.#thread = current;
     endpoint.value = current.endpoint;
     token.value = chosen.token;
     key.value = chosen.key;
@@ -49,7 +52,9 @@ export class ConnectionDialog {
     byId("key-field").hidden = !connection.config.key_header;
     this.#validate();
     this.#listEndpoints();
-    this.#dialog.showModal();
+    this.draw(current);
+    const subject = current.id ? `${quoted(titleOf(current.metadata))} and new conversations` : "new conversations";
+    askAbout(this.#dialog, subject, () => this.#check ?? this.#save());
   }
 
   get #credentials() {
@@ -107,7 +112,7 @@ export class ConnectionDialog {
     const { connection, current } = desk;
     const { endpoint, extra } = this.#form.elements;
     const choices = { ...credentials, extra: parsed(extra.value) ?? {} };
-    if (!current.busy) choices.endpoint = current.chosenEndpoint = endpoint.value.trim();
+    if (!this.#thread.busy) choices.endpoint = this.#thread.chosenEndpoint = endpoint.value.trim();
     if (connection.isSomeoneElse(caller)) return this.startOver(desk.handOver(choices, caller));
     connection.choose(choices, caller);
     this.#dialog.close();

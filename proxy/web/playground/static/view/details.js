@@ -1,8 +1,8 @@
 // The turn that is open in Activity: how it stands, its segments on a time axis, and Stop.
 
 import { hasEnded } from "../logic/turn.js";
-import { banner, button, byId, copyButton, el, pieces, setText } from "./dom.js";
-import { counted, duration, stopWords } from "./words.js";
+import { askAbout, banner, button, byId, copyButton, el, pieces, setText } from "./dom.js";
+import { counted, duration, quoted, stopWords } from "./words.js";
 
 const REASONS = {
   start: "The question",
@@ -62,11 +62,11 @@ export class Details {
 
   constructor(desk) {
     this.desk = desk;
-    byId("stopping").firstElementChild.onsubmit = () => desk.activity.stop();
   }
 
   /** Returns the element. */
-  draw({ turn, segments, error, stopping, stopError }) {
+  draw(opened, name) {
+    const { turn, segments, error, stopping, stopError } = opened;
     const { connection } = this.desk;
     const { id, longtask: status, conversation } = turn;
     const until = status.ended_at ?? Date.now() / 1000;
@@ -84,13 +84,13 @@ export class Details {
     this.#drawSegments(segments ?? [], until);
     const mayStop = !hasEnded(status) && (connection.caller.role !== "admin" || !connection.isAnother(status.owner));
     const stop = () =>
-      button(stopping ? "Stopping…" : "Stop this turn", () => this.#confirm(status), {
+      button(stopping ? "Stopping…" : "Stop this turn", () => this.#confirm(opened, name), {
         style: "danger",
         disabled: stopping,
       });
     pieces(this.#actions, [
       conversation && [conversation, () => el("a.button", { href: `#${conversation.id}` }, "Open the conversation")],
-      mayStop && [[id, stopping], stop],
+      mayStop && [[id, name, stopping], stop],
     ]);
     return this.#element;
   }
@@ -111,8 +111,8 @@ export class Details {
     }
   }
 
-  #confirm({ owner, route }) {
-    setText(byId("stopping-whose"), `${owner}'s turn on ${route}`);
-    byId("stopping").showModal();
+  #confirm({ turn }, name) {
+    const { owner, route } = turn.longtask;
+    askAbout(byId("stopping"), `${quoted(name)}, ${owner}'s turn on ${route}`, () => this.desk.activity.stop(turn));
   }
 }

@@ -30,12 +30,19 @@ export function el(selector, ...children) {
   return element;
 }
 
-/** The second half of a double click does nothing. By then it may be over another button, such as the next Approve. */
+/** The second half of a double click does nothing. */
 export function button(label, act, { style, ...properties } = {}) {
   const onclick = (event) => {
     if (event.detail < 2) act();
   };
   return el(style ? `button.${style}` : "button", { type: "button", onclick, ...properties }, label);
+}
+
+/** Open a dialog that names its subject. `act` is fixed now, so it keeps to that subject wherever the page goes. */
+export function askAbout(dialog, subject, act) {
+  setText(dialog.querySelector(".about"), subject);
+  dialog.firstElementChild.onsubmit = () => void act();
+  dialog.showModal();
 }
 
 /** Hidden on plain HTTP, where there is no clipboard. */

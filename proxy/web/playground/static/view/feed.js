@@ -1,5 +1,6 @@
 // The transcript. It follows the newest text for as long as the reader stays at its end, and otherwise never moves.
 
+import { takenUp } from "../logic/tasks.js";
 import { arrange, button, byId, el, pieces, restFocus } from "./dom.js";
 import { Markdown } from "./markdown.js";
 import { tail } from "./tail.js";
@@ -15,7 +16,8 @@ export class Feed {
   #atEnd = true;
   #top = 0;
 
-  constructor(desk, dialog) {
+  /** `onMoved` is called when rows have moved between two drawings. */
+  constructor(desk, dialog, onMoved) {
     Object.assign(this, { desk, dialog });
     const questionTools = desk.connection.config.question_tools;
     const [toLatest, connect] = [() => this.toLatest(), () => dialog.open()];
@@ -25,7 +27,10 @@ export class Feed {
       this.toLatest();
       restFocus();
     };
-    const sizes = new ResizeObserver(() => this.#keepAtEnd());
+    const sizes = new ResizeObserver(() => {
+      this.keepAtEnd();
+      onMoved();
+    });
     [byId("feed"), this.#scroller].forEach((element) => sizes.observe(element));
     // An old turn's times are not in the transcript, so they are fetched when it comes into view.
     this.sightings = new IntersectionObserver((seen) => {
@@ -39,7 +44,7 @@ export class Feed {
 
   toLatest() {
     this.#atEnd = true;
-    this.#keepAtEnd();
+    this.keepAtEnd();
   }
 
   /** False if there is nowhere to send to yet. */
@@ -69,7 +74,8 @@ export class Feed {
       byId("turns"),
       views.map((view) => view.element),
     );
-    views.forEach((view) => view.draw());
+    const taken = takenUp(turns);
+    views.forEach((view) => view.draw(taken.has(view.turn)));
     const isEmpty = thread.loaded && !thread.missing && !turns.length && !thread.queue.entries.length;
     pieces(byId("welcome"), [
       isEmpty && ["welcome", () => this.#welcome()],
@@ -118,7 +124,7 @@ export class Feed {
     byId("latest").hidden = this.#atEnd || !this.#views.size;
   }
 
-  #keepAtEnd() {
+  keepAtEnd() {
     if (!this.#atEnd) return;
     this.#scroller.scrollTop = byId("welcome").firstChild ? 0 : this.#scroller.scrollHeight;
     this.#top = this.#scroller.scrollTop;

@@ -1,32 +1,38 @@
 // The title bar, and its dialogs to rename and to delete.
 
-import { byId, icon, setText } from "./dom.js";
-import { titleOf } from "./words.js";
+import { askAbout, byId, icon, setText } from "./dom.js";
+import { quoted, titleOf } from "./words.js";
 
 export class Header {
   constructor(desk) {
     this.desk = desk;
-    const renaming = byId("renaming").firstElementChild;
     byId("rename").append(icon("pencil"));
     byId("delete").append(icon("bin"));
-    byId("delete").onclick = () => byId("deleting").showModal();
-    byId("rename").onclick = () => {
-      renaming.elements.title.value = titleOf(desk.current.metadata);
-      byId("renaming").showModal();
-    };
-    renaming.onsubmit = () => desk.rename(desk.current, renaming.elements.title.value.trim());
-    byId("deleting").firstElementChild.onsubmit = () => desk.delete(desk.current);
+    byId("rename").onclick = () => this.#rename(this.thread);
+    byId("delete").onclick = () => this.#delete(this.thread);
     for (const cancel of document.querySelectorAll("[data-close]")) {
       cancel.onclick = () => cancel.closest("dialog").close();
     }
   }
 
   draw(thread) {
+    this.thread = thread;
     const isKnown = thread.loaded && (!thread.missing || thread.turns.length);
     const title = thread.id ? (isKnown ? titleOf(thread.metadata) : "Conversation") : "New conversation";
     const { shown } = this.desk.activity;
     setText(byId("title"), shown ? "Activity" : title);
     byId("rename").hidden = byId("delete").hidden = shown || !thread.id || !thread.loaded || thread.missing;
-    byId("delete").disabled = thread.busy;
+    byId("rename").disabled = thread.deleting;
+    byId("delete").disabled = thread.busy || thread.deleting;
+  }
+
+  #rename(thread) {
+    const { title } = byId("renaming").firstElementChild.elements;
+    title.value = titleOf(thread.metadata);
+    askAbout(byId("renaming"), quoted(title.value), () => this.desk.rename(thread, title.value.trim()));
+  }
+
+  #delete(thread) {
+    askAbout(byId("deleting"), quoted(titleOf(thread.metadata)), () => this.desk.delete(thread));
   }
 }

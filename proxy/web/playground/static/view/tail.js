@@ -41,6 +41,7 @@ function stallWarning({ stalls, stopping }) {
 
 function pendingSteer({ steering }, turn, steer) {
   if (steer.state === "reading") return dimmed("steer", steer.text, "Being read now");
+  if (steering.isTakingBack(steer)) return dimmed("steer", steer.text, "Taking it back…");
   const canHurry = steering.canHurry && !steer.deferred;
   return dimmed(
     "steer",
@@ -67,7 +68,10 @@ function steers(thread, turn) {
       link(steer.state === "withdrawn" ? "Put back in the box" : "Edit", () => steering.reclaim(steer)),
     );
   return [
-    ...unsettled.map((steer) => [[steer, steering.canHurry], () => pendingSteer(thread, turn, steer)]),
+    ...unsettled.map((steer) => [
+      [steer, steering.canHurry, steering.isTakingBack(steer)],
+      () => pendingSteer(thread, turn, steer),
+    ]),
     ...sending.map(({ text }, index) => [["steer", index, text], () => dimmed("steer", text, "Sending…")]),
     ...steering.unread(turn).map((steer) => [["unread", steer], () => unread(steer)]),
   ];

@@ -35,12 +35,14 @@ export class TurnView {
     Object.assign(this, { thread, turn, tools });
   }
 
-  draw() {
+  /** `isTakenUp` if a later turn has gone on with this one's task. */
+  draw(isTakenUp) {
     const { thread, turn } = this;
     if (this.#version !== turn.version) this.#drawRows();
     this.#version = turn.version;
     this.#timeline.tick(turn);
     const { failure, pending } = turn.status;
+    const { connect } = this.tools;
     const busy = thread.busy || thread.missing;
     const act = (action) => {
       thread.queue.buildOn(turn, action);
@@ -55,7 +57,7 @@ export class TurnView {
     pieces(this.#below, [
       turn.reattachments && note(reattached(turn.reattachments)),
       turn.agentRestarted && warning(RESTARTED),
-      failure && [[failure, busy], () => failureBlock(failure, { act, busy, connect: this.tools.connect })],
+      failure && [[failure, busy, isTakenUp], () => failureBlock(failure, { act, busy, connect, isTakenUp })],
       turn.status.agent_stopped === false ? warning(stopped) : note(stopped),
       turn.closedHere && note("Closed on this page. The proxy has not said how it ended."),
     ]);

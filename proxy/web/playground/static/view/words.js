@@ -4,6 +4,8 @@ export const ENDS = { failed: "failed", incomplete: "cut short", cancelled: "sto
 
 export const titleOf = (metadata) => metadata.title || "Untitled conversation";
 
+export const quoted = (text) => `“${text}”`;
+
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 export function duration(seconds) {
