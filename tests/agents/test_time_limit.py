@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.api import scenario
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import notices, texts
 
 QUESTION = "I have reached the time limit. Should I continue, or wrap up?"
@@ -38,14 +38,14 @@ async def test_the_question_is_answered_and_both_messages_are_in_the_transcript(
     ids=range(9),
 )
 def test_only_the_question_is_answered(text, route, is_answered):
-    table = Table(route=route).play(*wire.step(), *wire.said(text))
-    assert table.turn.ended != is_answered
+    stitched = Stitched(route=route).play(*wire.step(), *wire.said(text))
+    assert stitched.turn.ended != is_answered
     if is_answered:
-        assert table.send()[-1] == wire.user("continue")
+        assert stitched.feed().requests[-1][-1] == wire.user("continue")
 
 
 def test_an_agent_that_only_ever_asks_is_caught_by_the_loop_guard():
-    table = Table()
+    stitched = Stitched()
     for number in range(3):
-        table.play(*wire.said(QUESTION, f"m{number}"))
-    assert table.final()["longtask"]["failure"]["code"] == "turn_limit_reached"
+        stitched.play(*wire.said(QUESTION, f"m{number}"))
+    assert stitched.final()["longtask"]["failure"]["code"] == "turn_limit_reached"

@@ -7,7 +7,6 @@ import pytest
 from tests.protocol import sdk
 from tests.runtime.talk import assistant, new_conversation, talk
 from tests.support import wire
-from tests.support.table import Table
 from tests.support.wire import said, user
 
 INVOCATIONS = "/serving-endpoints/agent/invocations"
@@ -115,11 +114,17 @@ async def test_the_agents_tools_are_kept_off_the_stream_and_in_the_transcript(ag
     assert len(transcript) == 8 and "secret" in json.dumps(transcript)
 
 
-def test_a_new_holder_goes_on_with_a_stream_that_hides_tools():
-    table = Table(route={"recover": 1}, tools_in_stream=False, approvals="text")
-    table.feed(*wire.step("c1"), *said("One."), wire.call("c2"), wire.delta("Tw", "m2"))
-    table.take_over()
-    table.play(*wire.step("c1"), *said("Three."), asking())
-    assert wire.kinds(table.requests[-1]).count("function_call") == 2
-    texts = [item.content[0].text for item in sdk.read(table.events).output]
-    assert texts[:3] == ["One.", "Tw", "Three."] and ARGUMENTS in texts[3] and len(table.final()["output"]) == 4
+async def test_a_new_holder_goes_on_with_a_stream_that_hides_tools(agent, begin):
+    api, stream, call = await begin(recover=1, tools_in_stream=False, approvals="text")
+    await call.send(*wire.step("c1"), *said("One."), wire.call("c2"), wire.delta("Tw", "m2"))
+    await stream.until("response.output_item.done")
+    await stream.until("response.output_text.delta")
+    drivers = api.proxy.state.service.drivers
+    await drivers.get(stream.id).log.flushed()
+    await drivers.take_if(stream.id, lambda turn: True, None)
+    second = await agent.next_call()
+    await second.finish(*wire.step("c1"), *said("Three."), asking())
+    assert wire.kinds(second.history).count("function_call") == 2
+    assert len((await stream.final(gaps=True))["output"]) == 4
+    texts = [item.content[0].text for item in sdk.read(stream.events).output]
+    assert texts[:3] == ["One.", "Tw", "Three."] and ARGUMENTS in texts[3]
