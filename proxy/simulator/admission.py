@@ -1,18 +1,24 @@
-"""Decides whether a request to the agent is accepted, and what it asks for."""
+"""Decides whether a request to an agent is accepted, and puts it on its task's record."""
 
+import contextlib
 import hashlib
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from aiohttp import web
 
 from proxy.simulator.checkpoints import Checkpoints
 from proxy.simulator.history import check_history, text_of
-from proxy.simulator.options import Options, parse_options, task_label
+from proxy.simulator.options import Options, given_options, parse_options
 from proxy.simulator.progress import Progress, read_progress
-from proxy.simulator.records import TaskRecord
+from proxy.simulator.records import TaskRecord, TaskRecords
 from proxy.simulator.scenarios import BY_NAME, Scenario, scenario_for
+from proxy.simulator.tokens import Tokens, bearer_token
 from proxy.simulator.wire import Json, Refusal, encode
 
 MAX_REQUEST_BYTES = 4_194_304
+TOO_LARGE = f"Request size cannot exceed {MAX_REQUEST_BYTES} bytes."
 _PROXY_KEYS = ("longtask", "background", "conversation", "previous_response_id", "store")
 
 
@@ -26,58 +32,69 @@ class Segment:
     task: Progress
     stream: bool
     long_task: bool
+    user: str | None
+    record: TaskRecord
+    checkpoints: Checkpoints
 
 
-def task_key(body: Json) -> str:
-    """The `task` option, else a digest of the first user message. It has to cope with bodies that will be refused."""
-    if label := task_label(body):
-        return label
-    history = body.get("input", body.get("messages"))
-    if isinstance(history, list):
-        history = next((text_of(item) for item in history if isinstance(item, dict) and item.get("role") == "user"), "")
-    return "task-" + hashlib.sha256(encode(history)).hexdigest()[:12]
-
-
-def too_large() -> Refusal:
-    return Refusal(f"Request size cannot exceed {MAX_REQUEST_BYTES} bytes.")
-
-
+@dataclass(frozen=True)
 class Admission:
-    def __init__(self, history_key: str, pace: float, checkpoints: Checkpoints) -> None:
-        self._history_key = history_key
-        self._pace = pace
-        self._checkpoints = checkpoints
+    """Owns what the three kinds of agent share."""
 
-    def admit(self, body: Json, record: TaskRecord, background: bool = False) -> Segment:
-        for key in _PROXY_KEYS:
-            # A client's wish that nothing be stored concerns the agent too.
-            if key in body and not (key == "store" and body[key] is False):
-                raise Refusal(f"The key '{key}' belongs to the proxy, and the agent does not accept it.")
-        options = parse_options(body)
-        return self._segment(self._history(body), body, options, record, background)
+    pace: float
+    history_key: str
+    lifecycle: bool
+    tokens: Tokens
+    records: TaskRecords = field(default_factory=TaskRecords)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
-    def admit_own(self, items: list[Json], body: Json, record: TaskRecord) -> Segment:
-        """For an agent that keeps the history itself, where a cancelled call may stay without a result."""
-        return self._segment(items, body, parse_options(body), record, background=False)
+    @contextlib.contextmanager
+    def receiving(self, request: web.Request, body: Json) -> Iterator[tuple[TaskRecord, str | None]]:
+        """Gives the task's record and the user. The request is accepted unless a Refusal is raised inside."""
+        key = _task_key(body)
+        record = self.records[key]
+        user = None
+        try:
+            user = self.tokens.authenticate(request)
+            if request.content.total_bytes > MAX_REQUEST_BYTES:
+                raise Refusal(TOO_LARGE)
+            yield record, user
+        except Refusal as refusal:
+            record.note_request(user, bearer_token(request), refusal.status)
+            if refusal.status == 400:
+                record.refusals.append(str(refusal))
+            raise
+        record.note_request(user, bearer_token(request), 200)
+        record.accepted += 1
+        record.finished = False
+        self.records[key] = record  # to weigh it again
 
-    def _segment(
-        self, items: list[Json], body: Json, options: Options, record: TaskRecord, background: bool
+    def admit(
+        self, items: list[Json], body: Json, record: TaskRecord, user: str | None, background: bool = False
     ) -> Segment:
+        options = parse_options(given_options(body), pace=self.pace, lifecycle=self.lifecycle)
         task = read_progress(items, new_label=record.accepted == 0 and options.task is not None)
         scenario = BY_NAME[options.scenario] if options.scenario else scenario_for(task.question)
         options.require_meaningful_for(scenario, background)
-        checkpoint = self._checkpoints.verify(items, task.checkpoints)
+        checkpoint = self.checkpoints.verify(items, task.checkpoints)
         if options.reject_steers and task.steers:
             raise Refusal("A user message is not accepted in the middle of a task.")
         if checkpoint is not None and checkpoint.rate_limits_left:
             checkpoint.rate_limits_left -= 1
-            retry_after = math.ceil(self._pace if options.pace is None else options.pace)
-            raise Refusal("Too many requests.", 429, "REQUEST_LIMIT_EXCEEDED", {"Retry-After": str(retry_after)})
+            retry_after = {"Retry-After": str(math.ceil(options.pace))}
+            raise Refusal("Too many requests.", 429, "REQUEST_LIMIT_EXCEEDED", retry_after)
         databricks_options = body.get("databricks_options")
         long_task = isinstance(databricks_options, dict) and databricks_options.get("long_task") is True
-        return Segment(items, options, scenario, task, body.get("stream") is True, long_task)
+        stream = body.get("stream") is True
+        record.user_messages = [text_of(item) for item in items if item.get("role") == "user"]
+        return Segment(items, options, scenario, task, stream, long_task, user, record, self.checkpoints)
 
-    def _history(self, body: Json) -> list[Json]:
+    def history_in(self, body: Json) -> list[Json]:
+        """For an agent that keeps none itself."""
+        for key in _PROXY_KEYS:
+            # A client's wish that nothing be stored concerns the agent too.
+            if key in body and not (key == "store" and body[key] is False):
+                raise Refusal(f"The key '{key}' belongs to the proxy, and the agent does not accept it.")
         if ("input" in body) == ("messages" in body):
             raise Refusal("Give the history under exactly one key: 'input' or 'messages'.")
         key = "input" if "input" in body else "messages"
@@ -91,7 +108,7 @@ class Admission:
         return items
 
     def _wanted_key(self, items: list[Json]) -> str | None:
-        if self._history_key == "input":
+        if self.history_key == "input":
             return "input"
         if items[-1].get("type") == "task_continue_response":
             return "messages"
@@ -99,3 +116,14 @@ class Admission:
             return "input"
         # A history that ends with a user's words or answers could be a new turn's or a follow-up's.
         return None
+
+
+def _task_key(body: Json) -> str:
+    """The `task` option, else a digest of the first user message. It has to cope with bodies that will be refused."""
+    match given_options(body):
+        case {"task": str(label)} if label:
+            return label
+    history = body.get("input", body.get("messages"))
+    if isinstance(history, list):
+        history = next((text_of(item) for item in history if isinstance(item, dict) and item.get("role") == "user"), "")
+    return "task-" + hashlib.sha256(encode(history)).hexdigest()[:12]

@@ -1,50 +1,42 @@
 """A Responses server with background mode, by OpenAI's convention."""
 
+from dataclasses import dataclass
+
 from aiohttp import web
 
 from proxy.simulator.admission import Admission
 from proxy.simulator.dialects import Lifecycle
-from proxy.simulator.reception import Reception
 from proxy.simulator.runs import Run, Runs, no_such_response
-from proxy.simulator.tokens import Tokens
-from proxy.simulator.wire import Refusal, json_reply, parse_object
+from proxy.simulator.wire import Invalid, Refusal, json_reply, read_object
 
-_BASES = ("/responses", "/v1/responses")
+_BASE = "/{version:(?:v1/)?}responses"
 _EVENTS_OFF = 3  # how far a misbehaving log is from the cursor
 
 
+@dataclass
 class Background:
     """Owns the routes that start, read and cancel a background response."""
 
-    def __init__(self, reception: Reception, admission: Admission, tokens: Tokens, runs: Runs) -> None:
-        self._reception = reception
-        self._admission = admission
-        self._tokens = tokens
-        self._runs = runs
+    admission: Admission
+    runs: Runs
 
     def routes(self) -> list[web.RouteDef]:
         return [
-            route
-            for base in _BASES
-            for route in (
-                web.post(base, self._create),
-                web.get(base + "/{id}", self._read),
-                web.post(base + "/{id}/cancel", self._cancel),
-            )
+            web.post(_BASE, self._create),
+            web.get(_BASE + "/{id}", self._read),
+            web.post(_BASE + "/{id}/cancel", self._cancel),
         ]
 
     async def _create(self, request: web.Request) -> web.StreamResponse:
-        body = parse_object(await request.read())
-        record = self._reception.record_for(body)
-        with self._reception.receiving(request, record) as user:
+        body = await read_object(request)
+        with self.admission.receiving(request, body) as (record, user):
             if body.pop("background", None) is not True:
                 raise Refusal("This address runs responses only in the background. Send 'background': true.")
             if body.pop("store", True) is not True:
                 raise Refusal("A background response must be stored.")
-            segment = self._admission.admit(body, record, background=True)
-            run = Run(segment, record, user, Lifecycle(segment.items, background=True))
-            self._runs.start(run)
-        self._reception.note_accepted(record, segment)
+            segment = self.admission.admit(self.admission.history_in(body), body, record, user, background=True)
+            run = Run(segment, Lifecycle(segment.items, background=True))
+            self.runs.start(run)
         return await run.serve(request) if segment.stream else json_reply(run.dialect.response)
 
     async def _read(self, request: web.Request) -> web.StreamResponse:
@@ -68,7 +60,7 @@ class Background:
             case "unavailable":
                 raise Refusal("The log cannot be read now.", 503, "TEMPORARILY_UNAVAILABLE")
             case "lose_cursor":
-                raise Refusal("The events after 'starting_after' are no longer kept.", code="INVALID_PARAMETER_VALUE")
+                raise Invalid("The events after 'starting_after' are no longer kept.")
             case "ignore_cursor":
                 start = 0
             case "repeat":
@@ -84,19 +76,16 @@ class Background:
         number = len(run.log)
         await run.write([{"type": "response.resumed", "sequence_number": number, "attempt": 2, "from_seq": number}])
         run.dialect = Lifecycle(run.segment.items, number + 1, id=run.id, background=True)
-        self._runs.start(run)
+        self.runs.start(run)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         run = self._find(request)
-        run.record.cancels += 1
-        run.record.notify()
-        run.end_as("cancelled")
-        if (status := run.dialect.response["status"]) != "cancelled":
+        if (status := run.cancel()) != "cancelled":
             raise Refusal(f"A response that is {status} cannot be cancelled.")
         return json_reply(run.dialect.response)
 
     def _find(self, request: web.Request) -> Run:
-        return self._runs.find(request.match_info["id"], self._tokens.authenticate(request))
+        return self.runs.find(request.match_info["id"], self.admission.tokens.authenticate(request))
 
 
 def _cursor(request: web.Request, run: Run) -> int | None:
@@ -104,5 +93,5 @@ def _cursor(request: web.Request, run: Run) -> int | None:
     if given is None:
         return None
     if not (given.isascii() and given.isdigit() and len(given) < 20 and int(given) < len(run.log)):
-        raise Refusal("'starting_after' must be the number of an event that was sent.", code="INVALID_PARAMETER_VALUE")
+        raise Invalid("'starting_after' must be the number of an event that was sent.")
     return int(given)

@@ -3,7 +3,8 @@
 import uuid
 from dataclasses import dataclass
 
-from proxy.simulator.bounded import BoundedMap
+from cachetools import LRUCache
+
 from proxy.simulator.history import TRIM_MARK, HistoryError, text_of
 from proxy.simulator.wire import Json, encode
 
@@ -22,14 +23,16 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self) -> None:
-        self._issued: BoundedMap[Checkpoint] = BoundedMap(_BUDGET_BYTES)
+        self._issued = LRUCache[str, Checkpoint](
+            _BUDGET_BYTES, lambda each: min(len(encode(each.items)), _BUDGET_BYTES)
+        )
 
     def issue(self, items: list[Json], earlier: list[int], step: int, rate_limits: int) -> Json:
         """Return a new checkpoint to follow `items`, in which the task's other checkpoints are at `earlier`."""
         checkpoint = {"type": "task_continue_request", "id": f"continue_{uuid.uuid4().hex[:16]}", "step": step}
         parent, start = (items[earlier[-1]]["id"], earlier[-1] + 1) if earlier else (None, 0)
         kept = [_condensed(item) for item in _without_spent_approvals(items[start:])] + [checkpoint]
-        self._issued.put(str(checkpoint["id"]), Checkpoint(parent, kept, rate_limits), len(encode(kept)))
+        self._issued[str(checkpoint["id"])] = Checkpoint(parent, kept, rate_limits)
         return checkpoint
 
     def verify(self, items: list[Json], positions: list[int]) -> Checkpoint | None:
@@ -58,7 +61,7 @@ def _explain_difference(expected: list[Json], received: list[Json], start: int) 
         if kept != item and not _stands_for(kept, _condensed(item)):
             raise HistoryError(
                 f"Item {index}: an item before a checkpoint was lost, altered or reordered. "
-                f"Expected {_describe(kept)}, got {_describe(item)}."
+                f"Expected {encode(kept).decode():.300}, got {encode(item).decode():.300}."
             )
 
 
@@ -87,7 +90,3 @@ def _stands_for(kept: Json, item: Json) -> bool:
     is_trimmed = TRIM_MARK in text_of(item) or TRIM_MARK in text_of(kept)
     blank = dict.fromkeys(_TEXT_KEYS)
     return may_be_trimmed and is_trimmed and kept | blank == item | blank
-
-
-def _describe(item: Json) -> str:
-    return encode(item).decode()[:300]

@@ -1,13 +1,15 @@
 """The /simulator endpoints, with which a test in another process watches and drives the agent."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from aiohttp import web
 
 from proxy.simulator.records import TaskRecord, TaskRecords
 from proxy.simulator.tokens import Tokens
-from proxy.simulator.wire import Refusal, parse_object
+from proxy.simulator.wire import Refusal, read_object
 
 _DEFAULT_WAIT = 20
 _LONGEST_WAIT = 120
@@ -19,10 +21,10 @@ _CONDITIONS: dict[str, Callable[[TaskRecord], bool]] = {
 }
 
 
+@dataclass
 class Control:
-    def __init__(self, records: TaskRecords, tokens: Tokens) -> None:
-        self._records = records
-        self._tokens = tokens
+    records: TaskRecords
+    tokens: Tokens
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -38,7 +40,7 @@ class Control:
         ]
 
     async def _list_tasks(self, request: web.Request) -> web.Response:
-        return web.json_response(self._records.report())
+        return web.json_response({key: record.report() for key, record in self.records.items() if record.requests})
 
     async def _get_task(self, request: web.Request) -> web.Response:
         return web.json_response(self._record(request).report())
@@ -48,7 +50,7 @@ class Control:
         if until not in _CONDITIONS:
             raise Refusal(f"'until' must be one of {', '.join(_CONDITIONS)}.")
         seconds = _timeout(request)
-        record = self._records.open(request.match_info["key"])
+        record = self.records[request.match_info["key"]]
         try:
             async with asyncio.timeout(seconds):
                 await record.wait_until(_CONDITIONS[until])
@@ -64,44 +66,39 @@ class Control:
         return web.json_response({"cut": self._record(request).cut_connections()})
 
     async def _cut_all(self, request: web.Request) -> web.Response:
-        return web.json_response({"cut": self._records.cut_connections()})
+        return web.json_response({"cut": sum(record.cut_connections() for record in self.records.values())})
 
     async def _add_token(self, request: web.Request) -> web.Response:
-        self._require_tokens()
-        body = parse_object(await request.read())
+        tokens = self._checked_tokens()
+        body = await read_object(request)
         if body.keys() != {"token", "user"} or not all(isinstance(value, str) and value for value in body.values()):
             raise Refusal("Send 'token' and 'user', both non-empty strings, and nothing else.")
-        self._tokens.add(body["token"], body["user"])
+        tokens.users[body["token"]] = body["user"]
         return web.json_response({})
 
     async def _expire_token(self, request: web.Request) -> web.Response:
-        self._require_tokens()
-        self._tokens.expire(request.match_info["token"])
+        self._checked_tokens().expire(request.match_info["token"])
         return web.json_response({})
 
     async def _expire_oauth_tokens(self, request: web.Request) -> web.Response:
-        self._require_tokens()
-        self._tokens.expire_oauth()
+        self._checked_tokens().oauth.clear()
         return web.json_response({})
 
     def _record(self, request: web.Request) -> TaskRecord:
         key = request.match_info["key"]
-        record = self._records.find(key)
-        if record is None:
+        record = self.records.get(key)
+        if record is None or not record.requests:
             raise Refusal(f"No request was seen for the task '{key}'.", 404, "RESOURCE_DOES_NOT_EXIST")
         return record
 
-    def _require_tokens(self) -> None:
-        if not self._tokens.required:
+    def _checked_tokens(self) -> Tokens:
+        if not self.tokens.required:
             raise Refusal("This simulator checks no tokens. Start it with at least one --token.", 409, "INVALID_STATE")
+        return self.tokens
 
 
 def _timeout(request: web.Request) -> float:
-    invalid = Refusal(f"'timeout' must be a number of seconds from 0 to {_LONGEST_WAIT}.")
-    try:
-        seconds = float(request.query.get("timeout", _DEFAULT_WAIT))
-    except ValueError:
-        raise invalid from None
-    if not 0 <= seconds <= _LONGEST_WAIT:
-        raise invalid
-    return seconds
+    with contextlib.suppress(ValueError):
+        if 0 <= (seconds := float(request.query.get("timeout", _DEFAULT_WAIT))) <= _LONGEST_WAIT:
+            return seconds
+    raise Refusal(f"'timeout' must be a number of seconds from 0 to {_LONGEST_WAIT}.")

@@ -1,13 +1,15 @@
-"""How a script's events and items look on the wire: bare, or as a complete Responses stream."""
+"""How a script's events and items look on the wire: bare, or as a complete Responses stream.
+
+A dialect owns one `response`. Its `history` has the finished items, as a later request must hold them. Each method
+gives the events to send for one thing that the agent does.
+"""
 
 import itertools
 import time
 import uuid
-from typing import Protocol
 
-from proxy.simulator.actions import Fail
 from proxy.simulator.history import text_of
-from proxy.simulator.wire import Json, encode
+from proxy.simulator.wire import Json, Refusal, encode
 
 _BYTES_PER_TOKEN = 4
 
@@ -16,23 +18,11 @@ def new_response_id() -> str:
     return f"resp_{uuid.uuid4().hex[:16]}"
 
 
-class Dialect(Protocol):
-    """Owns one response. Each method gives the events to send for one thing that the agent does."""
-
-    response: Json  # as it stands now
-    history: list[Json]  # the finished items, as a later request must hold them
-
-    def opening(self) -> list[Json]: ...
-    def event(self, event: Json) -> list[Json]: ...
-    def item(self, item: Json, last: bool) -> list[Json]: ...
-    def failure(self, failure: Fail) -> list[Json]: ...
-    def closing(self) -> list[Json]: ...
-
-
 class Bare:
     """The Supervisor's stream: deltas and finished items, with no lifecycle events, indexes or numbers."""
 
-    def __init__(self) -> None:
+    def __init__(self, request_id: str) -> None:
+        self._request_id = request_id
         self.history: list[Json] = []
         self.response: Json = {
             "id": new_response_id(),
@@ -52,12 +42,12 @@ class Bare:
         self.history.append(item)
         event = {"type": "response.output_item.done", "item": item}
         if last:
-            request = {"databricks_request_id": str(uuid.uuid4())}
+            request = {"databricks_request_id": self._request_id}
             event["databricks_output"] = self.response["databricks_output"] = request
         return self.event(event)
 
-    def failure(self, failure: Fail) -> list[Json]:
-        return [{"error_code": failure.code, "message": failure.message}]
+    def failure(self, failure: Refusal) -> list[Json]:
+        return [{"error_code": failure.code, "message": str(failure)}]
 
     def closing(self) -> list[Json]:
         return []
@@ -129,8 +119,8 @@ class Lifecycle:
         self.history.append(item)
         return [*events, self._done(item)]
 
-    def failure(self, failure: Fail) -> list[Json]:
-        self._ending = {"status": "failed", "error": {"code": "server_error", "message": failure.message}}
+    def failure(self, failure: Refusal) -> list[Json]:
+        self._ending = {"status": "failed", "error": {"code": "server_error", "message": str(failure)}}
         return []
 
     def closing(self) -> list[Json]:
@@ -179,6 +169,9 @@ class Lifecycle:
 
     def _numbered(self, kind: str, /, **fields: object) -> Json:
         return {"type": f"response.{kind}", "sequence_number": next(self._numbers), **fields}
+
+
+Dialect = Bare | Lifecycle
 
 
 def _part(text: str, annotations: list[Json]) -> Json:

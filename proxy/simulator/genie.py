@@ -1,18 +1,15 @@
 """A Genie agent, which keeps each conversation's history itself."""
 
 import uuid
-from dataclasses import dataclass
 
 from aiohttp import web
+from cachetools import LRUCache
 
 from proxy.simulator.admission import Admission
-from proxy.simulator.bounded import BoundedMap
 from proxy.simulator.genie_dialect import GenieDialect
 from proxy.simulator.options import parse_options
-from proxy.simulator.reception import Reception
 from proxy.simulator.runs import Run, Runs, no_such_response
-from proxy.simulator.tokens import Tokens
-from proxy.simulator.wire import Json, Refusal, encode, json_reply, parse_object
+from proxy.simulator.wire import Invalid, Json, Refusal, encode, json_reply, read_object
 
 _AGENT = "/api/2.0/genie/agents/{agent}"
 _SPACES = "/api/2.0/genie/spaces"
@@ -25,26 +22,20 @@ _AGENTS_KEPT = 10_000
 _SCENARIOS_THAT_ASK = ("approval", "question", "time_limit")
 
 
-@dataclass
-class _Conversation:
-    agent: str
-    last_run: Run
+class _Answer(Run):
+    """The last one of a conversation holds all of it."""
 
-    @property
-    def history(self) -> list[Json]:
-        return self.last_run.segment.items + self.last_run.dialect.history
+    agent: str
 
 
 class Genie:
     """Owns the conversations, and the options that were set for each agent id."""
 
-    def __init__(self, reception: Reception, admission: Admission, tokens: Tokens, runs: Runs) -> None:
-        self._reception = reception
-        self._admission = admission
-        self._tokens = tokens
-        self._runs = runs
-        self._conversations: BoundedMap[_Conversation] = BoundedMap(_CONVERSATIONS_BYTES)
-        self._options: BoundedMap[Json] = BoundedMap(_AGENTS_KEPT)
+    def __init__(self, admission: Admission, runs: Runs) -> None:
+        self.admission = admission
+        self.runs = runs
+        self._conversations = LRUCache[str, _Answer](_CONVERSATIONS_BYTES, _size)
+        self._options = LRUCache[str, Json](_AGENTS_KEPT)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -56,54 +47,50 @@ class Genie:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        self._tokens.authenticate(request)
+        self.admission.tokens.authenticate(request)
         return json_reply({"spaces": [{"space_id": _LISTED_ID, "title": _TITLE}]})
 
     async def _describe(self, request: web.Request) -> web.Response:
-        self._tokens.authenticate(request)
+        self.admission.tokens.authenticate(request)
         return json_reply({"space_id": request.match_info["agent"], "title": _TITLE})
 
     async def _set_options(self, request: web.Request) -> web.Response:
-        custom_inputs = {"simulator": parse_object(await request.read())}
-        parse_options({"custom_inputs": custom_inputs})
-        self._options.put(request.match_info["agent"], custom_inputs)
+        given = await read_object(request)
+        parse_options(given)
+        self._options[request.match_info["agent"]] = {"simulator": given}
         return json_reply({})
 
     async def _respond(self, request: web.Request) -> web.StreamResponse:
-        body = parse_object(await request.read())
+        body = await read_object(request)
         agent = request.match_info["agent"]
         conversation_id = body.get("conversation_id", uuid.uuid4().hex)
         earlier = self._conversations.get(str(conversation_id))
-        history = earlier.history if earlier else []
+        history = earlier.segment.items + earlier.dialect.history if earlier else []
         options = {"custom_inputs": body.get("custom_inputs") or self._options.get(agent)}
-        record = self._reception.record_for({"input": history or body.get("input"), **options})
-        with self._reception.receiving(request, record) as user:
+        with self.admission.receiving(request, {"input": history or body.get("input"), **options}) as (record, user):
             question = _question(body)
             if "conversation_id" in body:
                 _require_open(earlier, agent, user)
-            segment = self._admission.admit_own([*history, question], options, record)
+            # The history is not checked: a cancelled call may stay without a result.
+            segment = self.admission.admit([*history, question], options, record, user)
             if segment.scenario.name in _SCENARIOS_THAT_ASK:
-                raise Refusal(f"A Genie agent has no {segment.scenario.name} scenario.", code="INVALID_PARAMETER_VALUE")
+                raise Invalid(f"A Genie agent has no {segment.scenario.name} scenario.")
             dialect = GenieDialect(segment.items, model="genie-agent", conversation_id=conversation_id)
-            run = Run(segment, record, user, dialect)
-            self._runs.start(run)
-        self._reception.note_accepted(record, segment)
-        size = _USUAL_RUN_BYTES + len(encode(segment.items))
-        self._conversations.put(conversation_id, _Conversation(agent, run), size)
+            run = _Answer(segment, dialect)
+            run.agent = agent
+            self.runs.start(run)
+        self._conversations[conversation_id] = run
         return await run.serve(request)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         agent = request.match_info["agent"]
         conversation_id = request.match_info["conversation"]
-        run = self._runs.find(request.match_info["id"], self._tokens.authenticate(request))
+        run = self.runs.find(request.match_info["id"], self.admission.tokens.authenticate(request))
         conversation = self._conversations.get(conversation_id)
         ours = run.dialect.response.get("conversation_id") == conversation_id
         if not ours or conversation is None or conversation.agent != agent:
             raise no_such_response(run.id)
-        run.record.cancels += 1
-        run.record.notify()
-        run.end_as("cancelled")
-        status = run.dialect.response["status"]
+        status = run.cancel()
         return json_reply(
             {
                 "id": run.id,
@@ -116,21 +103,25 @@ class Genie:
         )
 
 
+def _size(run: Run) -> int:
+    return min(_USUAL_RUN_BYTES + len(encode(run.segment.items)), _CONVERSATIONS_BYTES)
+
+
 def _question(body: Json) -> Json:
     for key in body:
         if key not in _KEYS:
-            raise Refusal(f"A Genie agent does not accept the key '{key}'.", code="INVALID_PARAMETER_VALUE")
+            raise Invalid(f"A Genie agent does not accept the key '{key}'.")
     if body.get("stream", True) is not True:
-        raise Refusal("A Genie agent only streams.", code="INVALID_PARAMETER_VALUE")
+        raise Invalid("A Genie agent only streams.")
     match body.get("input"):
         case [{"type": "message", "role": "user", "content": [{"type": "input_text", "text": str(text)}]}] if text:
             return {"role": "user", "content": text}
     wanted = "exactly one item of type 'message' and role 'user', with one 'input_text' part"
-    raise Refusal(f"'input' must hold {wanted}.", code="INVALID_PARAMETER_VALUE")
+    raise Invalid(f"'input' must hold {wanted}.")
 
 
-def _require_open(conversation: _Conversation | None, agent: str, user: str | None) -> None:
-    if conversation is None or conversation.agent != agent or conversation.last_run.user != user:
+def _require_open(conversation: _Answer | None, agent: str, user: str | None) -> None:
+    if conversation is None or conversation.agent != agent or conversation.segment.user != user:
         raise Refusal("This agent has no such conversation.", 404, "NOT_FOUND")
-    if conversation.last_run.running:
+    if conversation.running:
         raise Refusal("A response is already being generated in this conversation.", 409, "RESOURCE_CONFLICT")

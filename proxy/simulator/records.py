@@ -7,8 +7,8 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
 from aiohttp import web
+from cachetools import LRUCache
 
-from proxy.simulator.bounded import BoundedMap
 from proxy.simulator.wire import Json
 
 _BUDGET_BYTES = 128 * 2**20
@@ -17,8 +17,9 @@ _REQUESTS_KEPT = 2000
 
 
 class TaskRecord:
-    def __init__(self, key: str) -> None:
-        self.key = key
+    """Its public attributes are its report."""
+
+    def __init__(self) -> None:
         self.requests = 0
         self.accepted = 0
         self.refusals: deque[str] = deque(maxlen=_REQUESTS_KEPT)
@@ -31,7 +32,9 @@ class TaskRecord:
         self.finished = False
         self.closed_at: float | None = None
         self.user_messages: list[str] = []
-        self._callers: deque[tuple[str | None, str | None, int]] = deque(maxlen=_REQUESTS_KEPT)
+        self.users: deque[str | None] = deque(maxlen=_REQUESTS_KEPT)
+        self.tokens: deque[str | None] = deque(maxlen=_REQUESTS_KEPT)
+        self.statuses: deque[int] = deque(maxlen=_REQUESTS_KEPT)
         self._connections: dict[int, web.Request] = {}
         self._happened: set[str] = set()
         self._holds: list[str] = []
@@ -43,7 +46,9 @@ class TaskRecord:
 
     def note_request(self, user: str | None, token: str | None, status: int) -> None:
         self.requests += 1
-        self._callers.append((user, token, status))
+        self.users.append(user)
+        self.tokens.append(token)
+        self.statuses.append(status)
 
     def notify(self) -> None:
         self._changed.set()
@@ -58,9 +63,10 @@ class TaskRecord:
         self._connections[id(request)] = request
         try:
             yield
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, ConnectionError) as error:
             self.closed_at = time.time()
-            raise
+            if not isinstance(error, ConnectionError):
+                raise
         finally:
             del self._connections[id(request)]
             self.notify()
@@ -93,52 +99,21 @@ class TaskRecord:
         return released
 
     def report(self) -> Json:
-        return {
-            "requests": self.requests,
-            "accepted": self.accepted,
-            "refusals": list(self.refusals),
-            "tool_runs": dict(self.tool_runs),
-            "said": self.said,
-            "runs": self.runs,
-            "running": self.running,
-            "cancels": self.cancels,
-            "cursors": list(self.cursors),
-            "open_connections": len(self._connections),
-            "holding": self.holding,
-            "finished": self.finished,
-            "closed_at": self.closed_at,
-            "user_messages": self.user_messages,
-            "users": [user for user, _, _ in self._callers],
-            "tokens": [token for _, token, _ in self._callers],
-            "statuses": [status for _, _, status in self._callers],
-        }
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        lists = {name: list(value) for name, value in public.items() if isinstance(value, deque)}
+        return public | lists | {"open_connections": len(self._connections), "holding": self.holding}
+
+    def size(self) -> int:
+        size = _EMPTY_RECORD_BYTES + sum(map(len, self.user_messages)) + 100 * (len(self.tool_runs) + self.requests)
+        return min(size, _BUDGET_BYTES)
 
 
-class TaskRecords:
+class TaskRecords(LRUCache[str, TaskRecord]):
+    """By task. Looking one up opens it, since a test may wait for a task that has had no request yet."""
+
     def __init__(self) -> None:
-        self._records: BoundedMap[TaskRecord] = BoundedMap(_BUDGET_BYTES)
+        super().__init__(_BUDGET_BYTES, TaskRecord.size)
 
-    def find(self, key: str) -> TaskRecord | None:
-        """The record of a task that has had a request."""
-        record = self._records.get(key)
-        return record if record is not None and record.requests else None
-
-    def open(self, key: str) -> TaskRecord:
-        record = self._records.get(key)
-        if record is None:
-            record = TaskRecord(key)
-            self._records.put(key, record, _EMPTY_RECORD_BYTES)
-        return record
-
-    def note_accepted(self, record: TaskRecord, user_messages: list[str]) -> None:
-        record.accepted += 1
-        record.finished = False
-        record.user_messages = user_messages
-        size = _EMPTY_RECORD_BYTES + sum(map(len, user_messages)) + 100 * (len(record.tool_runs) + record.requests)
-        self._records.put(record.key, record, size)
-
-    def cut_connections(self) -> int:
-        return sum(record.cut_connections() for _, record in self._records.items())
-
-    def report(self) -> Json:
-        return {key: record.report() for key, record in self._records.items() if record.requests}
+    def __missing__(self, key: str) -> TaskRecord:
+        self[key] = TaskRecord()
+        return self[key]

@@ -1,17 +1,13 @@
 """Work that goes on when its client leaves, and the log that clients read it from."""
 
 import asyncio
-import time
 
 from aiohttp import web
+from cachetools import LRUCache
 
-from proxy.simulator.actions import Fail
 from proxy.simulator.admission import Segment
-from proxy.simulator.bounded import BoundedMap
-from proxy.simulator.checkpoints import Checkpoints
 from proxy.simulator.dialects import Dialect
 from proxy.simulator.player import Player
-from proxy.simulator.records import TaskRecord
 from proxy.simulator.script import Script
 from proxy.simulator.wire import Json, Refusal, event_stream, named_frame
 
@@ -19,14 +15,12 @@ _BUDGET_BYTES = 256 * 2**20
 _MOST_RUNNING = 10_000
 
 
-class Run:
+class Run(Player):
     """Owns one response's task and its log. An event's place in the log is its sequence number."""
 
-    def __init__(self, segment: Segment, record: TaskRecord, user: str | None, dialect: Dialect) -> None:
-        self.segment = segment
-        self.record = record
-        self.user = user
-        self.dialect = dialect
+    def __init__(self, segment: Segment, dialect: Dialect) -> None:
+        super().__init__(segment, dialect)
+        self.record = segment.record
         self.id: str = dialect.response["id"]
         self.log: list[bytes] = []
         self.size = 0
@@ -45,15 +39,19 @@ class Run:
             self.task.cancel()
             self._notify()
 
+    def cancel(self) -> str:
+        """Gives the status that the run is left with."""
+        self.record.cancels += 1
+        self.record.notify()
+        self.end_as("cancelled")
+        return str(self.dialect.response["status"])
+
     async def serve(self, request: web.Request, start: int = 0, copies: int = 1) -> web.StreamResponse:
         """Stream the log from `start` until the run ends or the reader is cut off."""
         stream = event_stream()
         with self.record.connection(request):
-            try:
-                if not await self._send_log(request, stream, start, copies) and request.transport is not None:
-                    request.transport.close()
-            except ConnectionError:
-                self.record.closed_at = time.time()
+            if not await self._send_log(request, stream, start, copies) and request.transport is not None:
+                request.transport.close()
         return stream
 
     async def _send_log(self, request: web.Request, stream: web.StreamResponse, start: int, copies: int) -> bool:
@@ -75,9 +73,6 @@ class Run:
             else:
                 return True
 
-    async def open(self) -> None:
-        pass
-
     async def write(self, events: list[Json]) -> None:
         frames = [named_frame(event) for event in events]
         self.log += frames
@@ -86,18 +81,9 @@ class Run:
         if self.size > _BUDGET_BYTES:
             self.end_as("failed")
 
-    async def close(self) -> None:
-        pass
-
     def cut(self) -> None:
         self._cuts.add(len(self.log))
         self._notify()
-
-    def before_item(self) -> None:
-        pass
-
-    def before_failure(self, failure: Fail) -> None:
-        pass
 
     def _notify(self) -> None:
         self._changed.set()
@@ -107,11 +93,9 @@ class Run:
 class Runs:
     """Owns every run. Those that have ended are forgotten, least recently used first."""
 
-    def __init__(self, pace: float, checkpoints: Checkpoints) -> None:
-        self._pace = pace
-        self._checkpoints = checkpoints
+    def __init__(self) -> None:
         self._running: dict[str, Run] = {}
-        self._ended: BoundedMap[Run] = BoundedMap(_BUDGET_BYTES)
+        self._ended = LRUCache[str, Run](_BUDGET_BYTES, lambda run: min(run.size, _BUDGET_BYTES))
 
     def start(self, run: Run) -> None:
         """Play the run's script from its beginning, in place of any earlier attempt."""
@@ -119,17 +103,14 @@ class Runs:
             raise Refusal("Too many responses are in progress.", 429, "REQUEST_LIMIT_EXCEEDED")
         if run.task is not None:
             run.task.cancel()
-        segment = run.segment
-        script = Script(segment.scenario, segment.options, segment.task, self._pace, segment.long_task, detached=True)
-        player = Player(segment, run.record, self._checkpoints, run.dialect, run)
         self._running[run.id] = run
         run.record.running += 1
-        run.task = asyncio.create_task(player.play(script.actions()))
+        run.task = asyncio.create_task(Script(run, detached=True).play())
         run.task.add_done_callback(lambda task: self._note_end(run, task))
 
     def find(self, response_id: str, user: str | None) -> Run:
         run = self._running.get(response_id) or self._ended.get(response_id)
-        if run is None or run.user != user:
+        if run is None or run.segment.user != user:
             raise no_such_response(response_id)
         return run
 
@@ -142,7 +123,7 @@ class Runs:
         run.record.notify()
         if task is run.task:
             del self._running[run.id]
-            self._ended.put(run.id, run, run.size)
+            self._ended[run.id] = run
 
 
 def no_such_response(response_id: str) -> Refusal:

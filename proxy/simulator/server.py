@@ -1,26 +1,23 @@
 """The simulator's web application."""
 
 import math
+import uuid
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from proxy.simulator.admission import MAX_REQUEST_BYTES, Admission, too_large
+from proxy.simulator.admission import MAX_REQUEST_BYTES, TOO_LARGE, Admission
 from proxy.simulator.background import Background
-from proxy.simulator.checkpoints import Checkpoints
-from proxy.simulator.connection import Connection
 from proxy.simulator.control import Control
-from proxy.simulator.dialects import Bare, Dialect, Lifecycle
+from proxy.simulator.dialects import Bare, Lifecycle
 from proxy.simulator.genie import Genie
-from proxy.simulator.player import Player
-from proxy.simulator.reception import Reception
-from proxy.simulator.records import TaskRecords
 from proxy.simulator.runs import Runs
-from proxy.simulator.script import Script
+from proxy.simulator.supervisor import Supervisor
 from proxy.simulator.tokens import Tokens
-from proxy.simulator.wire import Refusal, parse_object
+from proxy.simulator.wire import Refusal, read_object
 from proxy.simulator.workspace import Workspace, chat_completion, is_chat_model
 
+_REQUEST_ID = web.RequestKey("request_id", uuid.UUID)
 _AGENT_PATHS = (
     "/serving-endpoints/responses",
     "/serving-endpoints/{name}/invocations",
@@ -49,13 +46,7 @@ class Simulator:
             raise ValueError("pace must be a finite number, 0 or more")
         if history_key not in ("input", "messages"):
             raise ValueError("history_key must be 'input' or 'messages'")
-        self._pace = pace
-        self._tokens = Tokens(tokens)
-        self._lifecycle = lifecycle
-        records = TaskRecords()
-        self._reception = Reception(records, self._tokens)
-        self._checkpoints = Checkpoints()
-        self._admission = Admission(history_key, pace, self._checkpoints)
+        admission = self._admission = Admission(pace, history_key, lifecycle, Tokens(tokens))
         self._open_requests: dict[int, web.Request] = {}
         self.app = web.Application(
             middlewares=[self._serve],
@@ -65,11 +56,11 @@ class Simulator:
             handler_args={"handler_cancellation": True},
         )
         self.app.add_routes([web.post(path, self._invoke) for path in _AGENT_PATHS])
-        self.app.add_routes(Workspace(self._tokens).routes())
-        self.app.add_routes(Control(records, self._tokens).routes())
-        runs = Runs(pace, self._checkpoints)
-        for agent in (Background, Genie):
-            self.app.add_routes(agent(self._reception, self._admission, self._tokens, runs).routes())
+        runs = Runs()
+        agents = (Background(admission, runs), Genie(admission, runs))
+        for part in (*agents, Workspace(admission.tokens), Control(admission.records, admission.tokens)):
+            self.app.add_routes(part.routes())
+        self.app.on_response_prepare.append(_name_request)
         self.app.on_shutdown.append(runs.cancel_all)
         self.app.on_shutdown.append(self._drop_connections)
 
@@ -81,7 +72,7 @@ class Simulator:
         except Refusal as refusal:
             return refusal.response()
         except web.HTTPRequestEntityTooLarge:
-            return too_large().response()
+            return Refusal(TOO_LARGE).response()
         except web.HTTPNotFound:
             return Refusal(f"No API found for '{request.method} {request.path}'.", 404, "ENDPOINT_NOT_FOUND").response()
         finally:
@@ -94,18 +85,20 @@ class Simulator:
                 request.transport.abort()
 
     async def _invoke(self, request: web.Request) -> web.StreamResponse:
-        body = parse_object(await request.read())
+        body = await read_object(request)
         endpoint = request.match_info.get("name", body.get("model"))
         if is_chat_model(endpoint) and "messages" in body:
-            self._tokens.authenticate(request)
+            self._admission.tokens.authenticate(request)
             return chat_completion(str(endpoint), stream=body.get("stream") is True)
-        record = self._reception.record_for(body)
-        with self._reception.receiving(request, record):
-            segment = self._admission.admit(body, record)
-        self._reception.note_accepted(record, segment)
-        lifecycle = self._lifecycle if segment.options.lifecycle is None else segment.options.lifecycle
-        dialect: Dialect = Lifecycle(segment.items) if lifecycle else Bare()
-        connection = Connection(request, record, segment.stream, names_events=lifecycle)
-        script = Script(segment.scenario, segment.options, segment.task, self._pace, segment.long_task)
-        player = Player(segment, record, self._checkpoints, dialect, connection)
-        return await connection.serve(player.play(script.actions()), dialect.response)
+        with self._admission.receiving(request, body) as (record, user):
+            segment = self._admission.admit(self._admission.history_in(body), body, record, user)
+        dialect = Lifecycle(segment.items) if segment.options.lifecycle else Bare(_id_of(request))
+        return await Supervisor(segment, dialect, request).serve()
+
+
+def _id_of(request: web.Request) -> str:
+    return str(request.setdefault(_REQUEST_ID, uuid.uuid4()))
+
+
+async def _name_request(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Request-Id"] = _id_of(request)

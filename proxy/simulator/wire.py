@@ -26,6 +26,11 @@ class Refusal(Exception):
         return web.json_response(body, status=self.status, headers=self.headers)
 
 
+class Invalid(Refusal):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, code="INVALID_PARAMETER_VALUE")
+
+
 def encode(value: object) -> bytes:
     # UTF-8 has no form for a lone surrogate, and its backslash escape happens to be JSON's too.
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "backslashreplace")
@@ -47,9 +52,9 @@ def json_reply(body: Json) -> web.Response:
     return web.Response(body=encode(body), content_type="application/json")
 
 
-def parse_object(raw: bytes) -> Json:
+async def read_object(request: web.Request) -> Json:
     try:
-        body = json.loads(raw)
+        body = json.loads(await request.read())
     except (ValueError, RecursionError) as error:
         raise Refusal(f"The body is not valid JSON: {error}", code="MALFORMED_REQUEST") from None
     if not isinstance(body, dict):

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from proxy.simulator import Simulator
-from tests.simulator.agent_client import Agent, user
+from tests.simulator.agent_client import PATH, Agent, body, user
 
 ASK = [user("Analyse revenue")]
 
@@ -54,3 +54,11 @@ async def test_a_wait_times_out_and_leaves_no_task(agent):
     assert (await agent.http.get("/simulator/tasks/t/wait?until=finished&timeout=0.01")).status == 408
     assert (await agent.http.get("/simulator/tasks/t")).status == 404
     assert await (await agent.http.get("/simulator/tasks")).json() == {}
+
+
+async def test_each_reply_has_a_request_id_of_its_own(aiohttp_client):
+    agent = await Agent.start(aiohttp_client)
+    accepted = await agent.http.post(PATH, json=body([user("short")]))
+    refused = await agent.http.post(PATH, json={})
+    assert f'"databricks_request_id":"{accepted.headers["X-Request-Id"]}"' in await accepted.text()
+    assert refused.status == 400 and refused.headers["X-Request-Id"] != accepted.headers["X-Request-Id"]
