@@ -10,6 +10,7 @@ from proxy.cli import logs
 from proxy.cli.common import config_option, run, settings_from
 from proxy.config import spellings
 from proxy.config.kinds import AgentKind
+from proxy.config.settings import NO_CALLERS
 
 
 def _not_blank(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -53,7 +54,8 @@ def doctor(
 
     if steer and not prompt:
         raise click.UsageError("--steer needs --prompt.")
-    settings = settings_from(config, upstream=upstream, agent=agent)
+    # An address alone says nothing of who may call. A file is held to the rules of `serve`.
+    settings = settings_from(config, context=None if config else NO_CALLERS, upstream=upstream, agent=agent)
     logs.configure(logging.ERROR)
     if not run(Examination(settings, endpoint, token_env, prompt, steer).passes()):
         raise SystemExit(1)

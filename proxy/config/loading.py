@@ -34,7 +34,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
 }
 
 
-def load(path: Path | None, environ: Mapping[str, str], **flags: Any) -> Settings:
+def load(path: Path | None, environ: Mapping[str, str], context: str | None = None, **flags: Any) -> Settings:
     """Flags beat variables, which beat the file."""
     data = _read(path) if path else {}
     environ = {name: value for name, value in environ.items() if value and not _SERVICE_LINK.match(f"{name}={value}")}
@@ -48,7 +48,7 @@ def load(path: Path | None, environ: Mapping[str, str], **flags: Any) -> Setting
         table = _table(data, key, source)
         table[key[-1]] = [each for each in value.split(",") if each.strip()] if key[-1] in _LISTS else value
     try:
-        settings = Settings.model_validate(data)
+        settings = Settings.model_validate(data, context=context)
     except ValidationError as error:
         problems = []
         for location, problem in describe(error):

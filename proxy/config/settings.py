@@ -7,13 +7,24 @@ import re
 from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from proxy.config import spellings
 from proxy.config.kinds import UNUSABLE, AgentKind
 from proxy.turn.model.record import Approvals, SteerAt
 
 _DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
+# The context in which to validate settings that will serve nobody, such as the doctor's.
+NO_CALLERS = "no callers"
 
 
 class ConfigError(Exception):
@@ -152,6 +163,10 @@ class Auth(Section):
         return self.identity in ("auto", "databricks")
 
     @property
+    def gives_names(self) -> bool:
+        return self.identity in ("keys", "header")
+
+    @property
     def named_workspace(self) -> Workspace | None:
         if self.workspace is None:
             return None
@@ -266,6 +281,10 @@ class Route(Overrides):
     def on_databricks(self) -> bool:
         return (urlsplit(self.upstream).hostname or "").endswith(_DATABRICKS_DOMAINS)
 
+    @property
+    def on_apps(self) -> bool:
+        return spellings.is_app(urlsplit(self.upstream).hostname or "")
+
     def matches(self, name: str) -> bool:
         return fnmatch.fnmatchcase(name, self.match) if self.match else not name.startswith("databricks-")
 
@@ -317,7 +336,6 @@ class Settings(Section):
         if (auth.admins or auth.operators or auth.allow) and auth.asks_workspaces and not self.workspaces:
             fix = "auth.identity or auth.workspace" if auth.identity == "auto" else "auth.workspace"
             raise ValueError(f"auth.admins, auth.operators and auth.allow need callers with names; set {fix}")
-        callers_known = auth.identity in ("keys", "header") or bool(auth.allow)
         for index, route in enumerate(self.routes):
             if names.count(route.name) > 1:
                 raise ValueError(f"two routes are named {route.name!r}; give each its own name")
@@ -326,10 +344,24 @@ class Settings(Section):
                     f"route {route.name!r} is never used, because {earlier.name!r} comes first and matches the same "
                     "names; give each its own match"
                 )
-            if route.credentials != "forward" and not (self.on_loopback or callers_known):
+        return self
+
+    @model_validator(mode="after")
+    def _check_callers(self, info: ValidationInfo) -> Self:
+        if self.auth.gives_names or info.context == NO_CALLERS:
+            return self
+        for route in self.routes:
+            # Loopback is no protection, since a local nginx or a tunnel brings strangers there.
+            if route.credentials != "forward" and not self.auth.allow:
                 raise ValueError(
-                    f"route {route.name!r} would lend its credential to anyone who can reach {self.server.host}; "
-                    'set auth.identity to "keys", "header", or "databricks" with an allow list'
+                    f"route {route.name!r} would lend its credential to anyone who reaches the proxy; "
+                    'set auth.identity to "keys" or "header", or list the callers in auth.allow'
+                )
+            if route.on_apps and route.mode == "turns" and not self.workspace_of(route):
+                raise ValueError(
+                    f"route {route.name!r} leads to Databricks Apps, whose callers would lose their turns with each "
+                    "new token; name the App's workspace in auth.workspace (LONGTASK_AUTH_WORKSPACE), "
+                    'or set auth.identity to "keys" or "header"'
                 )
         return self
 
@@ -363,7 +395,7 @@ class Settings(Section):
         own = Workspace(route.origin, route.workspace_id)
         if auth.asks_workspaces and route.on_databricks:
             return own
-        is_asked = auth.identity == "databricks" and not spellings.is_app(urlsplit(route.upstream).hostname or "")
+        is_asked = auth.identity == "databricks" and not route.on_apps
         return auth.named_workspace or (own if is_asked else None)
 
     def route_for(self, endpoint: str) -> Route | None:

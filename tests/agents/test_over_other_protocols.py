@@ -12,7 +12,7 @@ from tests.support import wire
 @only("background", "durable")
 @pytest.mark.parametrize("client", [turn_over_chat, turn_over_websocket])
 async def test_a_cut_connection_to_the_agent_goes_unseen(kind, client):
-    api = await kind.proxy()
+    api = (await kind.proxy()).using("ann")
     expected = await client(api, await kind.playing(task="undisturbed"))
     reading = asyncio.create_task(client(api, await kind.playing(hold="text")))
     await kind.simulator.wait("task", "holding")

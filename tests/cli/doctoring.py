@@ -8,7 +8,7 @@ import structlog.testing
 from aiohttp import web
 
 from proxy.cli.diagnosis.examination import Examination
-from proxy.config.settings import Settings
+from proxy.config.settings import NO_CALLERS, Settings
 
 TOKEN = "token-of-ann"
 
@@ -31,7 +31,8 @@ def doctor(capsys, monkeypatch):
 
     async def examine(upstream, endpoint="supervisor", token_env="ANNS_TOKEN", prompt=None, steer=None, **route):
         auth = route.pop("auth", {})
-        settings = Settings(auth=auth, routes=[{"upstream": getattr(upstream, "url", upstream), **route}])
+        routes = [{"upstream": getattr(upstream, "url", upstream), **route}]
+        settings = Settings.model_validate({"auth": auth, "routes": routes}, context=NO_CALLERS)
         with structlog.testing.capture_logs():
             passed = await Examination(settings, endpoint, token_env, prompt, steer).passes()
         return Screen(passed, capsys.readouterr().out)

@@ -12,6 +12,7 @@ from proxy.cli.diagnosis.examination import Examination
 from proxy.config.settings import Route, Settings
 from tests.cli.doctoring import TOKEN, Screen, refusal
 from tests.support import wire
+from tests.support.api import CLOSED
 from tests.support.processes import COMMAND, clean_environ
 
 
@@ -66,7 +67,7 @@ async def test_a_route_that_turns_long_task_off_is_named(doctor, workspace):
 
 async def test_a_routes_own_credential_is_the_one_tried(doctor, workspace):
     own = {"credentials": "token", "token_env": "ANNS_TOKEN", "match": "super*"}
-    settings = Settings(routes=[{"upstream": workspace.url, **own}])
+    settings = Settings(auth=CLOSED, routes=[{"upstream": workspace.url, **own}])
     assert await Examination(settings, "supervisor", None, "A quick one", None).passes()
     assert not await Examination(settings, "other", None, None, None).passes()
 

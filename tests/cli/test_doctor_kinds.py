@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from aiohttp import web
 
-from proxy.cli.diagnosis import probes
+from proxy.config.settings import Route
 from tests.cli.doctoring import Screen, refusal
 from tests.support import wire
 from tests.support.processes import COMMAND, clean_environ
@@ -92,7 +92,7 @@ async def test_every_probe_names_the_routes_workspace(doctor, mock):
 
 
 async def test_an_app_needs_a_token_and_a_workspace_that_knows_it(doctor, mock, monkeypatch):
-    monkeypatch.setattr(probes, "is_app", lambda host: True)
+    monkeypatch.setattr(Route, "on_apps", True)
     app = mock()
     assert (await doctor(app, agent="durable", token_env=None)).says("Credential", "FAIL", "OAuth")
     assert (await doctor(app, agent="durable")).says("Ownership", "warn", "auth.workspace")

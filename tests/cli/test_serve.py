@@ -72,7 +72,7 @@ def test_a_mistake_is_named_without_a_traceback(run_command, arguments, environ,
 
 def test_a_missing_secret_is_named_before_anything_is_created(run_command, tmp_path):
     route = 'upstream = "localhost:1"\nmatch = "*"\ncredentials = "token"\ntoken_env = "NO_SUCH_TOKEN"'
-    (tmp_path / "a.toml").write_text(f"[[routes]]\n{route}")
+    (tmp_path / "a.toml").write_text(f'[[routes]]\n{route}\n[auth]\nidentity = "databricks"\nallow = ["ann"]')
     ended = run_command("serve", "--config", "a.toml", "--port", 0)
     assert ended.returncode == 2 and "NO_SUCH_TOKEN must be set" in ended.stderr
     assert not (tmp_path / "longtask.db").exists()

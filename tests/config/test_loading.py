@@ -91,7 +91,7 @@ def test_a_mistyped_variable_is_refused(loaded):
 
 
 def test_a_secrets_variable_and_those_that_kubernetes_sets_are_not_settings(loaded):
-    text = ROUTE + OWN.replace('"T"', '"LONGTASK_ROUTE_TOKEN"')
+    text = ROUTE + OWN.replace('"T"', '"LONGTASK_ROUTE_TOKEN"') + '[auth]\nidentity = "databricks"\nallow = ["ann"]'
     environ = {"LONGTASK_ROUTE_TOKEN": "x"}
     for service in ("LONGTASK", "LONGTASK_SERVER", "LONGTASK_STORE"):
         environ |= {f"{service}_PORT": "tcp://10.0.0.1:80", f"{service}_PORT_80_TCP_ADDR": "10.0.0.1"}
@@ -132,8 +132,8 @@ def test_a_file_as_editors_save_it_reads_the_same(loaded, data):
         (ROUTE + 'credentials = "token"', "needs token_env"),
         (ROUTE + 'credentials = "databricks"', "needs match"),
         (ROUTE + OWN.replace('"T"', '"$T"'), "the name of an environment variable"),
-        (ROUTE + OWN + '[server]\nhost = "0.0.0.0"', "would lend its credential to anyone"),
-        (ROUTE + OWN + '[server]\nhost = "0.0.0.0"\n[auth]\nidentity = "databricks"', "would lend its credential"),
+        (ROUTE + OWN, "would lend its credential to anyone"),
+        (ROUTE + OWN + '[auth]\nidentity = "databricks"', "would lend its credential"),
         (ROUTE + ROUTE, "two routes are named 'supervisor'"),
         (ROUTE + ROUTE + 'name = "b"', "route 'b' is never used"),
         (ROUTE + 'match = "*"\n' + ROUTE + 'name = "b"\nmatch = "mas-*"', "route 'b' is never used"),

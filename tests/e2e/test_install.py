@@ -88,5 +88,7 @@ def test_no_file_of_the_package_is_left_out(source, programs):
 def test_a_missing_extra_is_named(command, tmp_path):
     serve = (*command, "serve", "--port", 0, "--upstream", "127.0.0.1:1")
     assert "postgres extra" in run(*serve, "--store", "postgresql://127.0.0.1:1/none", cwd=tmp_path, expect=1)
-    (tmp_path / "a.toml").write_text('[[routes]]\nmatch = "*"\ncredentials = "databricks"')
+    (tmp_path / "a.toml").write_text(
+        '[[routes]]\nmatch = "*"\ncredentials = "databricks"\n[auth]\nidentity = "databricks"\nallow = ["ann"]'
+    )
     assert "databricks extra" in run(*serve, "--config", "a.toml", cwd=tmp_path, expect=2)

@@ -127,6 +127,7 @@ class FaultRun:
             routes=[{"match": route["name"]} | own | route for route in routes],
             webhooks=[self._receiver.table()],
             store=self._store,
+            auth=OWN_CREDENTIAL["auth"],
             server={"heartbeat": 1, "drain": 5},
             environ=OWN_CREDENTIAL["environ"] | receiver.ENVIRON,
             **own,

@@ -72,7 +72,7 @@ async def test_one_turn_runs_at_a_time(agent, start_proxy):
 
 
 async def test_the_list_shows_working_stalled_and_waiting(agent, start_proxy):
-    api = await start_proxy(agent, stall_after=1, approvals="hold")
+    api = (await start_proxy(agent, stall_after=1, approvals="hold")).using("ann")
     turn_id = await api.start(conversation=await new_conversation(api))
 
     async def shows(state):

@@ -89,7 +89,7 @@ async def test_the_agents_own_incomplete_has_a_block_and_no_error_frame(begin):
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("status", [400, 403, 429, 503])
 async def test_a_first_refusal_is_passed_on_and_leaves_nothing(agent, start_proxy, status, stream):
-    api = (await start_proxy(agent)).using(Idempotency_Key="k")
+    api = (await start_proxy(agent)).using("ann", Idempotency_Key="k")
     asking = asyncio.create_task(api.request("POST", "/v1/responses", {"input": "Why?", "stream": stream}))
     (await agent.next_call()).refuse(status, "own words", Retry_After="7")
     reply = await asking

@@ -34,7 +34,7 @@ def test_no_slice_holds_a_whole_turn():
 
 
 async def test_a_burst_that_ends_in_a_reset_is_kept_whole(begin, agent):
-    api, stream, call = await begin()
+    api, stream, call = await begin(token="ann")
     outputs = [f"{number} " * 300 for number in range(400)]
     await call.send(*(event for n, output in enumerate(outputs) for event in wire.step(f"c{n}", output)))
     await call.send(wire.checkpoint())

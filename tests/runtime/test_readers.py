@@ -108,7 +108,7 @@ async def test_events_expire_before_the_turn_and_neither_under_a_running_one(age
 
 
 async def test_store_false_keeps_a_turn_only_until_it_is_read(begin):
-    api, stream, call = await begin({"store": False})
+    api, stream, call = await begin({"store": False}, token="ann")
     assert (await api.turn(stream.id))["store"] is False
     await call.finish(*wire.said("Hi"))
     await stream.final()
@@ -122,7 +122,7 @@ async def test_store_false_keeps_a_turn_only_until_it_is_read(begin):
 
 
 async def test_turns_are_listed_newest_first_and_deleted_only_once_ended(agent, start_proxy):
-    api = await start_proxy(agent)
+    api = (await start_proxy(agent)).using("ann")
     ids = [await api.start() for _ in range(3)]
     first = await api.get("/v1/responses?limit=2")
     rest = await api.get(f"/v1/responses?limit=2&after={first['last_id']}")

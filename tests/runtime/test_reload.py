@@ -4,7 +4,7 @@ import pytest
 
 from proxy.config.settings import ConfigError
 from tests.support import wire
-from tests.support.api import scenario
+from tests.support.api import CLOSED, INSIDER, scenario
 from tests.support.configured import in_process
 
 ENVIRON = {"OLD": "the-old-token", "NEW": "the-new-token", "A": "key-of-ann", "B": "key-of-bob"}
@@ -16,7 +16,12 @@ def keys(**names):
 
 @pytest.fixture
 def start(stack, http, store_settings):
-    return lambda **tables: in_process(stack, http, store_settings, ENVIRON, **tables)
+    async def closed_unless_told(**tables):
+        api = await in_process(stack, http, store_settings, ENVIRON, **{"auth": CLOSED} | tables)
+        api.headers = INSIDER
+        return api
+
+    return closed_unless_told
 
 
 @pytest.fixture

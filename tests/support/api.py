@@ -6,6 +6,9 @@ import json
 from tests.support.well_formed import assert_well_formed
 
 PATIENCE = 30
+# A route with its own credential needs a closed proxy. This is the `[auth]` of one, and the headers of its caller.
+CLOSED = {"identity": "header", "trusted_proxies": ["127.0.0.1"]}
+INSIDER = {"X-Forwarded-User": "ann"}
 
 
 class Stream:

@@ -4,9 +4,15 @@ import asyncio
 import json
 import signal
 
-from tests.support.api import Api
+from tests.support.api import CLOSED, INSIDER, Api
 
-OWN_CREDENTIAL = {"match": "*", "credentials": "token", "token_env": "AGENT_TOKEN", "environ": {"AGENT_TOKEN": "own"}}
+OWN_CREDENTIAL = {
+    "match": "*",
+    "credentials": "token",
+    "token_env": "AGENT_TOKEN",
+    "environ": {"AGENT_TOKEN": "own"},
+    "auth": CLOSED,
+}
 # aiohttp logs this, and does no harm, if a handler ends just as the wait for it at shutdown runs out.
 _AIOHTTP_RACE = "_handler_waiter.set_result(None)"
 
@@ -15,7 +21,7 @@ class Replica(Api):
     """A client of one process, which can also hurt it."""
 
     def __init__(self, http, server):
-        super().__init__(http, server.url)
+        super().__init__(http, server.url, INSIDER)
         self.server = server
 
     def logged(self, event=None):

@@ -10,10 +10,18 @@ from proxy.app import listening
 from proxy.config.settings import ConfigError
 from proxy.simulator import Simulator
 from tests.support import wire
-from tests.support.api import SimulatorControls, scenario
+from tests.support.api import CLOSED, INSIDER, SimulatorControls, scenario
 
 OWN_TOKEN = {"credentials": "token", "token_env": "T", "match": "mas-*", "environ": {"T": "the-routes-own"}}
 SIGN_IN = {"credentials": "databricks", "match": "*"}
+
+
+@pytest.fixture
+def start_proxy(start_proxy):
+    async def closed(upstream, **settings):
+        return (await start_proxy(upstream, auth=CLOSED, **settings)).using(**INSIDER)
+
+    return closed
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ async def test_the_document_and_the_router_list_the_same_operations(agent, start
 
 
 async def test_real_replies_match_their_schemas(simulator, start_proxy):
-    api = await start_proxy(simulator, approvals="hold")
+    api = (await start_proxy(simulator, approvals="hold")).using("ann")
     document = await api.get("/openapi.json")
 
     def check(name, value):

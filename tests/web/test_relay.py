@@ -8,6 +8,7 @@ from yarl import URL
 
 from proxy.web.api import BASES
 from tests.support import wire
+from tests.support.api import CLOSED, INSIDER
 
 CHAT = b'{ "messages":[{"role": "user", "content": "\\u00e9"}], "n": 1.0 }'
 ITEMS = b'{"input": [{"role": "user", "content": "Why?"}], "model": "%b"}'
@@ -44,7 +45,9 @@ async def relayed(api, agent, path, data=None, reply=None, **options):
     ],
 )
 async def test_other_calls_pass_untouched_and_without_the_routes_credential(agent, start_proxy, path, data):
-    api = (await start_proxy(agent, **OWN)).using(X_Custom="kept", Connection="X-Hop", X_Hop="dropped")
+    api = (await start_proxy(agent, auth=CLOSED, **OWN)).using(
+        X_Custom="kept", Connection="X-Hop", X_Hop="dropped", **INSIDER
+    )
     call, reply = await relayed(api, agent, path, data)
     assert (call.request.raw_path, call.data, await reply.text()) == (path, data or b"", "ok")
     assert call.headers["X-Custom"] == "kept" and call.headers["Host"] == agent.url.removeprefix("http://")
@@ -157,7 +160,7 @@ async def test_no_redirect_is_followed(agent, start_proxy, path, status):
 
 @pytest.mark.parametrize("name", ["compact", "input_tokens"])
 async def test_a_call_beside_responses_is_relayed_under_every_prefix(agent, start_proxy, name):
-    api = (await start_proxy(agent, server={"relay_paths": []}, **OWN)).using("the-callers")
+    api = (await start_proxy(agent, server={"relay_paths": []}, auth=CLOSED, **OWN)).using("the-callers", **INSIDER)
     for base in BASES:
         call, reply = await relayed(api, agent, f"{base}/responses/{name}", ITEMS % b"mas-1")
         place = base if base.startswith("/ai-gateway/") else "/serving-endpoints"

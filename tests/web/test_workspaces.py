@@ -137,7 +137,7 @@ APP, OWN, NAMED = (
 @pytest.mark.parametrize(
     ("auth", "upstream", "asked"),
     [
-        (DATABRICKS, APP, None),
+        ({"identity": "header", "trusted_proxies": ["127.0.0.1"]}, APP, None),
         ({"workspace": NAMED}, APP, NAMED),
         (DATABRICKS | {"workspace": NAMED}, "https://alias.example.com", NAMED),
         ({"workspace": NAMED}, OWN, OWN),
@@ -153,6 +153,9 @@ def test_which_workspace_speaks_for_a_route(auth, upstream, asked):
     [
         ({"workspace": APP}, {}, "an App cannot say whose a token is"),
         ({"workspace": NAMED, "identity": "token"}, {}, "workspace applies only with"),
+        ({}, {}, "name the App's workspace in auth.workspace"),
+        (DATABRICKS, {}, "name the App's workspace in auth.workspace"),
+        ({"identity": "token"}, {}, "name the App's workspace in auth.workspace"),
         (DATABRICKS | {"allow": ["ann"]}, {}, "set auth.workspace"),
         ({}, {"upstream": f"{OWN}?o=1", "workspace_id": 2}, "name two workspaces"),
         ({}, {"upstream": f"{OWN}?o=1%0d%0aX:y"}, "write a workspace's id"),

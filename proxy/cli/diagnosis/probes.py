@@ -9,7 +9,6 @@ from proxy.cli.diagnosis.asking import Answer, ask
 from proxy.cli.diagnosis.likeness import GENIE_PATH, Likeness
 from proxy.cli.diagnosis.report import Finding, Mark
 from proxy.config.settings import Route, Settings, Workspace
-from proxy.config.spellings import is_app
 from proxy.protocol.model.items import string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.client import Client
@@ -32,7 +31,6 @@ class Probes:
         self._route = route
         # A narrow token may query an agent and read nothing about it. Only a turn can tell.
         self._refusal_mark: Mark = "warn" if turn_follows else "FAIL"
-        self._is_app = is_app(urlsplit(route.origin).hostname or "")
         self._answers_as_workspace = False
 
     async def address(self) -> Finding:
@@ -62,7 +60,7 @@ class Probes:
     async def credential(self, headers: Mapping[str, str], source: str) -> list[Finding]:
         route = self._route
         if not headers:
-            if route.on_databricks or self._is_app:
+            if route.on_databricks or route.on_apps:
                 usual = "set DATABRICKS_TOKEN, or name another" if route.on_databricks else "name an OAuth token's"
                 return [Finding("FAIL", "Credential", "there is no token to try", f"{usual} variable with --token-env")]
             return [Finding("--", "Credential", "none given; if the agent needs a token, use --token-env")]
@@ -77,10 +75,12 @@ class Probes:
             return [self._refused(answer)]
         host = "the host" if workspace.origin == route.origin else workspace.origin
         found = [Finding("--", "Credential", f"{host} names no user for {source} ({answer})")]
-        if named or (self._is_app and is_forwarded and self._settings.auth.asks_workspaces):
+        if named:
             text = "a turn of this caller would belong to the token, and be out of reach once that is refreshed"
-            fix = "use a token that may read its user" if named else "name the App's workspace in auth.workspace"
-            found.append(Finding("warn", "Ownership", text, f'{fix}, or identity "header"'))
+            found.append(Finding("warn", "Ownership", text, 'use a token that may read its user, or identity "header"'))
+        elif route.on_apps and is_forwarded and not self._settings.auth.gives_names:
+            text = "an App cannot say whose a token is, so `serve` would refuse this route"
+            found.append(Finding("warn", "Ownership", text, "name the App's workspace in auth.workspace"))
         return found
 
     async def kind(self, headers: Mapping[str, str], name: str | None) -> Finding:
@@ -141,7 +141,7 @@ class Probes:
     def _refused(self, answer: Answer, topic: str = "Credential") -> Finding:
         may = "CAN RUN on the agent" if self._route.agent == "genie" else "CAN QUERY on the endpoint"
         fix = f"use a token of this workspace that has not expired and has {may}"
-        if self._is_app:
+        if self._route.on_apps:
             fix = "use an OAuth token that has not expired and has CAN USE on the App"
         return Finding(self._refusal_mark, topic, f"access was refused ({answer})", fix)
 

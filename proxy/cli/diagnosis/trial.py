@@ -10,7 +10,7 @@ import click
 
 from proxy.cli.common import stop_signals
 from proxy.cli.diagnosis.tap import Seen, Tap
-from proxy.config.settings import Route, Settings
+from proxy.config.settings import NO_CALLERS, Route, Settings
 from proxy.gateway.callers import Caller
 from proxy.gateway.service import open_service
 from proxy.gateway.start import Start
@@ -60,7 +60,7 @@ async def run_turn(
 ) -> Trial:
     """Nothing is repeated or approved."""
     careful = route.model_copy(update={"recover": 0})
-    settings = Settings.model_validate({"store": {"url": "sqlite://"}, "routes": [careful]})
+    settings = Settings.model_validate({"store": {"url": "sqlite://"}, "routes": [careful]}, context=NO_CALLERS)
     body: Json = {"model": endpoint} if endpoint else {}
     if route.agent == "supervisor":
         body["databricks_options"] = {"long_task": True}
