@@ -11,6 +11,7 @@ from proxy.turn.model.states import UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
 Approvals = Literal["client", "hold", "text"]
+Verdict = Literal["approve", "deny"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
 T = TypeVar("T")
 
@@ -56,8 +57,10 @@ class Request:
     fills_deltas: bool = False
     # The client's tools that were declared in the input, and not in `tools`.
     input_tools: list[Json] = field(default_factory=list)
-    # Of the text that led up to this turn, as a client that keeps only text would send it back.
+    # Of the history that led up to this turn, as its client would send it back.
     history_digest: str = ""
+    # A digest of the headers that name its end user.
+    user_headers: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +124,9 @@ class Turn(Extensible):
     parent_id: str | None = None
     idempotency_key: str | None = None
     joined: bool = False
+    # The turn whose request in text this one answers, and how. No other turn can answer it.
+    answers: str | None = None
+    verdict: Verdict | None = None
     owner_name: str = ""
     # Large items were added to its conversation since the last turn.
     has_large_additions: bool = False
