@@ -135,3 +135,60 @@ def test_text_that_is_finished_twice_is_there_once(second, meant):
     text_done = {"type": "response.output_text.done", "item_id": "m", "content_index": 0, "text": "Up"}
     _, shown, sent = shown_and_sent(text_done, text_done | second, done({"type": "message", "id": "m"}))
     assert wire.texts(shown) == wire.texts(sent) == [meant]
+
+
+def ended(name, **fields):
+    return {"type": f"response.{name}.done", "item_id": "m", **fields}
+
+
+@pytest.mark.parametrize("before", [[], [created()]])
+@pytest.mark.parametrize("after", [[], [completed()]])
+@pytest.mark.parametrize(
+    ("event", "key", "text_key"),
+    [
+        (ended("output_text", text="Up"), "content", "text"),
+        (ended("refusal", refusal="Up"), "content", "refusal"),
+        (ended("reasoning_text", text="Up"), "content", "text"),
+        (ended("reasoning_summary_text", text="Up"), "summary", "text"),
+        (ended("content_part", part={"type": "output_text", "text": "Up"}), "content", "text"),
+        (ended("reasoning_summary_part", part={"type": "summary_text", "text": "Up"}), "summary", "text"),
+    ],
+)
+def test_text_that_comes_with_no_item_at_all_keeps_its_place(before, event, key, text_key, after):
+    _, shown, sent = shown_and_sent(*before, event, *wire.step(), *after)
+    assert [(len(items), items[0][key][0][text_key]) for items in (shown, sent)] == [(3, "Up")] * 2
+
+
+@pytest.mark.parametrize(
+    ("events", "meant"),
+    [
+        ([ended("output_text", text="One"), ended("output_text", text="Two")], ["One", "Two"]),
+        ([ended("output_text", text="Up"), message("Up", "other")], ["Up"]),
+        ([ended("output_text", text="Up"), completed(message_item("Up", "other"))], ["Up"]),
+        ([delta("Up", "a"), ended("output_text", text="Up"), message("Up", "a")], ["Up"]),
+        ([message("Up", "m"), ended("output_text", text="Up")], ["Up"]),
+        ([message("", "m"), ended("output_text", text="Up")], ["Up"]),
+        ([message("One", "m"), ended("output_text", text="Two")], ["One", "Two"]),
+    ],
+)
+def test_the_end_of_a_text_loses_nothing_and_doubles_nothing(events, meant):
+    _, shown, sent = shown_and_sent(*events)
+    assert wire.texts(shown) == wire.texts(sent) == meant
+
+
+ARGUMENTS = ended("function_call_arguments", item_id="c1", arguments=REAL)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [ARGUMENTS | {"name": "run_sql", "call_id": "c1"}],
+        [ARGUMENTS | {"name": "run_sql", "call_id": "c1"}, done(call(REAL))],
+        [ARGUMENTS, added(call(""))],
+        [done(call("")), ARGUMENTS],
+        [created(), added(call("")), done(call("")), ARGUMENTS],
+    ],
+)
+def test_arguments_that_only_their_own_done_event_has_are_kept(events):
+    _, shown, sent = shown_and_sent(*events, wire.result())
+    assert [item.get("arguments") for item in shown] == [item.get("arguments") for item in sent] == [REAL, None]

@@ -37,13 +37,29 @@ THINKING = {"type": "response.reasoning_summary_text.delta", "item_id": "rs", "d
         ([EARLY_ANSWER, done(THOUGHT), done(SAID), completed(THOUGHT, SAID)], [THOUGHT, SAID]),
         ([EARLY_ANSWER, *wire.step(), done(SAID), completed(CALL, SAID)], [CALL, RESULT, SAID]),
         ([EARLY_ANSWER, *wire.step(), done(SAID), completed(SAID)], [SAID, CALL, RESULT]),
+        ([EARLY_ANSWER, done(THOUGHT), done(SAID)], [THOUGHT, SAID]),
+        ([EARLY_ANSWER, THINKING, done(SAID), done(THOUGHT), completed()], [THOUGHT, SAID]),
+        ([EARLY_ANSWER, *wire.step(), done(THOUGHT), done(SAID), completed(SAID)], [CALL, RESULT, THOUGHT, SAID]),
+        ([done(SAID, output_index=1), done(THOUGHT, output_index=0)], [THOUGHT, SAID]),
+        ([done(SAID), done(THOUGHT), completed(THOUGHT, SAID)], [THOUGHT, SAID]),
+        ([done(CALL, output_index=1), done(RESULT, output_index=0)], [CALL, RESULT]),
+        ([done(CALL), done(RESULT), completed(RESULT, CALL)], [CALL, RESULT]),
+        (
+            [done(CALL), completed(CALL), done(RESULT), created(), done(SAID), completed(THOUGHT, CALL, SAID)],
+            [THOUGHT, CALL, RESULT, SAID],
+        ),
+        # An index that comes a second time gives no order.
+        (
+            [done(CALL, output_index=0), done(RESULT, output_index=1), done(SAID, output_index=0)],
+            [CALL, RESULT, SAID],
+        ),
         ([EARLY_ANSWER, *wire.step(), done(SAID), completed(CALL, THOUGHT, SAID)], [CALL, RESULT, THOUGHT, SAID]),
         (
             [EARLY_ANSWER, done(THOUGHT), *wire.step(), done(SAID), completed(THOUGHT, SAID, CALL)],
             [THOUGHT, SAID, CALL, RESULT],
         ),
         ([EARLY_ANSWER, done(CALL), delta("Up"), completed(CALL, RESULT, SAID)], [CALL, RESULT, SAID]),
-        ([done(SAID), done(CALL), completed(CALL, RESULT, SAID)], [SAID, CALL, RESULT]),
+        ([done(SAID), done(CALL), completed(CALL, RESULT, SAID)], [CALL, RESULT, SAID]),
         (
             [EARLY_ANSWER, added(THOUGHT), *wire.step(), done(SAID), done(THOUGHT), completed(THOUGHT, CALL, SAID)],
             [THOUGHT, CALL, RESULT, SAID],

@@ -146,3 +146,31 @@ def test_a_call_that_is_listed_elsewhere_under_new_ids_is_known_by_what_it_does(
     streamed = [*at(0, message("\n\n")), *at(1, done(call("f", "c", "run")))]
     output = output_of(created(), *streamed, completed(call("g", "new", name)))
     assert [item["call_id"] for item in output if item["type"] == "function_call"] == meant
+
+
+@pytest.mark.parametrize("named", ["early", "late"])
+@pytest.mark.parametrize("result_first", [False, True])
+def test_a_call_whose_call_id_changes_has_its_result_under_either(named, result_first):
+    rest = [done(call("x", "late", "sales")), wire.result(named)]
+    events = [added(call("x", "early", "sales", "")), *(reversed(rest) if result_first else rest)]
+    table = Table().play(*events, wire.checkpoint()).play(message("End"))
+    shown, result, _ = sdk.read(table.events).output
+    assert shown.call_id == result.call_id and table.final()["longtask"]["history_edits"] == {}
+    sent, sent_result = table.requests[1][1:-2]
+    assert (sent["call_id"], sent["arguments"], sent_result["output"]) == (sent_result["call_id"], "{}", "42")
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+@pytest.mark.parametrize("indexes", [True, False])
+def test_done_events_that_come_again_after_the_terminal_event_double_nothing(streamed, indexes):
+    fake = "__fake_id__"
+    items = [message_item("One", fake), call(fake, "a", "run"), call(fake, "b", "run"), message_item("Two", fake)]
+    told = [done(item, **({"output_index": index} if indexes else {})) for index, item in enumerate(items)]
+    output = output_of(created(), *(told if streamed else ()), completed(*items), *told)
+    assert [item.get("call_id") or wire.text_of(item) for item in output] == ["One", "a", "b", "Two"]
+
+
+def test_a_later_lifecycle_may_list_another_call_under_the_same_call_id():
+    calls = [call("f", "c", "run", arguments) for arguments in ("[1]", "[2]")]
+    output = output_of(*(event for each in calls for event in (created(), completed(each), wire.result("c"))))
+    assert [item.get("arguments") for item in output] == ["[1]", None, "[2]", None]

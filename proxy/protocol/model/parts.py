@@ -36,6 +36,12 @@ class PartKind:
         index = event.get(self.index_key)
         return index if type(index) is int else 0
 
+    def text_in(self, item: Json) -> str:
+        found = item.get(self.list_key)
+        if isinstance(found, list):
+            return "".join(string_at(part, self.text_key) for part in found if isinstance(part, dict))
+        return string_at(item, self.list_key)
+
     def part(self, text: str) -> Json:
         return output_text(text) if self is TEXT else {"type": self.type, self.text_key: text}
 
@@ -82,6 +88,10 @@ class Part:
     def held(self) -> str:
         return self.holdback.held if self.holdback else ""
 
+    @property
+    def closing_text(self) -> str:
+        return string_at(self.closing, self.kind.text_key)
+
     def as_json(self) -> Json:
         """The part as far as clients have seen it."""
         if self.kind is OTHER:
@@ -106,8 +116,8 @@ class Draft:
     item: Json
     received: Json
     place: Place | None = None
-    # Grows in the order in which items begin, shown or hidden.
-    rank: float = 0
+    # When the agent gave it a place among the others. Bare deltas give none.
+    began: int = 0
     # The agent sent `added` for it.
     announced: bool = False
     # Its deltas have another id than it was announced with.
@@ -122,7 +132,7 @@ class Draft:
     def is_blank(self) -> bool:
         if self.pieces or len(self.parts) > 1:
             return False
-        return not any(part.pieces or part.held for part in self.parts.values())
+        return not any(part.pieces or part.held or part.closing_text for part in self.parts.values())
 
     def part(self, kind: PartKind, index: int) -> Part:
         """The part that the agent calls `index`. Clients see parts numbered without gaps."""
@@ -151,7 +161,7 @@ class Draft:
         room = len(text) + _SLACK
         pieces = []
         for part in self.parts.values():
-            for piece in chain(part.pieces, (part.held,)) if part.kind is TEXT else ("",):
+            for piece in chain(part.pieces or (part.closing_text,), (part.held,)) if part.kind is TEXT else ("",):
                 room -= len(piece)
                 pieces.append(piece)
                 if room < 0 or len(pieces) > 2 * (len(text) + _SLACK):

@@ -1,18 +1,17 @@
 """Puts each item of one segment together from all that the agent says of it, and hands it to the stitcher."""
 
 from collections.abc import Hashable
-from math import inf
+from itertools import count
 from typing import Any
 
 from proxy.protocol.model import calls, dialect, events, parts
-from proxy.protocol.model.items import Entry, call_key, is_message, string_at, type_of
+from proxy.protocol.model.items import Entry, call_key, is_message, string_at, type_of, with_call_key
 from proxy.protocol.model.merging import is_blank, merged
 from proxy.protocol.model.parts import Draft, Part, PartKind, Place
-from proxy.protocol.model.revisions import revision
 from proxy.protocol.stitch.finished import FinishedItems
 from proxy.protocol.stitch.listings import Listings, Told
 from proxy.protocol.stitch.matching import MAX_OPEN_ITEMS, OpenItems, is_unfinished_call
-from proxy.protocol.stitch.order import Order, announced_early, ranks_in
+from proxy.protocol.stitch.order import Order
 from proxy.protocol.stitch.progress import Progress
 from proxy.protocol.stitch.steps import Steps
 from proxy.protocol.stitch.stitcher import Stitcher
@@ -21,24 +20,6 @@ from proxy.protocol.wire.jsonio import Json
 
 class Assembler:
     """Owns what the agent has said of a segment's items, under the agent's own ids and indexes."""
-
-    __slots__ = (
-        "_begun",
-        "_deferred",
-        "_finished",
-        "_in_lifecycle",
-        "_indexes",
-        "_lifecycle",
-        "_listings",
-        "_open",
-        "_order",
-        "_steps",
-        "_stitcher",
-        "_told",
-        "_unclaimed",
-        "checkpoint",
-        "item_count",
-    )
 
     def __init__(self, stitcher: Stitcher, steps: Steps) -> None:
         # The event that finished the checkpoint.
@@ -49,17 +30,22 @@ class Assembler:
         self._open = OpenItems()
         self._listings = Listings()
         self._order = Order()
+        self._clock = count(1)
         self._lifecycle = 0
         self._in_lifecycle = False
-        # The items that were opened, and those that were finished, since the last terminal event.
-        self._begun: list[Draft] = []
+        # Since the last terminal event: the items that were finished, and those that were opened.
         self._told: list[Told] = []
+        self._begun: dict[Draft, Told | None] = {}
         self._finished = FinishedItems()
         # Calls that finished without arguments, name or call id. The terminal event may yet bring them.
         self._deferred: dict[Draft, Json] = {}
         # The agent's ids and places, and the `output_index` that each has for clients.
         self._indexes: dict[Hashable, int] = {}
-        # What was streamed of items that were never announced, by type and id.
+        # The call ids that calls were announced with, and those that they finished with instead.
+        self._renamed: dict[str, str] = {}
+        # Results that name no known call while one is open, which may yet finish with their call id.
+        self._early_results: dict[str, Json] = {}
+        # What was streamed of calls that were never announced, by type and id.
         self._unclaimed: dict[tuple[str, str], Draft] = {}
 
     def begin_lifecycle(self) -> None:
@@ -74,7 +60,9 @@ class Assembler:
         return self._stitcher.delta(self._draft_for(kind.item_type, event), kind, event)
 
     def annotation(self, event: Json) -> None:
-        was_finished = self._finished.has("message", string_at(event, "item_id")) or self._place(event) in self._indexes
+        was_finished = (
+            self._finished.named("message", string_at(event, "item_id")) or self._place(event) in self._indexes
+        )
         # Clients raise on an annotation for a message that is closed.
         if was_finished and not self._named("message", event):
             self.carry(event)
@@ -91,23 +79,43 @@ class Assembler:
     def part_done(self, event: Json, text_kind: PartKind | None = None) -> None:
         """The end of a part, or of its text if `text_kind` is given."""
         kind = text_kind or self._part_kind(event)
-        if draft := self._named(kind.item_type, event):
+        said = {kind.text_key: string_at(event, kind.text_key)} if text_kind else event["part"]
+        text = string_at(said, kind.text_key)
+        draft = self._named(kind.item_type, event)
+        # With no item events, a second end with other words is all that tells of a second item.
+        part = draft.parts.get((kind.type, kind.index_in(event))) if draft and not draft.announced else None
+        if draft and part and text and event["type"] in part.agent_done_events and part.closing_text not in ("", text):
+            self._finish_unasked(draft, _as_completed(draft))
+            draft = self._draft_for(kind.item_type, event)
+        if draft is None and text and not self._was_told(kind, event, text):
+            draft = self._draft_for(kind.item_type, event)
+        if draft:
+            draft.began = draft.began or next(self._clock)
             part = self._stitcher.part(draft, kind, event)
-            said = {kind.text_key: string_at(event, kind.text_key)} if text_kind else event["part"]
             part.closing = merged(part.closing, said if kind is parts.OTHER else said | {"type": kind.type})
             part.agent_done_events[event["type"]] = event
-        elif text_kind and (draft := self._unclaimed_draft(kind.item_type, event)):
-            part = draft.part(kind, kind.index_in(event))
-            part.closing = merged(part.closing, kind.part(string_at(event, kind.text_key)))
 
     def progress(self, event: Json, progress: Progress) -> None:
+        sign = progress.item_type, string_at(event, "item_id")
+        is_whole = progress.field and event["type"].endswith(".done")
         draft = self._named(progress.item_type, event)
+        told = self._finished.named(*sign)
+        deferred = next((each for each in self._deferred if string_at(each.received, "id") == sign[1]), None)
+        # A call that has no name or no call id cannot be answered, so its events are only passed on.
+        call = {"type": sign[0], "id": sign[1]} | {key: string_at(event, key) for key in ("name", "call_id")}
+        if is_whole and all(call.values()) and not (draft or told or deferred):
+            draft = self._begin(call, self._place(event))
         if draft:
             _note_progress(draft, progress.field, event)
             self._stitcher.events.append(event | {"item_id": draft.item["id"], "output_index": draft.index})
             return
-        if progress.field and (draft := self._unclaimed_draft(progress.item_type, event)):
-            _note_progress(draft, progress.field, event)
+        whole = {progress.field: string_at(event, progress.field)}
+        if is_whole and deferred:
+            self._fill_deferred(deferred, self._deferred[deferred]["item"] | whole)
+        elif is_whole and told and told is self._finished.last and is_blank(told.item, progress.field):
+            self._revise(told, whole)
+        elif progress.field and not told and len(self._unclaimed) < MAX_OPEN_ITEMS:
+            _note_progress(self._unclaimed.setdefault(sign, Draft(0, {}, {})), progress.field, event)
         if not self._stitcher.hides_tools:
             self.carry(event)
 
@@ -142,45 +150,40 @@ class Assembler:
         draft = self._open.closed_by(item, place)
         if draft is None and (told := self._finished.repeated_by(item, place)):
             self._revise(told, item)
+        elif draft is None and self._is_early(item):
+            self._early_results[call_key(item)] = event
         else:
             self._finish(draft, event, place, may_defer=self._in_lifecycle)
 
     def end_lifecycle(self, listed: list[Json]) -> None:
         """`listed` is the terminal event's `output`. It has the last word on each item."""
+        self._release_results()
         drafts = self._stitcher.drafts
-        still_open = [
-            Told(self._as_told(each), each.place, rank=each.rank, draft=each)
-            for each in self._begun
-            if each.index in drafts
+        told = self._told + [
+            Told(self._as_told(each), each.place, draft=each) for each in self._begun if each.index in drafts
         ]
-        told = self._told + still_open
-        self._told = []
-        self._begun = []
         pairs = self._listings.pair(listed, told)
         for item, earlier in pairs:
             if earlier and earlier.draft and earlier.draft in self._deferred:
                 self._fill_deferred(earlier.draft, item)
         self._release_deferred()
-        self._put_back_answer(pairs, told)
-        for (item, earlier), rank in zip(pairs, ranks_in(pairs), strict=True):
-            if earlier is None:
-                self._finish_as_listed(self._open.closed_by(item, None), item, rank)
-            elif earlier.draft is None:
-                self._revise(earlier, item)
-            elif earlier.draft.index in drafts:
-                self._finish_as_listed(earlier.draft, item, rank if type_of(item) == "reasoning" else inf)
+        last_words = {self._take_listed(item, earlier): item for item, earlier in pairs}
+        self._stitcher.entries += self._order.settle(list(last_words))
+        self._listings.remember({each: each.item for each in self._told} | last_words)
+        self._finished.end_lifecycle(self._told)
         self._told = []
+        self._begun = {}
         self._lifecycle += 1
         self._in_lifecycle = False
 
     def close(self, is_whole: bool) -> None:
-        """In a segment that is whole, finished arguments or an announced result need no `done` event."""
+        """In a segment that is whole, an item needs no `done` event if all that it says is there."""
         self._release_deferred()
+        self._release_results()
         for draft in list(self._stitcher.drafts.values()) if is_whole else ():
-            has_result = calls.result_kind(draft.received) and not is_blank(draft.received, "output")
-            is_finished = has_result or (draft.whole and calls.call_kind(draft.received))
-            if is_finished and draft.index in self._stitcher.drafts:
-                self._finish_as_listed(draft, _as_completed(draft))
+            if _has_all(draft) and draft.index in self._stitcher.drafts:
+                self._finish_unasked(draft, _as_completed(draft))
+        self._stitcher.entries += self._order.settle(())
         self.item_count += len(self._stitcher.drafts)
 
     def begin_again(self) -> None:
@@ -205,11 +208,30 @@ class Assembler:
             parts.blank_item(item_type, string_at(event, "item_id")), self._place(event)
         )
 
-    def _unclaimed_draft(self, item_type: str, event: Json) -> Draft | None:
-        sign = item_type, string_at(event, "item_id")
-        if self._finished.has(*sign) or len(self._unclaimed) >= MAX_OPEN_ITEMS:
-            return None
-        return self._unclaimed.setdefault(sign, Draft(0, {}, {}))
+    def _was_told(self, kind: PartKind, event: Json, text: str) -> bool:
+        """Whether the end of a text that names no open item is late for one, or names it by another id."""
+        if (draft := self._open.newest(kind.item_type)) and text in kind.text_in(draft.as_told()):
+            return True
+        if (last := self._finished.last) and text in kind.text_in(last.item):
+            return True
+        told = self._finished.named(kind.item_type, string_at(event, "item_id"))
+        if told is None:
+            return False
+        if not kind.text_in(told.item) and not kind.index_in(event):
+            self._revise(told, {kind.list_key: [kind.part(text)]})
+            return True
+        return text in kind.text_in(told.item) or (told.place is not None and told.place == self._place(event))
+
+    def _is_early(self, item: Json) -> bool:
+        kind = calls.result_kind(item)
+        key = call_key(item)
+        is_known = self._finished.awaits_result(self._renamed.get(key, key)) or self._open.call_of(item)
+        return bool(kind and key and self._open.newest(kind.type) and not is_known and key not in self._early_results)
+
+    def _release_results(self) -> None:
+        for key in list(self._early_results):
+            if event := self._early_results.pop(key, None):
+                self._finish(None, event, None)
 
     def _part_kind(self, event: Json) -> PartKind:
         """Agents give the parts of reasoning all sorts of types."""
@@ -223,8 +245,13 @@ class Assembler:
     def _begin(self, item: Json, place: Place | None, agent_event: Json | None = None) -> Draft:
         draft = self._stitcher.begin(item, agent_event)
         draft.place = place
+        if agent_event or place or type_of(item) == "reasoning":
+            draft.began = next(self._clock)
+        if streamed := self._unclaimed.pop((type_of(item), string_at(item, "id")), None):
+            draft.pieces = streamed.pieces
+            draft.whole = streamed.whole
         self._open.add(draft)
-        self._begun.append(draft)
+        self._begun[draft] = None
         self._note_index(draft, place)
         return draft
 
@@ -238,22 +265,22 @@ class Assembler:
         event = self._deferred.get(draft)
         return event["item"] if event else draft.as_told(with_annotations=False)
 
-    def _finish_as_listed(self, draft: Draft | None, item: Json, rank: float = inf) -> None:
-        self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None, may_defer=False, rank=rank)
-        self._told[-1].only_listed = True
+    def _finish_unasked(self, draft: Draft | None, item: Json) -> Told:
+        """Without its `done` event, which may still follow."""
+        told = self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None)
+        assert told
+        told.awaits_done = True
+        return told
 
-    def _put_back_answer(self, pairs: list[tuple[Json, Told | None]], told: list[Told]) -> None:
-        """Some agents announce their answer before all else. Their listing has it where it was written."""
-        answer, ahead = announced_early(pairs, told)
-        if answer is None:
-            return
-        answer.rank = ahead[-1].rank + 0.5
-        if answer.draft:
-            answer.draft.rank = answer.rank
-        elif answer.entry and answer.entry.shown:
-            answer_id = answer.entry.shown["id"]
-            self._order.put_back(answer.rank, answer_id)
-            self._stitcher.entries += [revision(each.entry, answer_id) for each in ahead if each.entry]
+    def _take_listed(self, item: Json, told: Told | None) -> Told:
+        if told is None:
+            told = self._finish_unasked(self._open.closed_by(item, None), item)
+        elif told.draft is None:
+            self._revise(told, item)
+        else:
+            told = self._begun.get(told.draft) or self._finish_unasked(told.draft, item)
+        told.is_listed = True
+        return told
 
     def _fill_deferred(self, draft: Draft, listed: Json) -> None:
         event = self._deferred[draft]
@@ -261,14 +288,16 @@ class Assembler:
         item = merged(event["item"], listed) | ids
         self._deferred[draft] = event | {"item": item if "call_id" in ids else self._stitcher.identify(draft, item)}
 
-    def _finish(
-        self, draft: Draft | None, event: Json, place: Place | None, may_defer: bool, rank: float = inf
-    ) -> None:
+    def _finish(self, draft: Draft | None, event: Json, place: Place | None, may_defer: bool = False) -> Told | None:
         item = event["item"]
-        # A result proves that its call is whole.
-        if (call := self._open.call_of(item)) and not self._finished.awaits_result(call_key(item)):
-            self._finish_as_listed(call, _as_completed(call))
-            self._finished.note_proven(self._told[-1])
+        key = call_key(item)
+        if calls.result_kind(item) and not self._finished.awaits_result(key):
+            # A result proves that its call is whole.
+            if call := self._open.call_of(item):
+                self._finished.note_proven(self._finish_unasked(call, _as_completed(call)))
+            elif key in self._renamed:
+                item = with_call_key(item, self._renamed.pop(key))
+                event = event | {"item": item}
         if streamed := self._unclaimed.pop((type_of(item), string_at(item, "id")), None):
             event = event | {"item": merged(streamed.as_told(), item)}
         if draft:
@@ -277,12 +306,17 @@ class Assembler:
             # Servers refuse a history in which two items have one id.
             if draft.received.get("id") and self._indexes.get(string_at(item, "id"), draft.index) != draft.index:
                 item = item | {"id": draft.received["id"]}
+            if calls.call_kind(item) and call_key(draft.received) != call_key(item):
+                self._renamed[call_key(draft.received)] = call_key(item)
             event = event | {"item": self._stitcher.identify(draft, item)}
             if may_defer and is_unfinished_call(item):
                 self._deferred[draft] = event
-                return
+                return None
         self._release_deferred()
-        self._write(draft, event, place, rank)
+        told = self._write(draft, event, place)
+        if result := self._early_results.pop(call_key(item), None):
+            self._finish(None, result, None)
+        return told
 
     def _release_deferred(self) -> None:
         """They go out before any later item, so that the history keeps the agent's order."""
@@ -292,10 +326,11 @@ class Assembler:
             for draft, event in deferred.items():
                 self._write(draft, event, draft.place)
 
-    def _write(self, draft: Draft | None, event: Json, place: Place | None, rank: float = inf) -> None:
-        """`rank` is the place that a terminal event gives the item."""
+    def _write(self, draft: Draft | None, event: Json, place: Place | None) -> Told:
         item = event["item"]
-        told = Told(item, draft.place if draft and draft.place else place)
+        now = next(self._clock)
+        told = Told(item, draft.place if draft and draft.place else place, began=now, ended=now)
+        has_own_index = not self._finished.is_taken(told.place)
         self._told.append(told)
         self._finished.add(told)
         if type_of(item) == dialect.CHECKPOINT:
@@ -306,16 +341,15 @@ class Assembler:
             if draft is None:
                 draft = self._stitcher.begin(item)
                 self._note_index(draft, place)
-            elif draft.announced or draft.place or type_of(item) == "reasoning":
-                rank = min(rank, draft.rank)
+            else:
+                self._begun[draft] = told
+                told.began = draft.began or now
             told.index = draft.index
             told.entry = self._stitcher.finish(draft, event, _for_history(item))
-            # The history has the order that the agent gave its items. Where it gave none, that in which they finish.
-            told.rank = min(rank, self._stitcher.item_count)
-            if before := self._order.add(told.rank, draft.item["id"]):
-                self._stitcher.entries.append(revision(told.entry, before))
+            self._stitcher.entries += self._order.add(told, has_own_index)
             self.item_count += 1
             self._steps.finished(told.entry)
+        return told
 
     def _revise(self, told: Told, item: Json) -> None:
         if told.entry:
@@ -334,8 +368,17 @@ def _for_history(item: Json) -> Json:
     return item | {"role": item.get("role") or "assistant", "content": item.get("content") or []}
 
 
+def _has_all(draft: Draft) -> bool:
+    if calls.result_kind(draft.received):
+        return not is_blank(draft.received, "output")
+    if calls.call_kind(draft.received):
+        return bool(draft.whole)
+    return bool(draft.parts) and all(part.closing_text for part in draft.parts.values())
+
+
 def _as_completed(draft: Draft) -> Json:
-    return draft.as_told() | {"status": "completed"}
+    item = draft.as_told() | {"status": "completed"}
+    return item | {"id": draft.item["id"]} if item.get("id") == "" else item
 
 
 def _note_progress(draft: Draft, field: str, event: Json) -> None:

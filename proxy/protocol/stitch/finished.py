@@ -1,6 +1,8 @@
 """Whether a `done` event tells of a new item, or of a finished one again."""
 
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable
+from itertools import islice
 
 from proxy.protocol.model import calls
 from proxy.protocol.model.items import APPROVAL_REQUEST, call_key, string_at, type_of
@@ -11,12 +13,12 @@ from proxy.protocol.stitch.matching import are_different_calls, is_unfinished_ca
 from proxy.protocol.wire.jsonio import Json
 
 _NAMELESS = {"id": None, "status": None}
+# How many items with one id a repeated one is compared with.
+_LOOK_AHEAD = 16
 
 
 class FinishedItems:
     """Owns the finished items of a segment that the agent may tell of again."""
-
-    __slots__ = ("_echoes", "_last_at", "_newest", "_proven", "_waiting")
 
     def __init__(self) -> None:
         # The lifecycle's last finished item of each type and id, and at each place.
@@ -27,13 +29,24 @@ class FinishedItems:
         self._echoes: dict[str, Told] = {}
         # By the agent's call id: the calls that their results finished. Their own `done` may still follow.
         self._proven: dict[str, Told] = {}
+        # The items of the lifecycle that has just ended, until a new one is told of. Each may come once more.
+        self._ended: dict[Hashable, deque[Told]] = {}
+        self.last: Told | None = None
 
     def begin_lifecycle(self) -> None:
         self._newest.clear()
         self._last_at.clear()
+        self._ended.clear()
 
-    def has(self, item_type: str, item_id: str) -> bool:
-        return (item_type, item_id) in self._newest
+    def end_lifecycle(self, told: Iterable[Told]) -> None:
+        for each in told:
+            self._ended.setdefault((type_of(each.item), string_at(each.item, "id")), deque()).append(each)
+
+    def named(self, item_type: str, item_id: str) -> Told | None:
+        return self._newest.get((item_type, item_id))
+
+    def is_taken(self, place: Place | None) -> bool:
+        return place in self._last_at
 
     def awaits_result(self, key: str) -> bool:
         return self._waiting[key] > 0
@@ -41,6 +54,8 @@ class FinishedItems:
     def add(self, told: Told) -> None:
         item = told.item
         key = call_key(told.item)
+        self.last = told
+        self._ended.clear()
         self._newest[type_of(item), string_at(item, "id")] = told
         if told.place:
             self._last_at[told.place] = told
@@ -64,18 +79,31 @@ class FinishedItems:
             return told
         told = self._proven.pop(key, None) if calls.call_kind(item) else None
         if told and not are_different_calls(told.item, item):
-            told.only_listed = False
+            told.awaits_done = False
             return told
-        told = self._newest.get((type_of(item), string_at(item, "id"))) if item.get("id") else None
+        sign = type_of(item), string_at(item, "id")
+        is_awaited = calls.result_kind(item) and self._waiting[key]
+        for told in islice(self._ended.get(sign, ()), _LOOK_AHEAD):
+            if _is_same(told.item, item) and not is_awaited:
+                self._ended[sign].remove(told)
+                told.awaits_done = False
+                return told
+        told = self._newest.get(sign) if item.get("id") else None
         if told is None:
             return None
         # An agent that gives every item one index may well make the same call twice.
         is_in_place = place and self._last_at.get(place) is told
         fills_it = self._waiting[key] and is_unfinished_call(told.item) and not is_unfinished_call(item)
-        if not (told.only_listed or is_in_place or fills_it):
+        if not (told.awaits_done or is_in_place or fills_it):
             return None
-        told.only_listed = False
-        return told if mark_of(told.item) == mark_of(item) and not are_different_calls(told.item, item) else None
+        # A call that its result finished may get its last call id only now.
+        is_renamed = told.awaits_done and self._proven.get(call_key(told.item)) is told
+        told.awaits_done = False
+        return told if _is_same(told.item, item | {"call_id": call_key(told.item)} if is_renamed else item) else None
+
+
+def _is_same(one: Json, other: Json) -> bool:
+    return mark_of(one) == mark_of(other) and not are_different_calls(one, other)
 
 
 def _is_same_result(one: Json, other: Json) -> bool:

@@ -1,13 +1,13 @@
 """Which of the items that a terminal event lists are those that the stream has already told of."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from proxy.protocol.model.calls import call_kind
 from proxy.protocol.model.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
 from proxy.protocol.model.merging import substance
-from proxy.protocol.model.parts import Draft, Place
+from proxy.protocol.model.parts import SUMMARY, Draft, Place
 from proxy.protocol.stitch.matching import are_different_calls
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
@@ -15,16 +15,19 @@ from proxy.protocol.wire.jsonio import Json
 
 @dataclass(slots=True, eq=False)
 class Told:
-    """An item that the agent has told of in this lifecycle. It has a draft while it is open, then an entry."""
+    """An item that the agent has told of. It has a draft while it is open, then an entry."""
 
     item: Json
     place: Place | None
     index: int = 0
-    rank: float = 0
+    # On a clock that counts what the agent says.
+    began: int = 0
+    ended: int = 0
     draft: Draft | None = None
     entry: Entry | None = None
-    # The terminal event finished it, so its `done` may still follow.
-    only_listed: bool = False
+    is_listed: bool = False
+    # Something else finished it, so its `done` may still follow.
+    awaits_done: bool = False
 
 
 def mark_of(item: Json) -> Hashable:
@@ -32,48 +35,47 @@ def mark_of(item: Json) -> Hashable:
     kind = type_of(item)
     if kind != APPROVAL_REQUEST and (key := call_key(item)):
         return kind, key
-    if kind in ("message", "reasoning") and (text := text_of(item) or text_of({"content": item.get("summary")})):
+    if kind in ("message", "reasoning") and (text := text_of(item) or SUMMARY.text_in(item)):
         return kind, text.strip()
     rest = {key: value for key, value in item.items() if key not in ("id", "status", "role")}
     return kind, hash(jsonio.dumps(sorted(substance(rest).items())))
 
 
 class Listings:
-    """Owns the marks of the items of a segment's earlier lifecycles."""
-
-    __slots__ = ("_earlier", "_unmarked")
+    """Owns the items of a segment's earlier lifecycles, each as it was last told."""
 
     def __init__(self) -> None:
-        self._earlier: Counter[Hashable] = Counter()
-        self._unmarked: list[Json] = []
+        self._earlier: dict[Hashable, dict[Told, Json]] = {}
+        self._unmarked: dict[Told, Json] = {}
+
+    def remember(self, items: dict[Told, Json]) -> None:
+        self._unmarked |= items
 
     def pair(self, listed: Sequence[Json], told: Sequence[Told]) -> list[tuple[Json, Told | None]]:
-        """Each listed item with its earlier telling, if any. Those of an earlier lifecycle are left out."""
+        """Each listed item with its earlier telling, if any."""
         if not listed:
-            self._unmarked += [each.item for each in told]
             return []
-        self._earlier.update(map(mark_of, self._unmarked))
+        for each, item in self._unmarked.items():
+            self._earlier.setdefault(mark_of(item), {})[each] = item
+        self._unmarked = {}
         own = [_Signs(mark_of(item), string_at(item, "id"), position) for position, item in enumerate(listed)]
         free = {
             each: _Signs(mark_of(each.item), string_at(each.item, "id"), each.place[1] if each.place else None)
             for each in told
         }
-        pairs: dict[int, Told | None] = {}
+        pairs: dict[int, Told] = {}
         for test in _BY_CONTENT:
             _pair_by(test, listed, own, free, pairs)
         # Some agents list the items of all their lifecycles so far.
-        seen: Counter[Hashable] = Counter()
-        for position, signs in enumerate(own):
-            if position not in pairs and seen[signs.mark] < self._earlier[signs.mark]:
-                seen[signs.mark] += 1
-                pairs[position] = None
+        unpaired = {mark: deque(self._earlier.get(mark, {}).items()) for mark in {signs.mark for signs in own}}
+        # One empty message is like any other, so its name is tried first.
+        _pair_earlier([each for each in enumerate(listed) if _has_mark(each[1])], own, unpaired, pairs)
         _pass_over_joined(listed, free, pairs)
         for test in _BY_NAME:
             _pair_by(test, listed, own, free, pairs)
+        _pair_earlier(enumerate(listed), own, unpaired, pairs)
         _pair_in_order(listed, free, pairs)
-        found = [(item, pairs.get(position)) for position, item in enumerate(listed) if pairs.get(position, True)]
-        self._unmarked = [item for item, _ in found] + [each.item for each in free]
-        return found
+        return [(item, pairs.get(position)) for position, item in enumerate(listed)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +99,7 @@ _BY_NAME: tuple[_Test, ...] = (
 
 
 def _pair_by(
-    test: _Test, listed: Sequence[Json], own: list[_Signs], free: dict[Told, _Signs], pairs: dict[int, Told | None]
+    test: _Test, listed: Sequence[Json], own: list[_Signs], free: dict[Told, _Signs], pairs: dict[int, Told]
 ) -> None:
     waiting: dict[Hashable, deque[Told]] = {}
     for told, signs in free.items():
@@ -110,7 +112,23 @@ def _pair_by(
             del free[told]
 
 
-def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told | None]) -> None:
+def _has_mark(item: Json) -> bool:
+    return type_of(item) not in ("message", "reasoning") or bool(text_of(item) or SUMMARY.text_in(item))
+
+
+def _pair_earlier(
+    listed: Iterable[tuple[int, Json]],
+    own: list[_Signs],
+    earlier: dict[Hashable, deque[tuple[Told, Json]]],
+    pairs: dict[int, Told],
+) -> None:
+    for position, item in listed:
+        queue = earlier[own[position].mark]
+        if position not in pairs and queue and not are_different_calls(queue[0][1], item):
+            pairs[position] = queue.popleft()[0]
+
+
+def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told]) -> None:
     """Some agents list as one message what they streamed as several."""
     pieces = [told for told in free if type_of(told.item) == "message" and text_of(told.item).strip()]
     if len(pieces) < 2:
@@ -118,13 +136,13 @@ def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: d
     joined = "".join("".join(text_of(told.item) for told in pieces).split())
     for position, item in enumerate(listed):
         if position not in pairs and type_of(item) == "message" and "".join(text_of(item).split()) == joined:
-            pairs[position] = None
+            pairs[position] = Told(item, None)
             for told in pieces:
                 del free[told]
             return
 
 
-def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told | None]) -> None:
+def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told]) -> None:
     """A listing that leaves an item out shifts the rest. As many of a type on both sides are still the same ones."""
     sides: dict[str, tuple[list[int], list[Told]]] = defaultdict(lambda: ([], []))
     for position, item in enumerate(listed):

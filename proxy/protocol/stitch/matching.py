@@ -31,8 +31,6 @@ def is_unfinished_call(item: Json) -> bool:
 class OpenItems:
     """The drafts of one segment, under every sign by which a later event may name them."""
 
-    __slots__ = ("_by_sign", "_signs")
-
     def __init__(self) -> None:
         self._by_sign: dict[Hashable, OrderedDict[Draft, None]] = {}
         self._signs: dict[Draft, list[Hashable]] = {}
@@ -55,13 +53,13 @@ class OpenItems:
 
     def named_by(self, kind: str, item_id: str, place: Place | None) -> Draft | None:
         """The draft that an event inside an item, such as a delta, belongs to."""
-        if place and (draft := self._newest((kind, "both", item_id, place)) or self._newest((kind, "place", place))):
+        if place and (draft := self.newest((kind, "both", item_id, place)) or self.newest((kind, "place", place))):
             return draft
-        draft = self._newest((kind, "id", item_id) if item_id else kind)
+        draft = self.newest((kind, "id", item_id) if item_id else kind)
         if draft:
             # An agent that announces its items would have announced another. For the rest, a new index is a new item.
             return None if place and draft.place and not draft.announced else draft
-        draft = self._newest(kind)
+        draft = self.newest(kind)
         if draft and draft.announced and (draft.is_blank or draft.ids_change) and not (place and draft.place):
             draft.ids_change = True
             return draft
@@ -70,11 +68,11 @@ class OpenItems:
     def call_of(self, result: Json) -> Draft | None:
         kind = calls.result_kind(result)
         key = call_key(result)
-        return self._newest((kind.type, "call", key)) if kind and key else None
+        return self.newest((kind.type, "call", key)) if kind and key else None
 
     def announced_again(self, item: Json, place: Place | None) -> Draft | None:
         """The draft that an `added` event is late for, or repeats."""
-        draft = self._newest((type_of(item), "both", string_at(item, "id"), place)) if place else None
+        draft = self.newest((type_of(item), "both", string_at(item, "id"), place)) if place else None
         if draft is None or call_key(draft.received) != call_key(item) or are_different_calls(draft.received, item):
             return None
         return draft if draft.is_blank or not draft.announced else None
@@ -109,7 +107,7 @@ class OpenItems:
         may_be_another = kind == "message" and bool(text_of(item)) and not (only.is_blank or only.ids_change)
         return only if is_nameless or (awaits_it and not may_be_another) else None
 
-    def _newest(self, sign: Hashable) -> Draft | None:
+    def newest(self, sign: Hashable) -> Draft | None:
         drafts = self._by_sign.get(sign)
         return next(reversed(drafts)) if drafts else None
 

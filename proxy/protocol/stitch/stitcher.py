@@ -104,7 +104,6 @@ class Stitcher:
             draft = Draft(-self._hidden_count, opened, item)
         else:
             draft = self.output.open(opened, item)
-        draft.rank = self.item_count
         self.drafts[draft.index] = draft
         if agent_event or self._style.full:
             added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}
