@@ -8,7 +8,7 @@ from proxy.protocol.model.output import Output
 from tests.protocol import sdk, streams
 from tests.protocol.streams import KINDS, SPOILED_ADDRESSES, SPOILED_VALUES, Agent
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 
 # The SDK warns when it copies an item of a type that it does not know.
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
@@ -33,13 +33,13 @@ def less_stranded_reasoning(items):
 
 
 def played(rng, segments, form, **options):
-    table = Table(events=form, **options)
+    stitched = Stitched(events=form, **options)
     for number, events in enumerate(segments):
         ending = [wire.checkpoint(f"continue_{number}")] if number < len(segments) else []
         raw = b"".join(map(wire.frame, events + ending))
         cuts = [0, *sorted(rng.sample(range(len(raw)), 12)), len(raw)]
-        table.play(*(raw[start:end] for start, end in zip(cuts, cuts[1:], strict=False)))  # noqa: RUF007
-    return table.play({"type": "response.completed"})
+        stitched.play(*(raw[start:end] for start, end in zip(cuts, cuts[1:], strict=False)))  # noqa: RUF007
+    return stitched.play({"type": "response.completed"})
 
 
 def check(seed, addresses, values, kinds=None):
@@ -52,22 +52,25 @@ def check(seed, addresses, values, kinds=None):
         steps, kinds = [agent.mean(kind) for kind in kinds[:count]], kinds[count:]
         # Parallel calls come first, and their results after them.
         items = [step[0] for step in steps] + [reply for step in reversed(steps) for reply in step[1:]]
+        # With no listing, reasoning that ends a Response is taken for that of the answer which it overlaps.
+        if values == "no listing" and items[-1]["type"] == "reasoning":
+            items += agent.mean("message")
         meant += items
         segments[-1] += agent.lifecycle(items)
         if kinds and rng.random() < 0.5:
             segments.append([])
 
     form = rng.choice(["full", "full", "bare"])
-    table = played(rng, segments, form)
-    output = table.final()["output"]
+    stitched = played(rng, segments, form)
+    output = stitched.final()["output"]
     assert without_ids(output) == without_ids(meant)
     if form == "full":
-        assert [item.id for item in sdk.read(table.events).output] == [item["id"] for item in output]
+        assert [item.id for item in sdk.read(stitched.events).output] == [item["id"] for item in output]
     folded = Output()
-    for event in table.events:
+    for event in stitched.events:
         folded.apply(event)
     assert folded.snapshot() == output
-    return table, meant, segments
+    return stitched, meant, segments
 
 
 @pytest.mark.parametrize("values", SPOILED_VALUES)
@@ -75,18 +78,18 @@ def check(seed, addresses, values, kinds=None):
 @pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 40), marks=pytest.mark.soak)], ids=["few", "many"])
 def test_clients_and_the_next_segment_get_what_the_agent_meant(seeds, addresses, values):
     for seed in seeds:
-        table, meant, _ = check(seed, addresses, values)
-        history = [item for item in table.requests[-1][1:] if not item["type"].startswith("task_continue")]
+        stitched, meant, _ = check(seed, addresses, values)
+        history = [item for item in stitched.requests[-1][1:] if not item["type"].startswith("task_continue")]
         assert without_ids(less_stranded_reasoning(history)) == without_ids(less_stranded_reasoning(meant))
 
 
 def test_every_type_of_the_sdk_is_told_and_none_of_its_events_is_held_back():
     told, items, passed = set(), set(), set()
     for seed in range(3):
-        table, meant, segments = check(seed, "none", "none", [*KINDS, *["message", "reasoning"] * 3])
+        stitched, meant, segments = check(seed, "none", "none", [*KINDS, *["message", "reasoning"] * 3])
         told |= {event["type"] for events in segments for event in events}
         items |= {item["type"] for item in meant}
-        passed |= {event["type"] for event in table.events}
+        passed |= {event["type"] for event in stitched.events}
     assert items >= set(sdk.ITEMS) and told >= set(sdk.EVENTS) - ENDINGS
     assert passed >= set(sdk.EVENTS) - ENDINGS - {"response.queued", "response.in_progress"}
     assert told >= {"response.reasoning.delta", "response.reasoning.done"}
@@ -96,8 +99,8 @@ def test_every_type_of_the_sdk_is_told_and_none_of_its_events_is_held_back():
 @pytest.mark.parametrize(("addresses", "values"), list(zip(SPOILED_ADDRESSES, SPOILED_VALUES, strict=True)))
 def test_hiding_the_agents_tools_changes_nothing_else(addresses, values):
     shown, meant, segments = check(0, addresses, values, list(KINDS))
-    table = played(random.Random(0), segments, "full", tools_in_stream=False)
-    output = table.final()["output"]
+    stitched = played(random.Random(0), segments, "full", tools_in_stream=False)
+    output = stitched.final()["output"]
     left = {"message", "reasoning", "image_generation_call", "mcp_approval_request", "compaction", streams.EXTENSION}
     left |= {"additional_tools", "configuration_update", "current_time_reminder", "reasoning_deadline"}
     # A call that says that the client runs it stays, and so does its result.
@@ -106,4 +109,4 @@ def test_hiding_the_agents_tools_changes_nothing_else(addresses, values):
     }
     kept = [item for item in meant if item["type"] in left or item.get("call_id") in clients]
     assert without_ids(output) == without_ids(kept)
-    assert len(sdk.read(table.events).output) == len(kept) and table.requests == shown.requests
+    assert len(sdk.read(stitched.events).output) == len(kept) and stitched.requests == shown.requests

@@ -6,14 +6,14 @@ from proxy.protocol.model import parts
 from proxy.protocol.model.usage import add_usage, no_usage
 from proxy.protocol.stitch import matching
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import added, completed, delta, message_item
 
 
 def report_of(*events):
-    table = Table()
-    table.feed(*events, wire.DONE)
-    return table.ended("closed").report, table.output.items
+    stitched = Stitched()
+    stitched.feed(*events, wire.DONE)
+    return stitched.ended("closed").report, stitched.output.items
 
 
 @pytest.mark.parametrize(
@@ -37,13 +37,13 @@ def test_an_error_in_any_spelling_is_one(event, said):
 
 def test_an_events_name_stands_in_for_its_type():
     named = b'event: response.output_text.delta\ndata: {"item_id":"m","delta":"Hi"}\n\n'
-    assert wire.texts(Table().play(named, named).final()["output"]) == ["HiHi"]
+    assert wire.texts(Stitched().play(named, named).final()["output"]) == ["HiHi"]
 
 
 def test_a_tool_that_fails_does_not_fail_the_turn():
     ran = {"type": "mcp_call", "id": "t", "error": "timeout"}
     failed = {"type": "response.mcp_call.failed", "item_id": "t", "error": "timeout"}
-    assert Table().play(added(ran), failed, wire.done(ran)).final()["output"] == [ran]
+    assert Stitched().play(added(ran), failed, wire.done(ran)).final()["output"] == [ran]
 
 
 def test_a_failed_response_gives_its_text_and_fields_but_not_half_a_call():
@@ -72,8 +72,8 @@ def test_open_items_and_parts_have_limits(monkeypatch):
 
 
 def test_a_large_text_is_kept_once():
-    table = Table().play(wire.call(), wire.result(output="x" * 1000), *wire.said("y" * 1000))
-    result, said = table.entries[2:4]
-    assert result.shown["output"] is result.sent["output"] is table.output.items[1]["output"]
+    stitched = Stitched().play(wire.call(), wire.result(output="x" * 1000), *wire.said("y" * 1000))
+    result, said = stitched.entries[2:4]
+    assert result.shown["output"] is result.sent["output"] is stitched.output.items[1]["output"]
     assert said.shown["content"][0]["text"] is said.sent["content"][0]["text"]
-    assert said.shown is table.output.items[2]
+    assert said.shown is stitched.output.items[2]

@@ -7,7 +7,7 @@ from proxy.turn.history import resending
 from proxy.turn.history.transcript import input_entries
 from proxy.turn.model.errors import RequestError
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import message_item, user
 
 CALL, RESULT, OTHER_RESULT = wire.call()["item"], wire.result()["item"], wire.result(output="43")["item"]
@@ -34,7 +34,7 @@ def sent(items, earlier, referenced=None):
     ],
 )
 def test_only_what_is_new_joins_the_history(before, given, new):
-    earlier = Table().play(*map(wire.done, before)).entries
+    earlier = Stitched().play(*map(wire.done, before)).entries
     entries, edits = input_entries(given, earlier, Ids("in_2"))
     assert [entry.sent for entry in entries] == new
     assert [kind for kind, _ in edits] == ["resent_item_dropped"] * (len(given) - len(new))
@@ -42,7 +42,7 @@ def test_only_what_is_new_joins_the_history(before, given, new):
 
 def test_a_reference_gives_the_agent_its_own_item_and_the_result_follows_a_renamed_call():
     long_call = wire.call("c" * 70)
-    entry = Table().play(long_call).entries[1]
+    entry = Stitched().play(long_call).entries[1]
     given = [{"id": entry.shown["id"]}, wire.result(entry.shown["call_id"])["item"]]
     assert resending.referenced_ids(given) == [entry.shown["id"]]
     assert sent(given, [], {entry.shown["id"]: entry}) == [long_call["item"], wire.result("c" * 70)["item"]]

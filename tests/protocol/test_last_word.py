@@ -6,7 +6,7 @@ from proxy.protocol.model.revisions import with_revisions
 from proxy.turn.history.transcript import AgentHistory
 from tests.protocol import sdk
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import added, checkpoint, completed, created, delta, done, message, message_item
 
 REAL = '{"year":2026}'
@@ -17,16 +17,16 @@ def call(arguments):
 
 
 def shown_and_sent(*events, **options):
-    table = Table(**options).play(*events, checkpoint()).play(message("End", "last"))
-    sdk.read(table.events)
-    return table, table.final()["output"][:-1], table.requests[1][1:-2]
+    stitched = Stitched(**options).play(*events, checkpoint()).play(message("End", "last"))
+    sdk.read(stitched.events)
+    return stitched, stitched.final()["output"][:-1], stitched.requests[1][1:-2]
 
 
 def test_arguments_that_only_the_terminal_event_has_are_in_the_done_event_too():
-    table, shown, sent = shown_and_sent(
+    stitched, shown, sent = shown_and_sent(
         created(), added(call("")), done(call("")), completed(call(REAL)), wire.result()
     )
-    finished = next(event["item"] for event in table.events if event["type"] == "response.output_item.done")
+    finished = next(event["item"] for event in stitched.events if event["type"] == "response.output_item.done")
     assert finished["arguments"] == shown[0]["arguments"] == sent[0]["arguments"] == REAL
 
 
@@ -77,11 +77,11 @@ def test_a_call_that_really_has_no_arguments_keeps_its_place():
     ],
 )
 def test_the_real_arguments_win_wherever_they_are(events):
-    table, shown, sent = shown_and_sent(*events)
+    stitched, shown, sent = shown_and_sent(*events)
     assert [item["arguments"] for item in shown] == [sent[0]["arguments"]] == [REAL]
     # An instance that takes the turn over has only the entries.
-    assert [entry.shown for entry in with_revisions(table.entries)][1] == shown[0]
-    for history in (AgentHistory(table.entries, []), AgentHistory([], table.entries)):
+    assert [entry.shown for entry in with_revisions(stitched.entries)][1] == shown[0]
+    for history in (AgentHistory(stitched.entries, []), AgentHistory([], stitched.entries)):
         assert REAL.replace('"', '\\"').encode() in history.payload({}, "input", [], 2**20, "fail").data
 
 
@@ -100,30 +100,30 @@ def test_text_that_only_its_own_done_event_has_is_kept():
 def test_what_the_terminal_event_adds_to_reasoning_goes_back_to_the_agent():
     thought = {"type": "reasoning", "id": "r", "summary": []}
     sealed = thought | {"encrypted_content": "secret"}
-    table, shown, sent = shown_and_sent(done(thought), message("Hi"), completed(sealed, message_item("Hi")))
+    stitched, shown, sent = shown_and_sent(done(thought), message("Hi"), completed(sealed, message_item("Hi")))
     assert shown[0] == sent[0] == sealed
-    assert [notice["item"] for notice in wire.notices(table.events, "item_revised")] == [sealed]
+    assert [notice["item"] for notice in wire.notices(stitched.events, "item_revised")] == [sealed]
 
 
 def test_a_listing_that_adds_nothing_revises_nothing():
     listed = message_item("Hi", "other") | {"status": "completed", "phase": None}
     listed["content"][0] |= {"annotations": [], "logprobs": []}
-    table, _, sent = shown_and_sent(message("Hi"), completed(listed))
-    assert sent == [message_item("Hi")] and not wire.notices(table.events, "item_revised")
+    stitched, _, sent = shown_and_sent(message("Hi"), completed(listed))
+    assert sent == [message_item("Hi")] and not wire.notices(stitched.events, "item_revised")
 
 
 def test_suggestions_stay_out_of_a_revised_message():
     listed = message_item("Up 5%.\n<next_actions>\n- Why?\n</next_actions>")
-    response = Table(next_actions=True).play(message("Up 4%."), completed(listed)).final()
+    response = Stitched(next_actions=True).play(message("Up 4%."), completed(listed)).final()
     assert (wire.texts(response["output"]), response["longtask"]["next_actions"]) == (["Up 5%."], ["Why?"])
 
 
 @pytest.mark.parametrize("kind", ["function_call", "custom_tool_call"])
 def test_a_result_that_comes_as_an_event_of_its_own_is_its_calls_result(kind):
     bare = {"type": f"{kind}_output", "call_id": "c1", "output": "12"}
-    table, shown, sent = shown_and_sent(done(call("{}") | {"type": kind}), bare | {"sequence_number": 7})
+    stitched, shown, sent = shown_and_sent(done(call("{}") | {"type": kind}), bare | {"sequence_number": 7})
     assert (shown[1]["call_id"], shown[1]["output"], sent[1:]) == ("c1", "12", [bare])
-    assert table.final()["longtask"]["history_edits"] == {}
+    assert stitched.final()["longtask"]["history_edits"] == {}
 
 
 def test_other_items_may_come_as_events_of_their_own_too():

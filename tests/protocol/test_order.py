@@ -9,7 +9,7 @@ from proxy.protocol.stitch.order import MAX_OVERTAKEN
 from proxy.runtime.driver.catch_up import CatchUp
 from proxy.turn.history.transcript import AgentHistory, with_its_replies
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import added, checkpoint, completed, created, delta, done, message, message_item
 
 THOUGHT = {"type": "reasoning", "id": "rs", "summary": [{"type": "summary_text", "text": "Hm"}]}
@@ -69,28 +69,28 @@ THINKING = {"type": "response.reasoning_summary_text.delta", "item_id": "rs", "d
     ],
 )
 def test_the_next_segment_and_the_next_turn_get_the_agents_order(events, meant):
-    table = Table().play(created(), *events, checkpoint()).play(message("End", "last"))
-    assert wire.kinds(table.requests[1][1:-2]) == wire.kinds(meant)
-    for history in (AgentHistory(table.entries, []), AgentHistory([], table.entries)):
+    stitched = Stitched().play(created(), *events, checkpoint()).play(message("End", "last"))
+    assert wire.kinds(stitched.requests[1][1:-2]) == wire.kinds(meant)
+    for history in (AgentHistory(stitched.entries, []), AgentHistory([], stitched.entries)):
         sent = json.loads(history.payload({}, "input", [], 2**20, "fail").data)["input"]
-        assert sent[:-1] == table.requests[1]
+        assert sent[:-1] == stitched.requests[1]
 
 
 def test_a_late_item_moves_no_further_than_the_bound():
     others = [message("Up", f"m{number}") for number in range(MAX_OVERTAKEN + 3)]
-    table = Table().play(added(THOUGHT), *others, done(THOUGHT), checkpoint()).play(message("End", "last"))
-    assert table.requests[1][1:].index(THOUGHT) == 3
+    stitched = Stitched().play(added(THOUGHT), *others, done(THOUGHT), checkpoint()).play(message("End", "last"))
+    assert stitched.requests[1][1:].index(THOUGHT) == 3
 
 
 def test_a_new_holder_finds_its_place_whether_or_not_moves_were_stored():
-    entries = Table().play(*LATE_THOUGHT, message("End", "last")).entries[1:]
+    entries = Stitched().play(*LATE_THOUGHT, message("End", "last")).entries[1:]
     assert list(map(is_move, entries)) == [False, False, True, False]
     for stored in (entries[:2], entries[:3]):
         assert CatchUp([], stored).unseen([], entries) == ([], entries[3:])
 
 
 def history_after(*events):
-    return Table().play(created(), *events, checkpoint()).play(message("End", "last")).requests[1][1:-2]
+    return Stitched().play(created(), *events, checkpoint()).play(message("End", "last")).requests[1][1:-2]
 
 
 @pytest.mark.parametrize("ids", [("x", "y"), (None, None), ("__fake_id__", "__fake_id__")])
@@ -105,11 +105,11 @@ def test_a_call_that_is_finished_after_its_result_is_one_call_whatever_its_id(id
 
 
 def test_a_call_that_was_stored_after_its_result_is_deleted_with_it():
-    entries = Table().play(created(), done(RESULT | {"id": "out"}), completed(CALL, RESULT)).entries
+    entries = Stitched().play(created(), done(RESULT | {"id": "out"}), completed(CALL, RESULT)).entries
     assert with_its_replies(entries, "c1") == with_its_replies(entries, "out") == ["c1", "out"]
 
 
 @pytest.mark.parametrize(("deleted", "left"), [("rs", [SAID]), ("m1", [])])
 def test_a_move_brings_no_deleted_item_back(deleted, left):
-    entries = [each for each in Table().play(*LATE_THOUGHT).entries if not each.shown or each.shown["id"] != deleted]
+    entries = [each for each in Stitched().play(*LATE_THOUGHT).entries if not each.shown or each.shown["id"] != deleted]
     assert json.loads(AgentHistory(entries, []).payload({}, "input", [], 2**20, "fail").data)["input"][1:] == left

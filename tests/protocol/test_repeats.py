@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 
 texts = st.text('a"\\é\u2028\n:,}', max_size=4) | st.sampled_from(
     ['","delta":"', "delta", '"sequence_number":7', "\ud83d"]
@@ -34,45 +34,45 @@ def chunks(draw, numbered, padded, named):
 
 
 def play_with_short_cut(pieces, **options):
-    table, taken = Table(**options), 0
-    table.feed()
+    stitched, taken = Stitched(**options), 0
+    stitched.feed()
     for piece in pieces:
-        if table.segment.repeat and (unclosed := table.segment.repeat.take(piece)):
+        if stitched.segment.repeat and (unclosed := stitched.segment.repeat.take(piece)):
             assert len(unclosed.decode().splitlines()) == 1
             assert "sequence_number" not in json.loads(unclosed + b"}")
-            table.events.append(json.loads(unclosed + b"}") | {"sequence_number": len(table.events)})
+            stitched.events.append(json.loads(unclosed + b"}") | {"sequence_number": len(stitched.events)})
             taken += 1
         else:
-            table.feed(piece)
-    return table.play(), taken
+            stitched.feed(piece)
+    return stitched.play(), taken
 
 
 @given(st.tuples(*[st.booleans()] * 3).flatmap(lambda form: st.lists(chunks(*form), max_size=12)), st.booleans())
 def test_the_short_cut_changes_nothing(groups, next_actions):
     pieces = [piece for group in groups for piece in group]
-    table, _ = play_with_short_cut(pieces, next_actions=next_actions)
-    assert table.events == Table(next_actions=next_actions).play(*pieces).events
+    stitched, _ = play_with_short_cut(pieces, next_actions=next_actions)
+    assert stitched.events == Stitched(next_actions=next_actions).play(*pieces).events
 
 
 def test_every_delta_of_a_message_but_the_first_takes_it():
-    table, taken = play_with_short_cut([wire.frame(wire.delta(text)) for text in ("One", " é", ' "two"', "")])
-    assert (taken, wire.texts(table.final()["output"])) == (3, ['One é "two"'])
+    stitched, taken = play_with_short_cut([wire.frame(wire.delta(text)) for text in ("One", " é", ' "two"', "")])
+    assert (taken, wire.texts(stitched.final()["output"])) == (3, ['One é "two"'])
 
 
 def test_numbered_deltas_take_it_and_get_the_proxys_numbers():
     deltas = [wire.frame(wire.delta(text) | {"sequence_number": 98 + n}) for n, text in enumerate("abc")]
-    table, taken = play_with_short_cut(deltas)
-    assert (taken, table.events) == (2, Table().play(*deltas).events)
+    stitched, taken = play_with_short_cut(deltas)
+    assert (taken, stitched.events) == (2, Stitched().play(*deltas).events)
 
 
 def test_deltas_as_openais_models_send_them_take_it_and_keep_their_padding():
     events = [wire.delta(text) | {"sequence_number": n, "obfuscation": text * n} for n, text in enumerate("abc")]
     deltas = [NAME + wire.frame(event) for event in events]
-    table, taken = play_with_short_cut(deltas)
-    assert (taken, table.events) == (2, Table().play(*deltas).events)
+    stitched, taken = play_with_short_cut(deltas)
+    assert (taken, stitched.events) == (2, Stitched().play(*deltas).events)
 
 
 def test_text_that_breaks_out_of_its_string_is_no_repeat():
     first = wire.frame(wire.delta("a"))
-    table, taken = play_with_short_cut([first, first.replace(b'"a"', b'"b", "item_id": "m2"')])
-    assert (taken, wire.texts(table.final()["output"])) == (0, ["a", "b"])
+    stitched, taken = play_with_short_cut([first, first.replace(b'"a"', b'"b", "item_id": "m2"')])
+    assert (taken, wire.texts(stitched.final()["output"])) == (0, ["a", "b"])

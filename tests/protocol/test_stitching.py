@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from proxy.protocol.model.output import Output
 from proxy.simulator import check_history
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import call, checkpoint, delta, done, message, message_item, result, said
 
 ids = st.sampled_from(["a", "b", "x" * 65])
@@ -43,9 +43,9 @@ def without_notices(events):
 
 @given(st.lists(work(), min_size=1, max_size=6), st.sampled_from(["full", "bare"]), st.data())
 def test_any_cutting_and_any_checkpoints_give_the_same_stream(pieces, form, data):
-    plain = Table(events=form).play(*(event for piece in pieces for event in piece))
+    plain = Stitched(events=form).play(*(event for piece in pieces for event in piece))
 
-    table, segment = Table(events=form), []
+    stitched, segment = Stitched(events=form), []
     for number, piece in enumerate(pieces):
         segment += piece
         is_last = number == len(pieces) - 1
@@ -53,24 +53,24 @@ def test_any_cutting_and_any_checkpoints_give_the_same_stream(pieces, form, data
             raw = b"".join(map(wire.frame, segment if is_last else [*segment, checkpoint(f"continue_{number}")]))
             raw = raw.replace(b"\n", data.draw(st.sampled_from([b"\n", b"\r\n", b"\r"])))
             cuts = [0, *sorted(data.draw(st.sets(st.integers(0, len(raw)), max_size=20))), len(raw)]
-            table.play(*(raw[start:end] for start, end in zip(cuts, cuts[1:], strict=False)))  # noqa: RUF007
+            stitched.play(*(raw[start:end] for start, end in zip(cuts, cuts[1:], strict=False)))  # noqa: RUF007
             segment = []
 
-    assert table.final()["output"] == plain.final()["output"]
-    assert without_notices(table.events) == without_notices(plain.events)
-    for history in table.requests:
+    assert stitched.final()["output"] == plain.final()["output"]
+    assert without_notices(stitched.events) == without_notices(plain.events)
+    for history in stitched.requests:
         check_history(history)
 
 
 @given(st.lists(work(), min_size=1, max_size=4), st.sampled_from(["full", "bare"]))
 def test_the_fold_of_the_log_equals_the_holders_output_after_every_event(pieces, form):
-    table, folded, seen = Table(events=form), Output(), 0
+    stitched, folded, seen = Stitched(events=form), Output(), 0
     for event in (event for piece in pieces for event in piece):
-        table.feed(event)
-        for logged in table.events[seen:]:
+        stitched.feed(event)
+        for logged in stitched.events[seen:]:
             folded.apply(logged)
-        seen = len(table.events)
-        assert folded.snapshot() == table.output.snapshot()
+        seen = len(stitched.events)
+        assert folded.snapshot() == stitched.output.snapshot()
 
 
 def lifecycle(text, item_id, usage):
@@ -92,11 +92,11 @@ def lifecycle(text, item_id, usage):
 @pytest.mark.parametrize("form", ["full", "bare"])
 def test_lifecycles_that_each_start_at_index_0_become_one(form):
     usage = {"input_tokens": 2, "total_tokens": 5, "output_tokens_details": {"reasoning_tokens": 1}}
-    table = Table(events=form).play(*lifecycle("one", "m", usage), *lifecycle("two", "m", None), checkpoint())
-    response = table.play(*lifecycle("three", "m", usage)).final()
+    stitched = Stitched(events=form).play(*lifecycle("one", "m", usage), *lifecycle("two", "m", None), checkpoint())
+    response = stitched.play(*lifecycle("three", "m", usage)).final()
     assert wire.texts(response["output"]) == ["one", "two", "three"]
-    assert wire.texts(table.requests[1]) == ["Why?", "one", "two"]
-    assert [event["type"] for event in table.events].count("response.content_part.done") == 3
+    assert wire.texts(stitched.requests[1]) == ["Why?", "one", "two"]
+    assert [event["type"] for event in stitched.events].count("response.content_part.done") == 3
     assert response["usage"] == {
         "input_tokens": 4,
         "output_tokens": 0,
@@ -108,13 +108,13 @@ def test_lifecycles_that_each_start_at_index_0_become_one(form):
 
 def test_items_that_only_the_terminal_event_lists_are_shown_once():
     listed = [message_item("streamed", "renamed"), message_item("late", "m2")]
-    table = Table().play(*said("streamed"), {"type": "response.completed", "response": {"output": listed}})
-    assert wire.texts(table.final()["output"]) == ["streamed", "late"]
+    stitched = Stitched().play(*said("streamed"), {"type": "response.completed", "response": {"output": listed}})
+    assert wire.texts(stitched.final()["output"]) == ["streamed", "late"]
 
 
 def test_bare_makes_up_no_events_and_a_message_without_deltas_gets_none():
-    table = Table(events="bare").play(message("whole", "m0"), *said("hi"), *wire.step())
-    middle = [event["type"].removeprefix("response.") for event in table.events[1:-1]]
+    stitched = Stitched(events="bare").play(message("whole", "m0"), *said("hi"), *wire.step())
+    middle = [event["type"].removeprefix("response.") for event in stitched.events[1:-1]]
     assert middle == [
         "output_item.done",
         "output_text.delta",
@@ -122,7 +122,7 @@ def test_bare_makes_up_no_events_and_a_message_without_deltas_gets_none():
         "output_item.done",
         "output_item.done",
     ]
-    assert (table.events[2]["output_index"], table.events[2]["content_index"]) == (1, 0)
+    assert (stitched.events[2]["output_index"], stitched.events[2]["content_index"]) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -130,35 +130,37 @@ def test_bare_makes_up_no_events_and_a_message_without_deltas_gets_none():
     [(message("Hi [1]", "m1"), "Hi [1]"), (message("Hi", "other"), "Hi"), (message("Hi!", None), "Hi!")],
 )
 def test_a_finished_message_closes_the_open_one_and_wins(finished, text):
-    assert wire.texts(Table().play(delta("Hi"), finished).final()["output"]) == [text]
+    assert wire.texts(Stitched().play(delta("Hi"), finished).final()["output"]) == [text]
 
 
 def test_text_that_is_never_finished_stays_for_clients_and_the_agent():
-    table = Table().play(delta("Half "), delta("done"), checkpoint()).play(message("End", "m2"))
-    assert wire.texts(table.final()["output"]) == [*wire.texts(table.requests[1])[1:], "End"] == ["Half done", "End"]
+    stitched = Stitched().play(delta("Half "), delta("done"), checkpoint()).play(message("End", "m2"))
+    assert (
+        wire.texts(stitched.final()["output"]) == [*wire.texts(stitched.requests[1])[1:], "End"] == ["Half done", "End"]
+    )
 
 
 def test_two_calls_with_one_id_keep_their_own_results_and_go_upstream_as_received():
     sent = [call("c", "one"), call("c", "two"), result("c", "1"), result("c", "2")]
-    table = Table().play(*sent, checkpoint()).play(message("End"))
-    first, second, first_result, second_result, _ = table.final()["output"]
+    stitched = Stitched().play(*sent, checkpoint()).play(message("End"))
+    first, second, first_result, second_result, _ = stitched.final()["output"]
     assert first["call_id"] == first_result["call_id"] == "c" != second["call_id"] == second_result["call_id"]
-    assert table.requests[1][1:5] == [event["item"] for event in sent]
+    assert stitched.requests[1][1:5] == [event["item"] for event in sent]
 
 
 def test_a_call_left_open_by_one_segment_does_not_take_the_result_of_the_next():
-    response = Table().play(call("c"), checkpoint()).play(*wire.step("c")).final()
+    response = Stitched().play(call("c"), checkpoint()).play(*wire.step("c")).final()
     assert response["longtask"]["never_returned"] == ["c"]
     assert response["output"][1]["call_id"] == response["output"][2]["call_id"] != "c"
 
 
 def test_an_approval_that_the_client_answers_keeps_even_a_long_id():
-    table = Table().play(wire.approval("r" * 80))
-    assert table.events[-1]["response"]["output"][0]["id"] == table.turn.pending[0].id == "r" * 80
+    stitched = Stitched().play(wire.approval("r" * 80))
+    assert stitched.events[-1]["response"]["output"][0]["id"] == stitched.turn.pending[0].id == "r" * 80
 
 
 def test_citations_get_offsets_and_stay_on_a_message_that_omits_them():
-    (shown,) = Table().play(delta("Hi"), annotation("m1"), message("Hi")).final()["output"]
+    (shown,) = Stitched().play(delta("Hi"), annotation("m1"), message("Hi")).final()["output"]
     assert shown["content"][0]["annotations"] == [CITATION | {"start_index": 0, "end_index": 0}]
 
 
@@ -172,19 +174,23 @@ def test_citations_get_offsets_and_stay_on_a_message_that_omits_them():
     ],
 )
 def test_an_event_that_clients_would_raise_on_travels_in_a_keepalive(event):
-    table = Table().play(*said("Hi"), event)
-    table.final()
-    (carrier,) = (each for each in table.events if each["type"] == "keepalive")
+    stitched = Stitched().play(*said("Hi"), event)
+    stitched.final()
+    (carrier,) = (each for each in stitched.events if each["type"] == "keepalive")
     assert (carrier["agent_event"], carrier["trace_id"]) == (event, "tr-1")
 
 
 def test_unknown_fields_pass_and_the_last_side_outputs_are_kept():
     first = done(message_item("a") | {"mood": "calm"}, error=None, step=3, custom_outputs={"n": 1})
-    table = Table().play(first, checkpoint(databricks_output={"id": "r1"}))
-    response = table.play(done(message_item("b"), databricks_output={"id": "r2"})).final()
-    assert (response["output"][0]["mood"], table.events[2]["step"], table.events[2]["id"]) == ("calm", 3, "resp_1")
+    stitched = Stitched().play(first, checkpoint(databricks_output={"id": "r1"}))
+    response = stitched.play(done(message_item("b"), databricks_output={"id": "r2"})).final()
+    assert (response["output"][0]["mood"], stitched.events[2]["step"], stitched.events[2]["id"]) == (
+        "calm",
+        3,
+        "resp_1",
+    )
     assert (response["custom_outputs"], response["databricks_output"]) == ({"n": 1}, {"id": "r2"})
-    assert wire.notices(table.events, "continued")[0]["databricks_output"] == {"id": "r1"}
+    assert wire.notices(stitched.events, "continued")[0]["databricks_output"] == {"id": "r1"}
 
 
 def test_streamed_reasoning_and_arguments_get_their_addresses():
@@ -192,16 +198,16 @@ def test_streamed_reasoning_and_arguments_get_their_addresses():
     thought = {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "Think"}], "content": None}
     opened = {"type": "response.output_item.added", "item": call("c", arguments="")["item"], "output_index": 0}
     arguments = {"type": "response.function_call_arguments.delta", "item_id": "c", "output_index": 0, "delta": "{}"}
-    table = Table().play(summary, done(thought), opened, arguments, *wire.step("c"))
-    assert wire.kinds(table.final()["output"]) == ["reasoning", "function_call", "function_call_output"]
-    types = [event["type"] for event in table.events]
+    stitched = Stitched().play(summary, done(thought), opened, arguments, *wire.step("c"))
+    assert wire.kinds(stitched.final()["output"]) == ["reasoning", "function_call", "function_call_output"]
+    types = [event["type"] for event in stitched.events]
     assert "response.reasoning_summary_part.added" in types and "response.reasoning_summary_part.done" in types
-    assert table.events[types.index(arguments["type"])]["output_index"] == 1
+    assert stitched.events[types.index(arguments["type"])]["output_index"] == 1
 
 
 def test_a_user_message_from_the_agent_is_history_but_no_item():
-    table = Table().play(done({"type": "message", **wire.user("Injected")}), checkpoint()).play(message("End"))
-    assert wire.texts(table.final()["output"]) == ["End"] and "Injected" in wire.texts(table.requests[1])
+    stitched = Stitched().play(done({"type": "message", **wire.user("Injected")}), checkpoint()).play(message("End"))
+    assert wire.texts(stitched.final()["output"]) == ["End"] and "Injected" in wire.texts(stitched.requests[1])
 
 
 junk = st.recursive(
@@ -222,7 +228,7 @@ odd_events = st.fixed_dictionaries(
 
 @given(st.lists(odd_events | junk | st.sampled_from([delta("a", "a"), call("a")]), max_size=8))
 def test_events_of_any_shape_leave_the_stream_well_formed(events):
-    assert Table().play(*events, message("End", "last")).final()["status"] in ("completed", "incomplete")
+    assert Stitched().play(*events, message("End", "last")).final()["status"] in ("completed", "incomplete")
 
 
 @pytest.mark.parametrize(
@@ -240,6 +246,6 @@ def test_events_of_any_shape_leave_the_stream_well_formed(events):
     ],
 )
 def test_between_steps(events, expected):
-    table = Table()
-    table.feed(*events)
-    assert table.segment.between_steps is expected
+    stitched = Stitched()
+    stitched.feed(*events)
+    assert stitched.segment.between_steps is expected

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from proxy.protocol.model import suggestions
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 
 BLOCK = "\n\n<next_actions>\n- One\n2. Two\n</next_actions>\n"
 
@@ -12,10 +12,10 @@ BLOCK = "\n\n<next_actions>\n- One\n2. Two\n</next_actions>\n"
 def streamed(text, cuts):
     edges = [0, *sorted({cut % (len(text) + 1) for cut in cuts}), len(text)]
     deltas = [wire.delta(text[start:end]) for start, end in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
-    table = Table(next_actions=True).play(*deltas, wire.message(text))
-    response = table.final()
-    assert wire.texts(response["output"]) == [wire.streamed_text(table.events)]
-    return wire.streamed_text(table.events), response["longtask"]["next_actions"]
+    stitched = Stitched(next_actions=True).play(*deltas, wire.message(text))
+    response = stitched.final()
+    assert wire.texts(response["output"]) == [wire.streamed_text(stitched.events)]
+    return wire.streamed_text(stitched.events), response["longtask"]["next_actions"]
 
 
 cuts = st.lists(st.integers(0, 200), max_size=30)
@@ -40,17 +40,17 @@ def test_bullets_go_and_four_lines_of_80_characters_stay():
 
 def test_suggestions_come_from_the_finished_message():
     finished = "Hi<next_actions>Checked</next_actions>"
-    table = Table(next_actions=True).play(
+    stitched = Stitched(next_actions=True).play(
         wire.delta("Hi<next_actions>Unchecked</next_actions>"), wire.message(finished)
     )
-    assert table.final()["longtask"]["next_actions"] == ["Checked"] and "Unchecked" not in str(table.events)
+    assert stitched.final()["longtask"]["next_actions"] == ["Checked"] and "Unchecked" not in str(stitched.events)
 
 
 def test_held_text_is_released_when_the_turn_breaks():
-    table = Table(next_actions=True, failure_text=False)
-    table.feed(wire.delta("Hi <next_actions>One"))
-    table.cut()
-    assert wire.streamed_text(table.events) == wire.texts(table.final()["output"])[0] == "Hi <next_actions>One"
+    stitched = Stitched(next_actions=True, failure_text=False)
+    stitched.feed(wire.delta("Hi <next_actions>One"))
+    stitched.cut()
+    assert wire.streamed_text(stitched.events) == wire.texts(stitched.final()["output"])[0] == "Hi <next_actions>One"
 
 
 @pytest.mark.parametrize("filler", [" ", "x"])
@@ -62,4 +62,4 @@ def test_no_more_than_a_bounded_end_is_held(filler):
 
 
 def test_without_the_setting_the_block_is_text():
-    assert wire.texts(Table().play(*wire.said(BLOCK)).final()["output"]) == [BLOCK]
+    assert wire.texts(Stitched().play(*wire.said(BLOCK)).final()["output"]) == [BLOCK]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.protocol import sdk
 from tests.support import wire
-from tests.support.table import Table
+from tests.support.stitched import Stitched
 from tests.support.wire import added, completed, created, delta, done, message, message_item
 
 
@@ -17,9 +17,9 @@ def at(index, *events):
 
 
 def output_of(*events):
-    table = Table().play(*events)
-    sdk.read(table.events)
-    return table.final()["output"]
+    stitched = Stitched().play(*events)
+    sdk.read(stitched.events)
+    return stitched.final()["output"]
 
 
 def test_parallel_calls_that_are_both_finished_under_the_last_id_stay_two():
@@ -61,10 +61,10 @@ def test_an_index_means_nothing_once_its_lifecycle_is_over():
 @pytest.mark.parametrize("announced", ["", "early"])
 def test_a_result_finds_a_call_whose_call_id_came_late(announced):
     events = at(0, added(call("x", announced, "sales", "")), done(call("x", "late", "sales")))
-    table = Table().play(*events, wire.result("late"), wire.checkpoint()).play(message("End"))
-    shown, result, _ = sdk.read(table.events).output
-    assert shown.call_id == result.call_id and table.final()["longtask"]["never_returned"] == []
-    assert [item["call_id"] for item in table.requests[1][1:3]] == ["late", "late"]
+    stitched = Stitched().play(*events, wire.result("late"), wire.checkpoint()).play(message("End"))
+    shown, result, _ = sdk.read(stitched.events).output
+    assert shown.call_id == result.call_id and stitched.final()["longtask"]["never_returned"] == []
+    assert [item["call_id"] for item in stitched.requests[1][1:3]] == ["late", "late"]
 
 
 def test_a_result_that_is_announced_without_its_call_goes_to_the_right_one():
@@ -99,27 +99,27 @@ def test_a_terminal_event_may_list_the_items_of_earlier_lifecycles():
 def test_an_unknown_event_keeps_its_place_and_gets_its_items_address():
     item = {"type": "acme:lookup", "id": "m1"}
     news = {"type": "acme:lookup.progress", "item_id": "m1", "hits": 2}
-    table = Table().play(message("One"), wire.checkpoint()).play(*at(0, added(item), news, done(item), news))
-    shown = table.final()["output"][1]
+    stitched = Stitched().play(message("One"), wire.checkpoint()).play(*at(0, added(item), news, done(item), news))
+    shown = stitched.final()["output"][1]
     carried = news | {"item_id": shown["id"], "output_index": 1}
     assert shown["id"] != "m1"
-    assert [event.get("agent_event") for event in table.events[-5:-1]] == [None, carried, None, carried]
+    assert [event.get("agent_event") for event in stitched.events[-5:-1]] == [None, carried, None, carried]
 
 
 def test_an_unknown_part_keeps_its_place_among_the_parts():
     chart = {"type": "acme:chart", "points": [1, 2]}
     part = {"item_id": "m1", "content_index": 0, "part": chart}
-    table = Table().play(
+    stitched = Stitched().play(
         added(message_item("")),
         {"type": "response.content_part.added", **part},
         {"type": "response.content_part.done", **part},
         delta("See above.") | {"content_index": 1},
     )
-    assert table.final()["output"][0]["content"] == [
+    assert stitched.final()["output"][0]["content"] == [
         chart,
         {"type": "output_text", "text": "See above.", "annotations": []},
     ]
-    assert [event["content_index"] for event in table.events if "delta" in event] == [1]
+    assert [event["content_index"] for event in stitched.events if "delta" in event] == [1]
 
 
 def test_the_same_call_twice_at_one_index_is_two_calls():
@@ -153,10 +153,10 @@ def test_a_call_that_is_listed_elsewhere_under_new_ids_is_known_by_what_it_does(
 def test_a_call_whose_call_id_changes_has_its_result_under_either(named, result_first):
     rest = [done(call("x", "late", "sales")), wire.result(named)]
     events = [added(call("x", "early", "sales", "")), *(reversed(rest) if result_first else rest)]
-    table = Table().play(*events, wire.checkpoint()).play(message("End"))
-    shown, result, _ = sdk.read(table.events).output
-    assert shown.call_id == result.call_id and table.final()["longtask"]["history_edits"] == {}
-    sent, sent_result = table.requests[1][1:-2]
+    stitched = Stitched().play(*events, wire.checkpoint()).play(message("End"))
+    shown, result, _ = sdk.read(stitched.events).output
+    assert shown.call_id == result.call_id and stitched.final()["longtask"]["history_edits"] == {}
+    sent, sent_result = stitched.requests[1][1:-2]
     assert (sent["call_id"], sent["arguments"], sent_result["output"]) == (sent_result["call_id"], "{}", "42")
 
 

@@ -10,7 +10,9 @@ RESULT = "function_call_output"
 APPROVAL_REQUEST = "mcp_approval_request"
 APPROVAL_RESPONSE = "mcp_approval_response"
 
-EntryKind = Literal["input", "output", "steer", "answer", "continue", "recovery", "checkpoint", "failure", "revision"]
+EntryKind = Literal[
+    "input", "output", "steer", "answer", "continue", "recovery", "checkpoint", "failure", "revision", "rewording"
+]
 
 
 @dataclass(frozen=True, slots=True)
