@@ -1,4 +1,4 @@
-"""A tab costs about two seconds of CPU, so `make test` has the main paths and the rest are marked `soak`.
+"""A tab costs about two seconds of CPU, so `make test` has each main job once. The rest are marked `soak`.
 
 `pytest tests/playground -m ""` runs them all.
 """

@@ -17,6 +17,7 @@ async def tab_through(chat, count):
     return names
 
 
+@pytest.mark.soak
 async def test_tab_reaches_every_control_in_the_order_of_the_page(agent, open_chat):
     chat = await open_chat(agent)
     await chat.say("Why?")
@@ -40,6 +41,7 @@ async def test_tab_reaches_every_control_in_the_order_of_the_page(agent, open_ch
     await expect(chat.button("Conversations")).to_be_focused()
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("device", [{}, PHONE], ids=["light desktop", "dark phone"])
 async def test_axe_finds_nothing_in_a_busy_page_or_in_the_dialog(agent, open_chat, device):
     chat = await open_chat(agent, device=device)

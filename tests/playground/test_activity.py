@@ -92,6 +92,7 @@ async def test_an_admin_reads_everyones_turns_and_is_offered_nothing_else(visit_
     await expect(chat.listed).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_an_operator_stops_a_turn_on_a_phone_and_its_owner_is_told_who(visit_as, simulator, open_tab):
     chat = await visit_as("olga", **PHONE)
     line = chat.lines.filter(has_text=f"Owner {BOB}")
@@ -109,6 +110,7 @@ async def test_an_operator_stops_a_turn_on_a_phone_and_its_owner_is_told_who(vis
     await owner.shows("Stopped by olga.")
 
 
+@pytest.mark.soak
 async def test_a_turn_opens_to_its_segments_and_their_request_ids(agent, open_chat):
     chat = await open_chat(agent, device=CLIPBOARD)
     await chat.page.get_by_role("link", name="Activity").click()

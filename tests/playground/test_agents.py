@@ -113,6 +113,7 @@ async def test_a_turn_whose_token_expired_unwatched_goes_on_with_a_fresh_one(sta
     await expect(chat.alert).to_have_count(0)
 
 
+@pytest.mark.soak
 async def test_genie_shows_its_query_and_rows_and_takes_a_second_question(simulator, open_chat):
     genie = {"name": "genie", "match": "sales", "upstream": simulator.url, "agent": "genie"}
     chat = await open_chat(simulator, match="mas-*", routes=[genie])

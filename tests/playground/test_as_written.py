@@ -30,6 +30,7 @@ def genie_answer():
     return wire.done(wire.message_item("") | {"content": [{"type": "output_text"} | part for part in parts]})
 
 
+@pytest.mark.soak
 async def test_indentation_and_long_numbers_reach_the_agent_and_the_approval(agent, open_chat):
     chat = await open_chat(agent)
     await chat.connect({"custom_inputs": {"order": LONG_ID}})

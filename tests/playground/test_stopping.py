@@ -7,6 +7,25 @@ from tests.playground.chat import ANSWER_END, ENDPOINT, START, STATUS, is_red
 from tests.support.api import scenario
 
 
+async def test_a_turn_outlives_a_reload_in_mid_text_and_is_stopped_and_continued(ask, simulator):
+    chat = await ask("short", hold="text")
+    await expect(chat.messages).to_have_count(1)
+    await chat.box.fill("half typed")
+    await chat.page.reload()
+    await chat.is_("Working")
+    await expect(chat.messages).to_have_count(1)
+    await expect(chat.box).to_have_value("half typed")
+    await chat.stop.click()
+    await simulator.wait("task", "closed")
+    await expect(chat.failures).to_contain_text("This answer was stopped")
+    await expect(chat.messages).to_have_count(1)
+
+    await chat.button("Continue").click()
+    await chat.shows(ANSWER_END)
+    await chat.ends(turns=2)
+    await expect(chat.button("Continue")).to_have_count(0)
+
+
 @pytest.mark.soak
 async def test_stop_dims_at_once_keeps_the_text_and_stops_both_tabs(ask, simulator, open_tab):
     chat = await ask("long", hold="text")
@@ -158,6 +177,7 @@ async def test_a_stop_outlives_a_reload_and_is_delivered_from_another_conversati
     await expect(chat.said).to_have_text(["Why?", "Next?"])
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("unlock", [False, True])
 async def test_a_stop_pressed_while_the_proxy_is_down_arrives_after_its_restart(ask, simulator, start_proxy, unlock):
     chat = await ask("approval")

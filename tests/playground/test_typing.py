@@ -7,7 +7,6 @@ from tests.playground.chat import LIST, START, STATUS
 from tests.support.api import eventually, scenario
 
 
-@pytest.mark.soak
 async def test_a_steer_is_dimmed_until_read_and_then_stands_in_its_place(ask, simulator):
     chat = await ask("long", hold="tool")
     await chat.say("Only EMEA")
@@ -131,6 +130,7 @@ async def test_a_steer_that_cannot_be_sent_or_comes_too_late_goes_back_in_the_bo
     await expect(chat.box).to_have_value("Too late")
 
 
+@pytest.mark.soak
 async def test_a_steer_whose_reply_was_lost_is_pending_once_and_not_in_the_box(ask, simulator):
     chat = await ask("long", hold="tool")
     await chat.lose_replies("**/steer")

@@ -88,6 +88,7 @@ async def test_the_same_users_fresh_token_keeps_her_work(workspace, open_chat):
     await expect(chat.box).to_have_value("half typed")
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("identity", IDENTITIES)
 async def test_the_dialog_names_a_wrong_token_and_keeps_none_unchecked(workspace, open_chat, identity):
     chat = await open_chat(workspace, auth={"identity": identity})
