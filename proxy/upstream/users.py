@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import hashlib
 import re
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from cachetools import TLRUCache, TTLCache
 
 from proxy.config.settings import Workspace
 from proxy.protocol.wire import jsonio
@@ -35,16 +36,16 @@ class Answer:
 
     user: User | None = None
     is_refused: bool = False
+    is_stale: bool = False
     # Why the workspace could not say, and in how many seconds it will be asked again.
     problem: str = ""
     retry_after: float = 0
 
 
-@dataclass(frozen=True)
-class _Remembered:
-    answer: Answer
-    confirmed_at: float
-    good_until: float
+def _good_until(key: bytes, answer: Answer, now: float) -> float:
+    if answer.problem:
+        return now + answer.retry_after
+    return now + (_ASK_AGAIN_AFTER_FAILURE if answer.is_refused or answer.is_stale else ASK_AGAIN_AFTER)
 
 
 class Directory:
@@ -52,14 +53,14 @@ class Directory:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._remembered: dict[bytes, _Remembered] = {}
+        self._current = TLRUCache[bytes, Answer](_MAX_REMEMBERED, _good_until)
+        self._confirmed: TTLCache[bytes, Answer] = TTLCache(_MAX_REMEMBERED, _TRUST_THROUGH_FAILURES_FOR)
         self._asking: dict[bytes, asyncio.Task[Answer]] = {}
 
     async def answer(self, workspace: Workspace, token: str) -> Answer:
         key = hashlib.sha256(ascii((workspace, token)).encode()).digest()
-        last = self._remembered.get(key)
-        if last and time.monotonic() < last.good_until:
-            return last.answer
+        if current := self._current.get(key):
+            return current
         if key not in self._asking:
             self._asking[key] = asyncio.create_task(self._refresh(key, workspace, token))
             self._asking[key].add_done_callback(lambda _: self._asking.pop(key))
@@ -71,19 +72,13 @@ class Directory:
                 answer = await self._ask(workspace, token)
         except (NotSentError, ConnectionLostError, TimeoutError) as error:
             answer = _unavailable(str(error) or f"no answer in {_TIMEOUT} s")
-        now = time.monotonic()
-        last = self._remembered.pop(key, None)
         if not answer.problem:
-            new = _Remembered(answer, now, now + (_ASK_AGAIN_AFTER_FAILURE if answer.is_refused else ASK_AGAIN_AFTER))
-        elif last and now - last.confirmed_at < _TRUST_THROUGH_FAILURES_FOR:
+            self._confirmed[key] = answer
+        elif last := self._confirmed.get(key):
             # A workspace that is down for a moment must not part people from their running turns.
-            new = _Remembered(last.answer, last.confirmed_at, now + _ASK_AGAIN_AFTER_FAILURE)
-        else:
-            new = _Remembered(answer, float("-inf"), now + answer.retry_after)
-        self._remembered[key] = new
-        if len(self._remembered) > _MAX_REMEMBERED:
-            del self._remembered[next(iter(self._remembered))]
-        return new.answer
+            answer = replace(last, is_stale=True)
+        self._current[key] = answer
+        return answer
 
     async def _ask(self, workspace: Workspace, token: str) -> Answer:
         headers = {"Authorization": f"Bearer {token}", **workspace_header(workspace.id)}

@@ -99,7 +99,10 @@ async def test_the_workspace_is_asked_once_and_again_later_and_its_outage_parts_
     created = await answered(web.json_response({"id": "1"}), api.post("/v1/conversations"))
     path = f"/v1/conversations/{created['id']}"
     await answered(web.Response(status=503), api.get(path))
-    await answered(web.Response(status=403), api.get(path, expect=404))
+    # With no answer remembered, the workspace is asked whose the token is, and then whether it is refused.
+    missing = asyncio.create_task(api.get(path, expect=404))
+    (await agent.next_call()).respond(web.Response(status=403))
+    await answered(web.Response(status=403), missing)
 
 
 async def test_a_workspace_at_an_ipv6_address_knows_its_own_users():
