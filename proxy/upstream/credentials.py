@@ -105,6 +105,5 @@ async def segment_headers(
 ) -> dict[str, str]:
     if own is None:
         return dict(caller.headers)
-    return {name: value for name, value in caller.headers.items() if name not in caller.secrets} | await own.headers(
-        refused
-    )
+    kept = {name: value for name, value in caller.headers.items() if name not in caller.secrets}
+    return kept | await own.headers(refused)

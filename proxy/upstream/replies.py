@@ -3,7 +3,6 @@
 import contextlib
 import email.utils
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from proxy.protocol.model import dialect
@@ -31,8 +30,7 @@ def is_stream(reply: Reply) -> bool:
     return reply.status == 200 and reply.content_type == "text/event-stream"
 
 
-async def refusal_of(reply: Reply, redactor: Redactor | Mapping[str, str]) -> Refusal:
-    redactor = redactor if isinstance(redactor, Redactor) else Redactor(redactor)
+async def refusal_of(reply: Reply, redactor: Redactor) -> Refusal:
     body = redactor.body(await reply.short_body())
     headers = [
         # An agent may well answer with the media type that a custom header named.

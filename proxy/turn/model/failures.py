@@ -5,17 +5,28 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from typing_extensions import TypedDict
+
 from proxy.protocol.model.dialect import AgentError
-from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.states import State
 
 MAX_DETAIL = 2000
+Severity = Literal["info", "warning", "error"]
+Action = Literal["continue", "resend"]
+
+
+class FailureBlock(TypedDict):
+    code: str
+    severity: Severity
+    message: str
+    action: Action | None
+    detail: str
 
 
 class FailureKind(NamedTuple):
     state: State
-    severity: Literal["info", "warning", "error"]
-    action: Literal["continue", "resend"] | None
+    severity: Severity
+    action: Action | None
     message: str
 
 
@@ -94,7 +105,7 @@ class Failure:
         # During a rolling upgrade, a newer release may have stored a code of its own.
         return TABLE.get(self.code, TABLE["agent_error"])
 
-    def block(self) -> Json:
+    def block(self) -> FailureBlock:
         kind = self.kind
         return {
             "code": self.code,

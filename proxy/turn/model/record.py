@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
+from typing_extensions import TypedDict
+
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.failures import Failure
@@ -11,6 +13,8 @@ from proxy.turn.model.states import UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
 Approvals = Literal["client", "hold", "text"]
+SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
+PendingKind = Literal["approval", "question"]
 Verdict = Literal["approve", "deny"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
 T = TypeVar("T")
@@ -70,17 +74,31 @@ class Extensible:
     unknown: Json | None = field(default=None, kw_only=True)
 
 
+class SteerView(TypedDict):
+    id: str
+    text: str
+    state: SteerState
+    at: SteerAt
+
+
+class PendingView(TypedDict):
+    id: str
+    kind: PendingKind
+    item: Json
+    answer: Json | None
+
+
 @dataclass(frozen=True, slots=True)
 class Steer(Extensible):
     id: str
     text: str
     at: SteerAt
-    state: Literal["pending", "reading", "read", "withdrawn", "returned"] = "pending"
+    state: SteerState = "pending"
     announced: bool = False
     # Idempotency key to a digest of what it was sent with.
     keys: dict[str, str] = field(default_factory=dict)
 
-    def view(self) -> Json:
+    def view(self) -> SteerView:
         return {"id": self.id, "text": self.text, "state": self.state, "at": self.at}
 
 
@@ -89,12 +107,12 @@ class PendingRequest(Extensible):
     """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
 
     id: str
-    kind: Literal["approval", "question"]
+    kind: PendingKind
     item: Json
     agent_id: str
     answer: Json | None = None
 
-    def view(self) -> Json:
+    def view(self) -> PendingView:
         return {"id": self.id, "kind": self.kind, "item": self.item, "answer": self.answer}
 
 

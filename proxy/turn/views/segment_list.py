@@ -1,15 +1,32 @@
 """A turn's segments as clients see them."""
 
-from proxy.protocol.wire.jsonio import Json
-from proxy.turn.model.record import Turn
+from typing_extensions import TypedDict
 
-_SHOWN = "reason started_at ended_at outcome status attempts restarts steps usage request_id trace_id".split()
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.record import Reason, Turn
+
+
+class Segment(TypedDict):
+    """Null is what is not known yet, or was not reported or recorded."""
+
+    index: int
+    reason: Reason | None
+    started_at: float | None
+    ended_at: float | None
+    outcome: str | None
+    status: int | None
+    attempts: int | None
+    restarts: int | None
+    steps: int | None
+    usage: Json | None
+    request_id: str | None
+    trace_id: str | None
 
 
 def segments_of(turn: Turn) -> list[Json]:
     """Format 1 only counted segments, so the first ones of a turn that it began are all nulls."""
     unrecorded: list[Json] = [{}] * (turn.segments - len(turn.segment_log))
     return [
-        {"index": index, **{key: segment.get(key) for key in _SHOWN}}
+        {key: segment.get(key) for key in Segment.__annotations__} | {"index": index}
         for index, segment in enumerate([*unrecorded, *turn.segment_log], 1)
     ]
