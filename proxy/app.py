@@ -18,7 +18,7 @@ from proxy.web.application import metrics_application, proxy_application
 from proxy.web.bodies import MAX_HEADER
 from proxy.web.state import WebState
 
-_LAST_WORDS = 1
+_SHUTDOWN_TIMEOUT = 0.25
 
 
 class ListenError(Exception):
@@ -36,7 +36,7 @@ class Proxy:
 
     async def drain(self) -> None:
         """Stay reachable, for Stop and for readers, while the running turns end or move."""
-        await self.state.service.drain(lambda: self.state.relaying > 0)
+        await self.state.service.drain()
 
     async def reload(self, settings: Settings, environ: Mapping[str, str]) -> list[str]:
         """Go on under new settings, and name the sections that changed. A ConfigError changes nothing."""
@@ -54,7 +54,7 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
         app,
         access_log=None,
         handler_cancellation=True,
-        shutdown_timeout=_LAST_WORDS / 4,
+        shutdown_timeout=_SHUTDOWN_TIMEOUT,
         max_field_size=MAX_HEADER,
         max_line_size=MAX_HEADER,
     )
@@ -86,17 +86,7 @@ async def running(settings: Settings, environ: Mapping[str, str], prompts: Seque
         if server.metrics_port is not None:
             metrics_app = metrics_application(state)
             metrics_url = await stack.enter_async_context(listening(metrics_app, server.host, server.metrics_port))
-        stack.push_async_callback(_cut_off_followers, state)
         stack.push_async_callback(service.interrupt)
         # Only now, so that an instance which cannot listen takes nobody's turns.
         await service.start()
         yield Proxy(url, f"{metrics_url}/metrics", state)
-
-
-async def _cut_off_followers(state: WebState) -> None:
-    """Readers of ended turns get a moment to finish. The others get an error frame."""
-    for cancel in (False, True):
-        for task in state.followers if cancel else ():
-            task.cancel()
-        if state.followers:
-            await asyncio.wait(state.followers, timeout=_LAST_WORDS)

@@ -182,6 +182,8 @@ class Limits(Section):
 
     turns_per_owner: int = Field(default=0, ge=0, le=10**9)
     starts_per_minute: int = Field(default=0, ge=0, le=10**9)
+    # Unset, it is a share of what the instance can keep open.
+    readers_per_owner: int | None = Field(default=None, ge=0, le=10**9)
 
 
 class Overrides(Section):

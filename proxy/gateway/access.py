@@ -32,6 +32,13 @@ class Access:
             await self.attend(caller, stored.turn)
         return stored
 
+    async def glance(self, caller: Caller, turn_id: str) -> Stored:
+        """For an action, which checks its own right. The holder asks no store, so its Stop is never held up."""
+        driver = self._drivers.get(turn_id)
+        stored = Stored(driver.turn, events_expired=False, output=None) if driver else await self.find(caller, turn_id)
+        await caller.require(stored.turn.owner, turns.not_found(turn_id), write=False)
+        return stored
+
     async def find(self, caller: Caller, turn_id: str) -> Stored:
         """Whoever's it is, so the caller's right to it is still to be checked."""
         stored = await self._find(turn_id)

@@ -36,6 +36,8 @@ class Caller:
     visitor: str = field(default="", repr=False)
     # Ended turns made with `store: false` that this caller's socket may still build on.
     unstored: Container[str] = ()
+    # Its socket has a seat, so the turns on that need none.
+    is_seated: bool = False
     # Those that a reload removed. They are asked only about a turn or a conversation of their own.
     former_workspaces: Sequence[Workspace] = ()
     # Told of each owner that the caller turns out to be. No workspace is asked for its sake.
@@ -51,7 +53,7 @@ class Caller:
 
     async def owners(self, origin: str | None = None) -> list[str]:
         """All that the caller is known as. A turn is the token's where the workspace has no user for it."""
-        return [*await self._users(self._workspaces_for(origin)), self._plain_owner]
+        return [*await self._users(self._workspaces_for(origin)), self.plain_owner]
 
     async def reached_owners(self) -> list[str]:
         """Whose things the caller may use, given their ids."""
@@ -62,8 +64,8 @@ class Caller:
         return [owner for owner in await self.owners() if owner != NOBODY]
 
     def telling(self, on_known: Callable[[str, Credential], None]) -> "Caller":
-        if self._plain_owner != NOBODY:
-            on_known(self._plain_owner, self.credential)
+        if self.plain_owner != NOBODY:
+            on_known(self.plain_owner, self.credential)
         return replace(self, on_known=on_known)
 
     async def shown_name(self, origin: str | None = None) -> str:
@@ -79,7 +81,7 @@ class Caller:
         """Only the workspace that the owner belongs to is shown the token."""
         kind, _, rest = owner.partition(" ")
         if kind != "databricks":
-            return owner == self._plain_owner or (owner == NOBODY and self.is_anonymous)
+            return owner == self.plain_owner or (owner == NOBODY and self.is_anonymous)
         origin = unquote(rest.partition(" ")[0])
         known = (*self.settings.asked_workspaces, *self.former_workspaces)
         return owner in await self._users(each for each in known if each.origin == origin)
@@ -121,7 +123,7 @@ class Caller:
         return [*self.settings.auth.admins, *self.settings.auth.operators]
 
     @property
-    def _plain_owner(self) -> str:
+    def plain_owner(self) -> str:
         if self.name is not None:
             return _owner(self.settings.auth.identity, self.name)
         if self.token:

@@ -31,7 +31,10 @@ class Responses:
         self._access = access
 
     async def get(self, caller: Caller, turn_id: str) -> Json:
-        return await self.current((await self._access.turn(caller, turn_id, write=False)).turn)
+        return await self.current(await self.record(caller, turn_id))
+
+    async def record(self, caller: Caller, turn_id: str) -> Turn:
+        return (await self._access.turn(caller, turn_id, write=False)).turn
 
     async def current(self, turn: Turn) -> Json:
         """For a caller who is known to have a right to the turn. Its holder can show it without the store."""

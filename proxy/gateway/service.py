@@ -1,21 +1,19 @@
-"""One instance, put together: what every client protocol calls, and how the instance starts and leaves."""
+"""One instance, put together: its gateway and its chores, and how it starts and leaves."""
 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
 from proxy.config.settings import Settings
 from proxy.gateway.access import Access
-from proxy.gateway.callers import Caller
 from proxy.gateway.control import Control
-from proxy.gateway.conversations import Conversations
-from proxy.gateway.follower import Follower
-from proxy.gateway.identity import Headers, Identity, key_names_of
+from proxy.gateway.gateway import Gateway
+from proxy.gateway.handle import Parts
+from proxy.gateway.identity import Identity, key_names_of
 from proxy.gateway.responses import Responses
-from proxy.gateway.start import Starter
-from proxy.gateway.waking import Waker
+from proxy.gateway.seats import Seats
 from proxy.runtime.cluster.leases import LeaseKeeper
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.cluster.retention import start_retention
@@ -32,7 +30,6 @@ from proxy.runtime.tracing import tracing
 from proxy.store import open_store
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.model import inputs
-from proxy.turn.model.record import Turn
 from proxy.upstream.client import Client
 from proxy.upstream.users import Directory
 
@@ -67,24 +64,22 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
 
 
 class Service:
-    """The gateway without a listener."""
+    """An instance without a listener."""
 
     def __init__(self, context: Context, secrets: Secrets) -> None:
         self.context = context
         self._hooks = HookSender(context)
         self._first_receivers = secrets.receivers
-        self.identity = Identity(context.settings, Directory(context.client), secrets.key_names)
         self.drivers = drivers = DriverRegistry(context)
         self._poller = poller = RemotePoller(context)
         drivers.listeners.append(poller.wake)
-        self._readers = Readers(context, drivers, poller)
+        readers = Readers(context, drivers, poller)
         self.presence = Presence(context, drivers)
-        self.access = Access(context, drivers, self.presence)
-        self.waker = Waker(context, drivers)
-        self.starter = Starter(context, drivers, self.access, self.presence)
-        self.control = Control(context, drivers, self.access, self._readers, poller)
-        self.responses = Responses(context, drivers, self.access)
-        self.conversations = Conversations(context, self.access)
+        access = Access(context, drivers, self.presence)
+        control = Control(context, drivers, access, readers, poller)
+        parts = Parts(access, control, readers, Responses(context, drivers, access), Seats(context))
+        identity = Identity(context.settings, Directory(context.client), secrets.key_names)
+        self.gateway = Gateway(context, identity, drivers, self.presence, parts)
 
     async def start(self) -> None:
         context = self.context
@@ -100,20 +95,10 @@ class Service:
         """New turns get the new settings. Nothing here fails or waits, so no request sees half of them."""
         self.context.routes.replace(secrets.own_credentials)
         self.context.settings = settings
-        self.identity = self.identity.under(settings, secrets.key_names)
+        self.gateway.identity = self.gateway.identity.under(settings, secrets.key_names)
         self._hooks.send_to(secrets.receivers)
 
-    async def identify(self, headers: Headers, query: str, peer: str | None) -> Caller:
-        """Who sent these headers and this raw query string from this address. Raises for one who may not call."""
-        return (await self.identity.caller(headers, query, peer)).telling(self.waker.wake)
-
-    @contextlib.contextmanager
-    def following(self, caller: Caller, turn: Turn) -> Iterator[Follower]:
-        """For a caller who may read the turn. It counts as followed until the block ends."""
-        with self.presence.following(turn):
-            yield Follower(self.drivers, self._readers, self.access, caller, turn)
-
-    async def drain(self, still_busy: Callable[[], bool]) -> None:
+    async def drain(self) -> None:
         """Take no new turns, and wait for the running ones to end or move, and for their readers."""
         self.context.leaving = True
         for driver in self.drivers:
@@ -122,7 +107,7 @@ class Service:
         parked = ("answers", "credential", *(() if self.context.store.database.shared else ("free",)))
 
         def is_done() -> bool:
-            if self.drivers.count or still_busy():
+            if self.drivers.count or self.gateway.seats.relays:
                 return False
             return all(self._poller.stage_of(turn_id) in parked for turn_id in self.presence.followed)
 
@@ -141,6 +126,7 @@ class Service:
         for driver in self.drivers:
             # An end that may never be committed is not told. Each caller gets the turn's id, to ask a successor.
             driver.first_status.finish()
+        await self.gateway.seats.clear()
 
     async def close(self) -> None:
         context = self.context

@@ -8,9 +8,9 @@ from typing import Literal
 
 from proxy.agents import agent_of
 from proxy.config.agent_identity import bound_to
-from proxy.config.settings import Route
 from proxy.gateway import replays
 from proxy.gateway.access import Access
+from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller, digest
 from proxy.protocol.model.calls import tools_declared_in
 from proxy.protocol.model.ids import Ids, derived_id
@@ -36,28 +36,8 @@ from proxy.turn.history.repair import Edit
 from proxy.turn.machine import next_step
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
-from proxy.turn.model.record import Request, Turn
+from proxy.turn.model.record import Turn
 from proxy.turn.rules import follow_up, input_only
-
-
-@dataclass(frozen=True)
-class Start:
-    route: Route
-    request: Request
-    input: list[Json]
-    conversation_id: str | None = None
-    parent_id: str | None = None
-    idempotency_key: str | None = None
-    # How often the client says that it has sent this request before. None if it does not count.
-    earlier_tries: int | None = None
-    # The proxy's instruction to go on, in place of any input.
-    go_on: str | None = None
-    # The input is a whole history. If it is that of a stored turn, the new turn is built on that one.
-    recognise: bool = False
-    # The proxy found the parent, which the client did not name.
-    is_recognised: bool = False
-    # False only stores the input, for a later turn to build on.
-    generate: bool = True
 
 
 @dataclass(frozen=True)
@@ -88,7 +68,7 @@ class Starter:
         self._access = access
         self._presence = presence
 
-    async def start(self, caller: Caller, start: Start) -> Started:
+    async def start(self, caller: Caller, start: Ask) -> Started:
         start = replace(start, request=bound_to(start.route, start.request))
         if start.parent_id:
             start = replace(start, parent_id=turn_id_of(start.parent_id))
@@ -100,7 +80,7 @@ class Starter:
         with self._context.metrics.counting_refusals(start.route.name):
             return await self._context.tasks.shielded(self._start_or_join(caller, start))
 
-    async def build_on(
+    async def ask_on(
         self,
         caller: Caller,
         turn_id: str,
@@ -109,7 +89,7 @@ class Starter:
         key: str | None,
         content: str,
         earlier_tries: int | None,
-    ) -> Started:
+    ) -> Ask:
         """`content` is the digest that a second call with the same idempotency `key` must match."""
         old = (await self._access.turn(caller, turn_id, write=True)).turn
         if not old.ended:
@@ -118,17 +98,17 @@ class Starter:
         if route is None or route.mode != "turns":
             raise RequestError("invalid_request", f"The turn's route, {old.request.route!r}, is no longer configured.")
         request = replace(old.request, background=background, digest=content)
-        start = Start(
+        start = Ask(
             route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries
         )
         if action == "continue":
-            return await self.start(caller, replace(start, go_on=follow_up.go_on_text(old.failure)))
+            return replace(start, go_on=follow_up.go_on_text(old.failure))
         question = transcript.opening_question(await self._context.store.entries.up_to(old.id))
         if question is None:
             raise RequestError("invalid_request", "The turn has no question to send again. Use continue.")
-        return await self.start(caller, replace(start, input=[question]))
+        return replace(start, input=[question])
 
-    async def _start_or_join(self, caller: Caller, start: Start) -> Started:
+    async def _start_or_join(self, caller: Caller, start: Ask) -> Started:
         if joined := await self._join(caller, start):
             return joined
         try:
@@ -139,7 +119,7 @@ class Starter:
                 raise
         return started or await self._start_or_join(caller, start)
 
-    async def _join(self, caller: Caller, start: Start) -> Started | None:
+    async def _join(self, caller: Caller, start: Ask) -> Started | None:
         if start.idempotency_key is None and not start.earlier_tries:
             return None
         turns = self._context.store.turns
@@ -160,7 +140,7 @@ class Starter:
             return Started(turn, events_expired=found.events_expired)
         return None
 
-    async def _twin(self, owner: str, start: Start) -> Stored | None:
+    async def _twin(self, owner: str, start: Ask) -> Stored | None:
         store = self._context.store
         if start.idempotency_key:
             return await store.lookups.with_key(owner, digest(start.idempotency_key))
@@ -169,7 +149,7 @@ class Starter:
         left = set(running).difference(self._presence.followed)
         return await store.turns.get(left.pop()) if left else None
 
-    async def _create(self, caller: Caller, start: Start) -> Started | None:
+    async def _create(self, caller: Caller, start: Ask) -> Started | None:
         """None if a twin with the same idempotency key was stored first."""
         self._admit()
         slot = (new_id("resp"), 1)
@@ -188,9 +168,7 @@ class Starter:
         finally:
             self._drivers.arriving.discard(slot)
 
-    async def _recognised(
-        self, caller: Caller, start: Start, referenced: Mapping[str, Entry]
-    ) -> tuple[Start, Start | None]:
+    async def _recognised(self, caller: Caller, start: Ask, referenced: Mapping[str, Entry]) -> tuple[Ask, Ask | None]:
         """The start, marked so that its turn can be recognised, and the same on top of the turn that it replays."""
         is_wanted = start.recognise or recognition.applies_to(start.request) or agent_of(start.route).keeps_history
         if start.conversation_id or start.parent_id or not is_wanted:
@@ -211,7 +189,7 @@ class Starter:
             raise RequestError("too_many_turns", f"This instance is at its limit of {limit} turns (max_turns).")
 
     async def _store_and_launch(
-        self, caller: Caller, start: Start, turn_id: str, referenced: Mapping[str, Entry]
+        self, caller: Caller, start: Ask, turn_id: str, referenced: Mapping[str, Entry]
     ) -> Started | None:
         context = self._context
         now = time.time()
@@ -252,7 +230,8 @@ class Starter:
         change = next_step.begin(turn) if start.generate else input_only.begin_and_end(turn, new_items)
         change.entries = own
         write, frames = write_of(change, 0, 0)
-        if not await context.store.turns.create(write, revision, OwnerLimits(**dict(context.settings.limits))):
+        allowed = OwnerLimits(context.settings.limits.turns_per_owner, context.settings.limits.starts_per_minute)
+        if not await context.store.turns.create(write, revision, allowed):
             return None
         turn = write.turn
         if turn.ended:
@@ -264,7 +243,7 @@ class Starter:
         self._drivers.launch(driver, inputs.Begun())
         return Started(turn, driver.first_status)
 
-    async def _what_it_follows(self, caller: Caller, start: Start) -> tuple[str, int | None, Turn | None]:
+    async def _what_it_follows(self, caller: Caller, start: Ask) -> tuple[str, int | None, Turn | None]:
         """The new turn's owner, its conversation's revision, and the turn before it."""
         last = None
         if start.conversation_id:
@@ -285,7 +264,7 @@ class Starter:
 
 
 def _opening_of(
-    start: Start, turn_id: str, last: Turn | None, earlier: list[Entry], referenced: Mapping[str, Entry]
+    start: Ask, turn_id: str, last: Turn | None, earlier: list[Entry], referenced: Mapping[str, Entry]
 ) -> _Opening:
     ids = ids_for(turn_id, start.conversation_id, earlier)
     # Outside a conversation, inputs and outputs are lists of their own and may share ids.
@@ -297,7 +276,7 @@ def _opening_of(
 
 
 def _opening_entries(
-    start: Start, turn_id: str, last: Turn | None, earlier: list[Entry], ids: Ids, referenced: Mapping[str, Entry]
+    start: Ask, turn_id: str, last: Turn | None, earlier: list[Entry], ids: Ids, referenced: Mapping[str, Entry]
 ) -> tuple[list[Entry], list[Edit]]:
     own, edits = transcript.input_entries(start.input, earlier, ids, referenced)
     question_tools = {*start.request.options.question_tools, *(last.request.options.question_tools if last else ())}

@@ -1,12 +1,15 @@
 """Every operation of the API, once: the router and /openapi.json are both made from this table."""
 
+import functools
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import BaseModel
 
-from proxy.web import bodies, conversations, responses, starts
-from proxy.web.chat import handlers as chat
-from proxy.web.chat.request import CreateChatCompletion
+from proxy import fronts
+from proxy.fronts.interface import Endpoint
+from proxy.fronts.responses.request import Delivery
+from proxy.web import bodies, conversations, delivery, responses
 from proxy.web.filters import TurnsQuery
 from proxy.web.replies import Handler
 
@@ -25,10 +28,19 @@ class Operation:
     status: int = 200
     streams: bool = False
     idempotent: bool = False
+    under_each_base: bool = True
 
 
-def _start(path: str, handler: Handler, summary: str, body: type[BaseModel] = bodies.CreateResponse) -> Operation:
-    return Operation("POST", path, handler, summary, "Response", body, streams=True, idempotent=True)
+def _of_front(each: Endpoint) -> Operation:
+    starts = each.body is not None
+    handler = functools.partial(delivery.serve, each)
+    flags = {"streams": starts, "idempotent": starts, "under_each_base": each.under_each_base}
+    return Operation(each.method, each.path, handler, each.summary, each.result, each.body, None, 200, **flags)
+
+
+def _build_on(action: Literal["continue", "resend"], summary: str) -> Operation:
+    handler = functools.partial(responses.build_on, action)
+    return Operation("POST", f"{_TURN}/{action}", handler, summary, "Response", Delivery, streams=True, idempotent=True)
 
 
 def _list(
@@ -41,30 +53,12 @@ _TURN = "/responses/{id}"
 _CONVERSATION = "/conversations/{id}"
 _ITEM = _CONVERSATION + "/items/{item_id}"
 
-INVOCATIONS = [
-    _start("/invocations", starts.create, "Start a turn, if `input` is a list of objects; else relay"),
-    _start("/serving-endpoints/{name}/invocations", starts.create, "The same, on a named endpoint"),
-]
+FRONTS = [_of_front(each) for each in fronts.ENDPOINTS]
 
-CHAT = [
-    Operation(
-        "POST",
-        chat.COMPLETIONS,
-        chat.create,
-        "Start a turn from Chat messages. Under a relayed prefix, only for a route with `chat = true`",
-        "ChatCompletion",
-        CreateChatCompletion,
-        streams=True,
-        idempotent=True,
-    ),
-    Operation("GET", chat.MODELS, chat.models, "List the models that Chat is served for", "ModelList"),
-]
-
-UNDER_EACH_BASE = [
-    *CHAT,
-    _start("/responses", starts.create, "Start a turn"),
-    _start(f"{_TURN}/continue", starts.continue_turn, "Start a turn that goes on from this one", bodies.Delivery),
-    _start(f"{_TURN}/resend", starts.resend, "Ask this turn's question again, on top of its work", bodies.Delivery),
+OPERATIONS = [
+    *FRONTS,
+    _build_on("continue", "Start a turn that goes on from this one"),
+    _build_on("resend", "Ask this turn's question again, on top of its work"),
     _list("/responses", responses.list_all, "List turns, or upgrade to WebSocket mode", "ResponseList", TurnsQuery),
     Operation("GET", f"{_TURN}/segments", responses.segments, "List a turn's requests to the agent", "SegmentList"),
     _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", "ItemList"),
@@ -108,3 +102,8 @@ UNDER_EACH_BASE = [
         "DELETE", _ITEM, conversations.delete_item, "Delete an item; a call goes with its result", "Conversation"
     ),
 ]
+
+
+def served(operations: list[Operation]) -> list[tuple[str, Operation]]:
+    """Each with every path that it is served at."""
+    return [(base + each.path, each) for each in operations for base in (BASES if each.under_each_base else ("",))]

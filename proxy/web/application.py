@@ -1,21 +1,21 @@
 """The aiohttp applications: the proxy, and its metrics on a port of their own."""
 
+import re
+
 from aiohttp import web
 
 from proxy.protocol.model.successors import turn_id_of
 from proxy.turn.model.errors import RequestError
-from proxy.turn.views.response import endpoint_in
 from proxy.upstream.addresses import SIDE_CALLS
-from proxy.web import guards, openapi, operations, playground, relay, starts
-from proxy.web.api import BASES, CHAT, INVOCATIONS, UNDER_EACH_BASE
+from proxy.web import guards, openapi, operations, playground, relay
+from proxy.web.api import BASES, FRONTS, OPERATIONS, served
 from proxy.web.replies import Handler, errors_as_json
 from proxy.web.state import STATE, WebState
 from proxy.web.websocket import upgrade
 
 _SOCKET_PATHS = {f"{base}/responses" for base in BASES}
-_START_PATHS = {"/invocations", *_SOCKET_PATHS}
 _SIDE_PATHS = {f"{base}/responses/{call}" for base in BASES for call in SIDE_CALLS}
-_CHAT_HANDLERS = {(each.method, base + each.path): each.handler for base in BASES for each in CHAT}
+_FRONTS = [(each.method, re.compile(path.replace("{name}", "[^/]+")), each.handler) for path, each in served(FRONTS)]
 _SOCKETS = web.AppKey("sockets", upgrade.Sockets)
 
 
@@ -39,12 +39,11 @@ async def _successors_as_turns(request: web.Request, handler: Handler) -> web.St
 async def _unrouted(request: web.Request) -> web.StreamResponse:
     path = relay.normalised(request)
     # A doubled or last slash must not turn a long task into a plain relay.
-    if request.method == "POST" and (path in _START_PATHS or endpoint_in(path)):
-        return await starts.create_at(request, path)
+    for method, pattern, handler in _FRONTS:
+        if request.method == method and pattern.fullmatch(path):
+            return await handler(request)
     if request.method == "POST" and path in _SIDE_PATHS:
         return await relay.side_call(request, path)
-    if handler := _CHAT_HANDLERS.get((request.method, path)):
-        return await handler(request)
     return await relay.other_path(request, path)
 
 
@@ -53,10 +52,9 @@ def proxy_application(state: WebState) -> web.Application:
     app[STATE] = state
     app[_SOCKETS] = upgrade.Sockets(state.service.context)
     app.on_response_prepare.append(guards.add_common_headers)
-    for base, group in (("", INVOCATIONS), *((base, UNDER_EACH_BASE) for base in BASES)):
-        for operation in sorted(group, key=lambda each: each.path):
-            path = operation.path.replace("{id}", "{id:[A-Za-z0-9_-]+}").replace("{name}", r"{name:\w[\w.-]*}")
-            app.router.add_route(operation.method, base + path, operation.handler)
+    for path, operation in sorted(served(OPERATIONS), key=lambda pair: pair[0]):
+        pattern = path.replace("{id}", "{id:[A-Za-z0-9_-]+}").replace("{name}", r"{name:\w[\w.-]*}")
+        app.router.add_route(operation.method, pattern, operation.handler)
     app.router.add_get("/healthz", operations.healthz)
     app.router.add_get("/readyz", operations.readyz)
     app.router.add_get("/openapi.json", openapi.serve)

@@ -10,7 +10,7 @@ from proxy.turn.model.record import Turn
 from proxy.web import bodies
 from proxy.web.replies import item_json, items_reply, json_reply, list_reply
 from proxy.web.responses import page_query
-from proxy.web.state import caller_of, service_of
+from proxy.web.state import caller_of, gateway_of
 
 
 def _activity(turn: Turn | None) -> str:
@@ -47,57 +47,57 @@ def _item_id(request: web.Request) -> str:
 async def create(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.CreateConversation)
-    created = await service_of(request).conversations.create(caller, given.metadata or {}, given.items or [])
+    created = await gateway_of(request).conversations.create(caller, given.metadata or {}, given.items or [])
     return json_reply(_json(created))
 
 
 async def list_all(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     mine = bodies.query_of(request, bodies.ConversationsQuery).mine
-    page = await service_of(request).conversations.page(caller, page_query(request), mine)
+    page = await gateway_of(request).conversations.page(caller, page_query(request), mine)
     return list_reply(Page([_json(each) for each in page.data], page.has_more))
 
 
 async def retrieve(request: web.Request) -> web.Response:
     caller = await caller_of(request)
-    return json_reply(_json(await service_of(request).conversations.get(caller, request.match_info["id"])))
+    return json_reply(_json(await gateway_of(request).conversations.get(caller, request.match_info["id"])))
 
 
 async def update(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.UpdateConversation)
-    updated = await service_of(request).conversations.update(caller, request.match_info["id"], given.metadata or {})
+    updated = await gateway_of(request).conversations.update(caller, request.match_info["id"], given.metadata or {})
     return json_reply(_json(updated))
 
 
 async def delete(request: web.Request) -> web.Response:
     conversation_id = request.match_info["id"]
-    await service_of(request).conversations.delete(await caller_of(request), conversation_id)
+    await gateway_of(request).conversations.delete(await caller_of(request), conversation_id)
     return json_reply({"id": conversation_id, "object": "conversation.deleted", "deleted": True})
 
 
 async def items(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     conversation_id = request.match_info["id"]
-    return items_reply(await service_of(request).conversations.items(caller, conversation_id, page_query(request)))
+    return items_reply(await gateway_of(request).conversations.items(caller, conversation_id, page_query(request)))
 
 
 async def add_items(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.AddItems)
-    added = await service_of(request).conversations.add_items(caller, request.match_info["id"], given.items)
+    added = await gateway_of(request).conversations.add_items(caller, request.match_info["id"], given.items)
     return items_reply(Page(added, has_more=False))
 
 
 async def item(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     conversation_id = request.match_info["id"]
-    found = await service_of(request).conversations.item(caller, conversation_id, _item_id(request))
+    found = await gateway_of(request).conversations.item(caller, conversation_id, _item_id(request))
     return json_reply(item_json(found))
 
 
 async def delete_item(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     conversation_id = request.match_info["id"]
-    changed = await service_of(request).conversations.delete_item(caller, conversation_id, _item_id(request))
+    changed = await gateway_of(request).conversations.delete_item(caller, conversation_id, _item_id(request))
     return json_reply(_json(changed))

@@ -85,13 +85,15 @@ class LiveBody:
         if self._transport.is_closing():
             raise ReaderGoneError
 
-    async def end_with(self, slices: Iterable[bytes]) -> None:
+    async def end_with(self, slices: Iterable[bytes], breaks_off: bool = False) -> None:
         """Send the rest of the body as fast as the client reads it, with no heartbeat inside."""
         self.finish()
         for each in slices:
             await self.drain()
             self.push(each)
             await asyncio.sleep(0)
+        if breaks_off:
+            self.drop()
 
     def finish(self) -> None:
         if self._timer:

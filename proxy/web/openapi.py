@@ -13,7 +13,7 @@ from proxy.turn.model import failures
 from proxy.turn.model.errors import STATUS_OF
 from proxy.turn.model.record import Reason
 from proxy.turn.model.states import State, WaitingFor
-from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE, Operation
+from proxy.web.api import BASES, OPERATIONS, Operation
 from proxy.web.filters import Status
 from proxy.web.replies import json_reply
 
@@ -189,10 +189,10 @@ def document() -> Json:
         path: at_root | {"get": {"summary": summary, "responses": {"200": {"description": "Done"}}}}
         for path, summary in _PLAIN_GETS.items()
     }
-    for operation in (*UNDER_EACH_BASE, *INVOCATIONS):
-        methods = paths.setdefault(operation.path, dict(at_root) if operation in INVOCATIONS else {})
+    for operation in OPERATIONS:
+        methods = paths.setdefault(operation.path, {} if operation.under_each_base else dict(at_root))
         methods[operation.method.lower()] = _describe(operation)
-    models = dict.fromkeys(operation.body for operation in UNDER_EACH_BASE if operation.body)
+    models = dict.fromkeys(operation.body for operation in OPERATIONS if operation.body)
     _, bodies = models_json_schema(
         [(each, "validation") for each in models], ref_template="#/components/schemas/{model}"
     )

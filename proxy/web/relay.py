@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from proxy.config.settings import Route, Settings
+from proxy.fronts.parsing import parse_json
 from proxy.protocol.model.items import string_at
 from proxy.turn.model.errors import RequestError
 from proxy.upstream import addresses
@@ -37,7 +38,7 @@ async def side_call(request: web.Request, path: str) -> web.StreamResponse:
     return await forward(request, route, path, data, is_agent_call=True)
 
 
-async def other_path(request: web.Request, path: str) -> web.StreamResponse:
+async def other_path(request: web.Request, path: str, data: bytes | None = None) -> web.StreamResponse:
     settings = request.app[STATE].settings
     # Some servers read "..;" and a backslash as a step up.
     is_plain = path.isprintable() and "\\" not in path and "/.." not in path
@@ -46,7 +47,7 @@ async def other_path(request: web.Request, path: str) -> web.StreamResponse:
         fnmatch.fnmatchcase(each, pattern) for pattern in patterns for each in (path, f"{path}/")
     ):
         raise RequestError("not_found", "Nothing is served at this method and path. /openapi.json lists what is.")
-    data = await bodies.read_body(request)
+    data = await bodies.read_body(request) if data is None else data
     return await forward(request, _route_of(settings, path, data), path, data)
 
 
@@ -55,10 +56,13 @@ async def forward(
 ) -> web.StreamResponse:
     state = request.app[STATE]
     # A reload while the caller is looked up must not change which headers are held back.
-    identity = state.service.identity
+    identity = state.service.gateway.identity
+    owner = "signing in"
     if not path.startswith(_SIGN_IN_PATHS):
         # An agent that checks no credential of its own must not be open to those whom the proxy turns away.
-        await identity.caller(request.headers.items(), request.rel_url.raw_query_string, request.remote)
+        owner = (
+            await identity.caller(request.headers.items(), request.rel_url.raw_query_string, request.remote)
+        ).plain_owner
     target = route or state.settings.routes[0]
     url = addresses.relay_url(target, path, is_agent_call, matched=route is not None)
     url = addresses.with_query(url, request.rel_url.raw_query_string)
@@ -67,8 +71,7 @@ async def forward(
     kept = (pair for pair in outgoing if pair[0].lower() not in (*_NOT_FORWARDED, *added))
     headers = [*kept, *added.items()]
     timeout = target.idle_timeout or None
-    state.relaying += 1
-    try:
+    with state.service.gateway.seats.for_relay(owner):
         try:
             async with asyncio.timeout(timeout):
                 client = state.service.context.client
@@ -78,8 +81,6 @@ async def forward(
             raise RequestError("agent_unreachable", f"The request could not be relayed: {cause}.") from None
         with contextlib.closing(reply):
             return await _copy(request, reply, timeout)
-    finally:
-        state.relaying -= 1
 
 
 async def _copy(request: web.Request, reply: Reply, timeout: float | None) -> web.StreamResponse:
@@ -109,6 +110,6 @@ def _route_of(settings: Settings, path: str, data: bytes) -> Route | None:
 
 def _model_in(data: bytes) -> str:
     try:
-        return string_at(bodies.parse_json(data), "model")
+        return string_at(parse_json(data), "model")
     except RequestError:
         return ""

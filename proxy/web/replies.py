@@ -8,19 +8,19 @@ from typing import Any
 import structlog
 from aiohttp import web
 
+from proxy.fronts.errors import error_body
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import DataRefusedError, StoreUnavailableError
 from proxy.store.entries import Listed
 from proxy.store.paging import Page
 from proxy.turn.model.errors import RequestError
-from proxy.web.live import at_readers_pace
+from proxy.web.live import ReaderGoneError, at_readers_pace
 
 ID_HEADER = "X-Longtask-Response-Id"
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-_TYPES = {401: "authentication_error", 403: "permission_error"}
 
 logger = structlog.get_logger()
 
@@ -49,13 +49,6 @@ def items_reply(page: Page[Listed]) -> web.Response:
     return list_reply(Page([item_json(each) for each in page.data], page.has_more))
 
 
-def error_body(status: int, code: str, message: str, param: str | None = None) -> Json:
-    """OpenAI's shape and Databricks' at once."""
-    kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
-    error = {"type": kind, "code": code, "message": message, "param": param}
-    return {"error": error, "error_code": code, "message": message}
-
-
 def error_reply(error: RequestError) -> web.Response:
     wait = {"Retry-After": str(math.ceil(error.retry_after or 1))}
     headers = wait if error.status in (429, 503) else {"x-should-retry": "false"}
@@ -81,8 +74,10 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except (RequestError, StoreUnavailableError, DataRefusedError) as error:
         return error_reply(as_request_error(error))
+    except ReaderGoneError:
+        return web.Response()
     except web.HTTPException:
         raise
     except Exception:
-        logger.exception("request_crashed", handler=request.match_info.handler.__name__)
+        logger.exception("request_crashed")
         return error_reply(RequestError("internal_error", "The proxy failed on this request. Its log has the cause."))

@@ -1,14 +1,13 @@
 """What handlers find on the application."""
 
-import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.gateway.callers import Caller
+from proxy.gateway.gateway import Gateway
 from proxy.gateway.service import Service
 from proxy.protocol.wire.jsonio import Json
 
@@ -18,9 +17,6 @@ class WebState:
     service: Service
     # What the empty playground offers: objects with a title and a prompt.
     prompts: Sequence[Json] = ()
-    # The handlers that are following a turn, and the number of relayed requests under way.
-    followers: set[asyncio.Task[Any]] = field(default_factory=set)
-    relaying: int = 0
 
     @property
     def settings(self) -> Settings:
@@ -34,5 +30,9 @@ def service_of(request: web.Request) -> Service:
     return request.app[STATE].service
 
 
+def gateway_of(request: web.Request) -> Gateway:
+    return request.app[STATE].service.gateway
+
+
 async def caller_of(request: web.Request) -> Caller:
-    return await service_of(request).identify(request.headers.items(), request.rel_url.raw_query_string, request.remote)
+    return await gateway_of(request).identify(request.headers.items(), request.rel_url.raw_query_string, request.remote)

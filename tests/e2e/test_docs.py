@@ -13,7 +13,7 @@ from proxy.agents.restarts import AGENT_RESTARTED
 from proxy.protocol.model.events import ITEM_REVISED
 from proxy.turn.model import failures
 from proxy.turn.model.errors import STATUS_OF
-from proxy.web.api import BASES, INVOCATIONS, UNDER_EACH_BASE
+from proxy.web.api import BASES, OPERATIONS
 from proxy.web.openapi import document
 from tests.support.manual import PAGES, blocks, listed, page, rows, section
 from tests.support.ports import free_port
@@ -23,11 +23,11 @@ SOURCE = "".join(file.read_text() for file in (ROOT / "proxy").rglob("*.py") if 
 UNITS = {"KiB": 2**10, "MiB": 2**20}
 # The constants behind the figures of each row of docs/limits.md.
 LIMITS = {
-    "Request body or frame, unpacked": "web.bodies:MAX_BODY",
+    "Request body or frame, unpacked": "fronts.parsing:MAX_BODY",
     "Time to send a body": "web.bodies:_BODY_TIMEOUT",
     "Header": "web.bodies:MAX_HEADER",
-    "JSON nesting": "web.bodies:MAX_NESTING",
-    "Items in `input`": "web.bodies:MAX_INPUT_ITEMS",
+    "JSON nesting": "fronts.parsing:MAX_NESTING",
+    "Items in `input`": "fronts.parsing:MAX_INPUT_ITEMS",
     "Pending steer": "turn.steering:MAX_PENDING_BYTES",
     "Steers in a turn": "turn.steering:MAX_STEERS",
     "Segments in a row with no work": "turn.next_step:LOOP_LENGTH",
@@ -40,7 +40,7 @@ LIMITS = {
     "Parts of an item": "protocol.parts:MAX_PARTS",
     "A reader that takes nothing": "web.live:_LONGEST_CONGESTION",
     "A page of a list": "store.paging:PAGE_BYTES",
-    "JSON objects and arrays": "web.bodies:MAX_CONTAINERS",
+    "JSON objects and arrays": "fronts.parsing:MAX_CONTAINERS",
     "Items named by `item_reference`": "store.entries:MAX_REFERENCED_BYTES",
     "Stored history": "store.entries:MAX_HISTORY_ITEMS store.entries:MAX_HISTORY_BYTES",
     "A call to the playground's renderer": "web.playground.rendering:MAX_TEXTS web.playground.rendering:MAX_CHARACTERS",
@@ -118,8 +118,7 @@ def test_the_example_of_a_socket(servers):
 
 def test_the_api_page_has_exactly_the_calls():
     calls = section("api", "Calls")
-    served = {(each.method, re.sub(r"{(\w+)}", lambda name: name[1].upper(), each.path)) for each in UNDER_EACH_BASE}
-    served |= {(each.method, each.path.replace("{name}", "NAME")) for each in INVOCATIONS}
+    served = {(each.method, re.sub(r"{(\w+)}", lambda name: name[1].upper(), each.path)) for each in OPERATIONS}
     assert set(re.findall(r"`(GET|POST|DELETE) (/[\w/-]+)`", calls)) == served
     assert all(f"`{base or '/'}`" in calls for base in BASES)
 

@@ -54,7 +54,7 @@ async def test_a_reader_that_never_reads_holds_up_nobody_and_nothing_is_kept_for
             await stream.until("response.output_item.done")
             await stream.until("response.output_item.done")
         feed = api.proxy.state.service.drivers.get(stream.id).log.feed
-        assert len(api.proxy.state.followers) == 2 and len(feed._frames) < 10
+        assert len(api.proxy.state.service.gateway.seats.tasks) == 2 and len(feed._frames) < 10
         buffered = [tap.sink._transport.get_write_buffer_size() for tap in feed._taps]
         assert len(buffered) <= 1 and sum(buffered) < 2**20
         assert (await api.stop(stream.id))["status"] == "cancelled"

@@ -9,10 +9,11 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.fronts.chat.encoder import ChatEncoder
 from proxy.protocol.model.chat_content import content_of
-from proxy.protocol.wire import jsonio, sse
-from proxy.turn.model.record import Request
-from proxy.web.chat.chunks import Chunks
+from proxy.protocol.wire import sse
+from proxy.turn.model.record import Request, Turn
+from proxy.turn.views.events import event_of
 from tests.support import wire
 from tests.support.api import scenario
 
@@ -106,11 +107,11 @@ def test_streamed_content_is_that_of_the_output_however_frames_are_grouped(messa
     ]
     while lanes := [lane for lane in lanes if lane]:
         events.append(random.choice(lanes).pop(0))
-    frames = [sse.frame(jsonio.dumps(event | {"sequence_number": n})) for n, event in enumerate(events)]
-    chunks, sent = Chunks(Request("r", "/", {}), False), b""
+    frames = list(map(event_of, events))
+    encoder, sent = ChatEncoder(Turn("r", "ann", Request("r", "/", {}), 0, 0), False), b""
     while frames:
         count = random.choice([1, 1, 2, 5])
-        sent, frames = sent + chunks.translate(b"".join(frames[:count])), frames[count:]
+        sent, frames = sent + encoder.encode(frames[:count]), frames[count:]
     deltas = [json.loads(each)["choices"][0]["delta"] for each in sse.payloads_of(sent)]
     assert "".join(delta["content"] for delta in deltas) == content_of(output)
 

@@ -5,7 +5,7 @@ import asyncio
 import aiohttp
 import pytest
 
-from proxy.web import bodies
+from proxy.fronts import parsing
 from proxy.web.websocket import connection
 from tests.support import wire
 from tests.support.api import eventually
@@ -35,7 +35,7 @@ async def test_a_bad_frame_gets_an_error_and_harms_no_lane(start_proxy, stack, a
         ("[]", 400, "invalid_json", None),
         ("[" * 5000, 400, "invalid_json", None),
         ("", 400, "invalid_request", None),
-        (" " * (bodies.MAX_BODY + 1), 413, "request_too_large", None),
+        (" " * (parsing.MAX_BODY + 1), 413, "request_too_large", None),
         ('{"type": "response.cancel", "stream_id": "bad"}', 400, "invalid_request", "bad"),
         ('{"type": "response.create", "input": "Hi", "stream_id": ["a"]}', 400, "invalid_request", None),
         (create + '"input": 1}', 400, "invalid_request", "bad"),
@@ -139,7 +139,7 @@ async def test_a_client_that_does_not_read_is_dropped_and_resumes_over_http(star
     await call.send(*(event for n in range(16) for event in wire.step(f"c{n}", "x" * 2**20)))
 
     async def is_dropped():
-        return not api.proxy.state.followers
+        return not api.proxy.state.service.gateway.seats.tasks
 
     await eventually(is_dropped)
     await call.finish(wire.message("Whole"))

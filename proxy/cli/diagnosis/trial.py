@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import click
@@ -11,13 +11,14 @@ import click
 from proxy.cli.common import stop_signals
 from proxy.cli.diagnosis.tap import Seen, Tap
 from proxy.config.settings import NO_CALLERS, Route, Settings
+from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.service import open_service
-from proxy.gateway.start import Start
 from proxy.protocol.model.items import user_message
-from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
+from proxy.runtime.log.feed import NOWHERE
 from proxy.turn.model.record import Options, Request
+from proxy.turn.views.events import Event, Notice
 from proxy.upstream.headers import Credential
 from proxy.upstream.users import Directory
 
@@ -41,18 +42,17 @@ class Trial:
 class _NewsPrinter:
     """A reader that shows only what the proxy does."""
 
+    copies_log = False
+
     def __init__(self) -> None:
         self.shown: set[str] = set()
 
-    def push(self, frames: bytes) -> bool:
-        for payload in sse.payloads_of(frames):
-            if (news := jsonio.loads(payload).get("longtask", {}).get("event")) in _NEWS:
-                self.shown.add(news)
-                click.echo(f"  ... {news}", err=True)
-        return True
-
-    async def drain(self) -> None:
-        """It is never full."""
+    def encode(self, events: Sequence[Event]) -> bytes:
+        for event in events:
+            if isinstance(event, Notice) and event.name in _NEWS:
+                self.shown.add(event.name)
+                click.echo(f"  ... {event.name}", err=True)
+        return b""
 
 
 async def run_turn(
@@ -73,19 +73,19 @@ async def run_turn(
         service = await stack.enter_async_context(open_service(settings, os.environ, tap))
         await service.start()
         caller = Caller(settings, Directory(tap), {}, Credential(credential), name="doctor")
-        turn = (await service.starter.start(caller, Start(careful, request, [user_message(prompt)]))).turn
+        handle = await service.gateway.start(caller, Ask(careful, request, [user_message(prompt)]))
 
         async def stop_when_asked() -> None:
             await signals.get()
-            await service.control.stop(caller, turn.id)
+            await handle.stop()
 
         stack.callback(asyncio.create_task(stop_when_asked()).cancel)
         if steer:
-            await service.control.steer(caller, turn.id, steer, None, None)
+            await handle.steer(steer)
         tap.may_send.set()
-        with service.following(caller, turn) as follower:
-            await follower.stream(-1, printer)
-            response = await follower.final_response()
+        with handle:
+            await handle.events(printer, NOWHERE)
+            response = await handle.result()
         # The agent's cancel goes out after the turn's end.
-        await service.drain(lambda: False)
+        await service.drain()
         return Trial(route, response, tap.segments, "reattached" in printer.shown)

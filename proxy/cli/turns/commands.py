@@ -174,7 +174,9 @@ async def follow(api: TurnsApi, as_json: bool, turn_id: str, retry_for: int) -> 
     """Print a turn's text as it is written. Ctrl-C does not stop the turn."""
     text = LiveText()
     try:
-        turn = await read_to_end(api, turn_id, print_json if as_json else text.show, retry_for)
+        turn = await read_to_end(
+            api, turn_id, (lambda event: print_json(event.data)) if as_json else text.show, retry_for
+        )
     finally:
         text.end_line()
     failure = turn["longtask"]["failure"]

@@ -11,8 +11,11 @@ import click
 from proxy.cli.turns.api import TurnsApi
 from proxy.cli.turns.exits import CommandError, Exit
 from proxy.cli.turns.terminal import harmless, note
-from proxy.protocol.model import events, items
+from proxy.protocol.model import events
+from proxy.protocol.model.items import string_at
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.views.events import ApprovalAsked, Ended, Event, MessageEnded, Notice, ToolBegan, ToolEnded, event_of
+from proxy.turn.views.prose import Prose
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 2
@@ -31,7 +34,7 @@ _NOTICES = {
 }
 
 
-async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Json], None], retry_for: float) -> Json:
+async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Event], None], retry_for: float) -> Json:
     """Show each event once, and give the final Response. A first request that fails is not tried again."""
     await api.turn(turn_id)
     cursor = -1
@@ -44,13 +47,13 @@ async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Json], None],
         try:
             async with contextlib.aclosing(await api.events(turn_id, cursor)) as stream:
                 opened_at = time.monotonic()
-                async for event in stream:
+                async for data in stream:
                     # An event without a number is about this connection alone.
-                    if "sequence_number" in event:
-                        cursor = event["sequence_number"]
-                        show(event)
-                        if event["type"] in events.TERMINAL_TYPES:
-                            return dict(event["response"])
+                    if "sequence_number" in data:
+                        show(event := event_of(data))
+                        cursor = event.cursor
+                        if isinstance(event, Ended):
+                            return event.response
         except CommandError as error:
             if error.code == "stream_expired":
                 return _show_stored(await api.turn(turn_id), show)
@@ -68,12 +71,12 @@ async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Json], None],
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _show_stored(response: Json, show: Callable[[Json], None]) -> Json:
+def _show_stored(response: Json, show: Callable[[Event], None]) -> Json:
     """The turn's events are no longer kept, but its output is."""
     for index, item in enumerate(response["output"]):
-        show({"type": events.ITEM_DONE, "output_index": index, "item": item})
+        show(event_of({"type": events.ITEM_DONE, "output_index": index, "item": item}))
     status = response["status"]
-    show({"type": f"response.{'incomplete' if status == 'cancelled' else status}", "response": response})
+    show(Ended({"type": f"response.{'incomplete' if status == 'cancelled' else status}", "response": response}))
     return response
 
 
@@ -81,36 +84,26 @@ class LiveText:
     """Writes the agent's words to standard output, and its steps and the proxy's news to standard error."""
 
     def __init__(self) -> None:
-        # How many characters of each message were written.
-        self._written: dict[str, int] = {}
+        self._prose = Prose()
         self._mid_line = False
 
-    def show(self, event: Json) -> None:
-        kind = event["type"]
-        if kind == "response.output_text.delta":
-            self._write(event["item_id"], event["delta"])
-        elif kind == events.ITEM_DONE:
-            self._show_item(event["item"])
-        elif kind == "keepalive" and (news := event.get("longtask", {})).get("event") in _NOTICES:
-            self._note(_NOTICES[news["event"]].format_map(news))
+    def show(self, event: Event) -> None:
+        for text, opens_paragraph in self._prose.add(event):
+            if opens_paragraph:
+                self.end_line()
+            click.echo(harmless(text), nl=False)
+            self._mid_line = not text.endswith("\n")
+        if isinstance(event, Notice) and event.name in _NOTICES:
+            self._note(_NOTICES[event.name].format_map(event.news))
+        elif isinstance(event, ToolBegan | ToolEnded | ApprovalAsked) and (name := string_at(event.item, "name")):
+            self._note(f"{'asks to run' if isinstance(event, ApprovalAsked) else 'runs'} {name}")
+        elif isinstance(event, MessageEnded):
+            self.end_line()
 
     def end_line(self) -> None:
         if self._mid_line:
             click.echo()
         self._mid_line = False
-
-    def _show_item(self, item: Json) -> None:
-        if items.is_message(item, "assistant"):
-            self._write(item["id"], items.text_of(item)[self._written.get(item["id"], 0) :])
-            self.end_line()
-        elif name := items.string_at(item, "name"):
-            self._note(f"{'asks to run' if item['type'] == items.APPROVAL_REQUEST else 'runs'} {name}")
-
-    def _write(self, item_id: str, text: str) -> None:
-        self._written[item_id] = self._written.get(item_id, 0) + len(text)
-        if text:
-            click.echo(harmless(text), nl=False)
-            self._mid_line = not text.endswith("\n")
 
     def _note(self, text: str) -> None:
         self.end_line()

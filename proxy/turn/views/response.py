@@ -67,6 +67,12 @@ def response_of(turn: Turn, items: Sequence[Json]) -> Json:
     }
 
 
+def error_in(response: Json) -> Json | None:
+    """The failure that a client should raise on. The agent's output limit is a result like any other."""
+    failure: Json | None = response["longtask"]["failure"]
+    return None if failure and failure["code"] == "agent_output_limit_exceeded" else failure
+
+
 def status_of(turn: Turn) -> Json:
     return {
         "state": turn.state,

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 from pydantic import Field
 
+from proxy.fronts.parsing import Body
 from proxy.turn.model.errors import RequestError
 from proxy.web import bodies
 from proxy.web.replies import json_reply
@@ -16,7 +17,7 @@ MAX_CHARACTERS = 200_000
 MAX_WAITING = 32
 
 
-class RenderBody(bodies.Body):
+class RenderBody(Body):
     texts: list[str] = Field(max_length=MAX_TEXTS)
 
 

@@ -1,1 +1,1 @@
-"""WebSocket mode. `client_events`, `server_events`, `steers` and `translation` only translate; the rest does I/O."""
+"""Carries WebSocket mode: the upgrade, the lanes and their limits. `fronts/socket` knows what the frames mean."""

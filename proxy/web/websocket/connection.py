@@ -7,18 +7,18 @@ from typing import Literal
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from proxy.fronts import parsing
+from proxy.fronts.socket import client_events
+from proxy.fronts.socket.server_events import error_event
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
-from proxy.web import bodies
 from proxy.web.live import LiveBody, ReaderGoneError
 from proxy.web.state import STATE
-from proxy.web.websocket import client_events
-from proxy.web.websocket.server_events import PING, error_event
 from proxy.web.websocket.session import Session
 
 MAX_LANES = 32
 MAX_QUEUED = 64
-MAX_QUEUED_BYTES = 2 * bodies.MAX_BODY
+MAX_QUEUED_BYTES = 2 * parsing.MAX_BODY
 LIFETIME = 3600
 
 Socket = web.WebSocketResponse[Literal[False]]
@@ -46,7 +46,6 @@ class Connection:
         except asyncio.CancelledError:
             if self._request.transport is None:
                 raise
-            self._session.interrupt()
             code = WSCloseCode.SERVICE_RESTART
         finally:
             for task in self._tasks:
@@ -75,9 +74,10 @@ class Connection:
         loop = asyncio.get_running_loop()
         old_at = loop.time() + LIFETIME
         while True:
-            heartbeat = self._state.settings.server.heartbeat
+            # A lane is found silent only at the second look.
+            heartbeat = self._state.settings.server.heartbeat / 2
             await asyncio.sleep(heartbeat if self._is_old else min(heartbeat, old_at - loop.time()))
-            self._body.push(PING)
+            self._session.beat()
             self._is_old = loop.time() >= old_at
             self.close_if_due()
 

@@ -3,9 +3,9 @@
 import contextlib
 from dataclasses import dataclass, field
 
+from proxy.fronts.socket.steers import Submission
 from proxy.runtime.cluster.presence import Presence
 from proxy.turn.model.record import Turn
-from proxy.web.websocket.steers import Submission
 
 MAX_REMEMBERED = 1000
 

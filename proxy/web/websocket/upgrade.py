@@ -5,15 +5,15 @@ import contextlib
 
 from aiohttp import web
 
+from proxy.fronts import parsing
 from proxy.runtime.context import Context
 from proxy.turn.model.errors import RequestError
-from proxy.web import bodies
 from proxy.web.live import ReaderGoneError
-from proxy.web.state import STATE, caller_of
+from proxy.web.state import caller_of, gateway_of
 from proxy.web.websocket.connection import Connection, Socket
 
 # A frame past the limit of a body gets an error event. One past this is not even read, and closes the socket.
-_MAX_FRAME = 2 * bodies.MAX_BODY
+_MAX_FRAME = 2 * parsing.MAX_BODY
 _CLOSE_WITHIN = 0.5
 _LOOK_EVERY = 0.1
 
@@ -27,29 +27,24 @@ class Sockets:
         self._timer: asyncio.TimerHandle | None = None
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
-        state = request.app[STATE]
-        await caller_of(request)
+        owner = await (await caller_of(request)).owner()
         self._context.require_staying()
-        if len(self._open) >= (limit := state.settings.server.max_turns):
-            raise RequestError("too_many_sockets", f"This instance is at its limit of {limit} sockets (max_turns).")
         socket: Socket = web.WebSocketResponse(
             timeout=_CLOSE_WITHIN, compress=False, max_msg_size=_MAX_FRAME, decode_text=False
         )
         if not socket.can_prepare(request):
             message = "The WebSocket handshake is not whole. A load balancer must pass on Upgrade and Connection."
             raise RequestError("invalid_request", message)
-        with contextlib.suppress(ReaderGoneError, ConnectionError), contextlib.ExitStack() as stack:
+        with gateway_of(request).seats.for_socket(owner), contextlib.suppress(ReaderGoneError, ConnectionError):
             await socket.prepare(request)
             connection = Connection(request, socket)
-            task = asyncio.current_task()
-            assert task is not None
             self._open.add(connection)
-            stack.callback(self._open.discard, connection)
-            state.followers.add(task)
-            stack.callback(state.followers.discard, task)
             if self._timer is None:
                 self._look_for_drain()
-            await connection.serve()
+            try:
+                await connection.serve()
+            finally:
+                self._open.discard(connection)
         return socket
 
     def _look_for_drain(self) -> None:

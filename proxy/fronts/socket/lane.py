@@ -1,32 +1,32 @@
 """A turn's events as a socket's frames. Where the agent reads a steer, one response ends and its successor begins."""
 
-from proxy.protocol.delta_heads import NO_HEAD, head_of
+from collections.abc import Sequence
+
+from proxy.fronts.socket.server_events import frame_of
+from proxy.fronts.socket.steers import Submission, required_input_of
 from proxy.protocol.model import events
 from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import string_at
 from proxy.protocol.model.successors import successor_id
-from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Turn
+from proxy.turn.views.events import Ended, Event, Notice, Revised
 from proxy.turn.views.response import response_of
-from proxy.web.websocket.server_events import frame_of, payload_of, text_frame
-from proxy.web.websocket.steers import Submission, required_input_of
 
 _NOT_READ = "The agent did not read this steer. Send it as a new message."
 
 
-class Translation:
-    """Owns what one lane is told of one turn. Events keep the log's numbers, so that HTTP can resume after any."""
+class LaneEncoder:
+    """Owns what one lane is told of one turn. Events keep their cursors, so that HTTP can resume after any."""
+
+    copies_log = False
 
     def __init__(self, turn: Turn, stream_id: str | None) -> None:
         self._turn = turn
         self._stream_id = stream_id
         self._out: list[bytes] = []
-        # The number of the last event, unless that was a delta which passed unread.
-        self._sequence = 0
-        self._last_delta = b""
-        # How the next delta is likely to begin, in the log and on the socket.
-        self._head = self._new_head = NO_HEAD
+        self._cursor = 0
+        self._cursor_at_beat = -1
         # The open response: how many came before it, where its items begin, and those that are finished.
         self._splits = 0
         self._first_index = 0
@@ -38,64 +38,55 @@ class Translation:
         # After the turn's end, the steers that wait for the client's next request.
         self.waiting: list[Submission] = []
 
-    def translate(self, frames: bytes) -> bytes:
-        if frames.startswith(self._head) and frames.find(b"\n") == len(frames) - 2:
-            self._last_delta = frames
-            return text_frame(self._new_head + frames[len(self._head) : -2])
-        for payload in sse.payloads_of(frames):
-            self._head = NO_HEAD
-            self._last_delta = b""
-            self._take(jsonio.loads(payload), payload)
-        out = self._out
-        self._out = []
-        return b"".join(out)
+    def encode(self, events: Sequence[Event]) -> bytes:
+        for event in events:
+            self._cursor = event.cursor
+            if isinstance(event, Ended):
+                self._end(event.data)
+            # The SDKs take an error for a response's end, and would then take the terminal event for the next one's.
+            elif event.data["type"] != "error":
+                self._take(event)
+        out = b"".join(self._out)
+        self._out.clear()
+        return out
 
     def accept(self, submission: Submission, steer_id: str) -> bytes:
         self._unread.setdefault(steer_id, []).append(submission)
         return self.frame_of(submission.accepted())
 
+    def beat(self) -> bytes:
+        """Clients time out on silence between events, and a ping does not count."""
+        is_silent = self._cursor == self._cursor_at_beat
+        self._cursor_at_beat = self._cursor
+        return self.frame_of({"type": "keepalive"}) if is_silent and self._turn.request.options.notices else b""
+
     def frame_of(self, event: Json) -> bytes:
         """An event that is not in the log repeats the number of the last one that is."""
-        if self._last_delta:
-            self._sequence = jsonio.loads(self._last_delta[6:])["sequence_number"]
-            self._last_delta = b""
-        return frame_of(event | {"sequence_number": self._sequence}, self._stream_id)
+        return frame_of(event | {"sequence_number": self._cursor}, self._stream_id)
 
-    def _take(self, event: Json, payload: bytes) -> None:
-        kind = event["type"]
-        self._sequence = event["sequence_number"]
-        if kind in events.TERMINAL_TYPES:
-            self._end(event)
-            return
-        if kind == "error":
-            # The SDKs take it for a response's end, and would then take the terminal event for the next one's.
-            return
-        news = event.get("longtask", {}) if kind == "keepalive" else {}
-        if news.get("event") != "steer_returned" and not _is_own_item(event):
+    def _take(self, event: Event) -> None:
+        name = event.name if isinstance(event, Notice) else ""
+        if self._returned and name != "steer_returned" and not _is_own_item(event.data):
             self._hand_back("successor_creation_failed")
-        self._take_news(news)
-        if kind == "keepalive" and not self._turn.request.options.notices:
-            return
-        if kind == events.ITEM_DONE:
-            self._items[event["output_index"]] = event["item"]
-        shown = payload_of(self._as_successors(event) if self._splits else event, self._stream_id)
-        self._out.append(text_frame(shown))
-        if kind.endswith(".delta") and not self._returned:
-            self._head = head_of(sse.frame(payload), event)
-            self._new_head = head_of(shown, event)
+        if isinstance(event, Notice):
+            self._take_news(event)
+        elif event.data["type"] == events.ITEM_DONE:
+            self._items[event.index] = event.data["item"]
+        if event.is_shown:
+            self._out.append(frame_of(self._as_successors(event.data) if self._splits else event.data, self._stream_id))
 
-    def _take_news(self, news: Json) -> None:
-        match news.get("event"):
-            case "steer_read" if self._unread.pop(news["id"], None):
+    def _take_news(self, notice: Notice) -> None:
+        match notice.name:
+            case "steer_read" if self._unread.pop(notice.news["id"], None):
                 self._split()
             case "steer_returned":
                 # Only what follows tells whether the turn ends by asking, in which case the steer is kept.
-                self._returned += self._unread.pop(news["id"], ())
+                self._returned += self._unread.pop(notice.news["id"], ())
             case "steer_withdrawn":
-                for each in self._unread.pop(news["id"], ()):
+                for each in self._unread.pop(notice.news["id"], ()):
                     self._add(each.failed("steer_withdrawn", "The steer was withdrawn."))
-            case events.ITEM_REVISED if news["output_index"] in self._items:
-                self._items[news["output_index"]] = news["item"]
+        if isinstance(notice, Revised) and notice.index in self._items:
+            self._items[notice.index] = notice.item
 
     def _split(self) -> None:
         turn = self._turn

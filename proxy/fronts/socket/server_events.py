@@ -3,12 +3,12 @@
 import contextlib
 import struct
 
+from proxy.fronts.errors import error_body
 from proxy.protocol.model import dialect
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.upstream.replies import Refusal
-from proxy.web.replies import error_body
 
 PING = b"\x89\x00"
 _SHORT = [bytes((0x81, size)) for size in range(126)]
@@ -24,15 +24,11 @@ def text_frame(payload: bytes) -> bytes:
     return (_MEDIUM(0x81, 126, size) if size < 2**16 else _LONG(0x81, 127, size)) + payload
 
 
-def payload_of(event: Json, stream_id: str | None) -> bytes:
+def frame_of(event: Json, stream_id: str | None) -> bytes:
     if "stream_id" in event:
         # An agent's own would send the event to another lane.
         event = {key: value for key, value in event.items() if key != "stream_id"}
-    return jsonio.dumps({"stream_id": stream_id, **event} if stream_id else event)
-
-
-def frame_of(event: Json, stream_id: str | None) -> bytes:
-    return text_frame(payload_of(event, stream_id))
+    return text_frame(jsonio.dumps({"stream_id": stream_id, **event} if stream_id else event))
 
 
 def error_event(error: RequestError) -> Json:

@@ -1,18 +1,17 @@
 """The two calls that a Chat front end makes, and which of them are relayed instead."""
 
 import fnmatch
+import functools
 from dataclasses import replace
 
-from aiohttp import web
-
 from proxy.config.settings import Route, Settings
+from proxy.fronts.chat.encoder import ChatEncoder
+from proxy.fronts.chat.request import CreateChatCompletion, responses_body
+from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed
+from proxy.fronts.parsing import checked, parse_json
+from proxy.fronts.responses.request import ask_of
 from proxy.protocol.model.items import string_at
 from proxy.turn.model.errors import RequestError
-from proxy.web import bodies, relay, starts
-from proxy.web.chat.reply import ChatReply
-from proxy.web.chat.request import CreateChatCompletion, responses_body
-from proxy.web.replies import json_reply
-from proxy.web.state import STATE, caller_of, service_of
 
 COMPLETIONS = "/chat/completions"
 MODELS = "/models"
@@ -20,42 +19,31 @@ _OWN_BASES = ("", "/v1", "/api/v1")
 _ON_A_WORKSPACE = "/serving-endpoints" + COMPLETIONS
 
 
-async def create(request: web.Request) -> web.StreamResponse:
-    settings = request.app[STATE].settings
-    path = relay.normalised(request)
-    base = path.removesuffix(COMPLETIONS)
+def _create(call: Call) -> Parsed:
+    settings = call.settings
+    base = call.path.removesuffix(COMPLETIONS)
     if not any(_serves(settings, route, base) for route in settings.routes):
-        return await relay.other_path(request, path)
-    data = await bodies.read_body(request)
+        return None
     try:
-        body = bodies.parse_json(data)
+        body = parse_json(call.body)
     except RequestError:
-        if not _is_relayed(settings, path):
+        if not _is_relayed(settings, call.path):
             raise
-        return await relay.forward(request, None, path, data)
+        return Relayed(None, call.path)
     route = settings.route_for(string_at(body, "model"))
     if route is None or not _serves(settings, route, base):
-        return await relay.forward(request, route, _relayed_path(settings, route, path), data)
-    chat = bodies.checked(CreateChatCompletion, body)
-    start, stream = starts.start_of(route, f"{base}/responses", responses_body(chat, route.approvals), request.headers)
+        return Relayed(route, _relayed_path(settings, route, call.path))
+    chat = checked(CreateChatCompletion, body)
+    ask = ask_of(route, f"{base}/responses", responses_body(chat, route.approvals), call.headers)
     with_usage = bool(chat.stream_options and chat.stream_options.include_usage)
-    caller = await caller_of(request)
-    started = await service_of(request).starter.start(caller, replace(start, recognise=True))
-    # This frame lives as long as the stream.
-    del data, body, chat, start
-    return await ChatReply(request, caller, started.turn, with_usage).started(started, stream)
+    return Asked(replace(ask, recognise=True), bool(chat.stream), functools.partial(ChatEncoder, with_usage=with_usage))
 
 
-async def models(request: web.Request) -> web.StreamResponse:
-    settings = request.app[STATE].settings
-    path = relay.normalised(request)
-    routes = [route for route in settings.routes if _serves(settings, route, path.removesuffix(MODELS))]
-    if not routes:
-        return await relay.other_path(request, path)
-    await caller_of(request)
-    names = filter(None, (_model_name(settings, route) for route in routes))
+def _models(call: Call) -> Parsed:
+    routes = [route for route in call.settings.routes if _serves(call.settings, route, call.path.removesuffix(MODELS))]
+    names = filter(None, (_model_name(call.settings, route) for route in routes))
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "longtask-proxy"} for name in names]
-    return json_reply({"object": "list", "data": listed})
+    return {"object": "list", "data": listed} if routes else None
 
 
 def _serves(settings: Settings, route: Route, base: str) -> bool:
@@ -81,3 +69,10 @@ def _model_name(settings: Settings, route: Route) -> str | None:
     """A name that leads to this route. A pattern is no name."""
     names = (name for name in (route.match, route.endpoint, route.name) if name and not set(name) & set("*?["))
     return next((name for name in names if settings.route_for(name) is route), None)
+
+
+_SUMMARY = "Start a turn from Chat messages. Under a relayed prefix, only for a route with `chat = true`"
+ENDPOINTS = [
+    Endpoint("POST", COMPLETIONS, _create, _SUMMARY, "ChatCompletion", CreateChatCompletion),
+    Endpoint("GET", MODELS, _models, "List the models that Chat is served for", "ModelList"),
+]

@@ -5,10 +5,10 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from proxy.config.settings import RequestOverrides
+from proxy.fronts.parsing import MAX_INPUT_ITEMS, Body
 from proxy.protocol.model.items import CALL, call_result, string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
-from proxy.web.bodies import MAX_INPUT_ITEMS, Body
 
 # What an agent cannot be asked for, with the values that ask for nothing.
 _NOT_HONOURED: dict[str, tuple[Any, ...]] = {

@@ -20,16 +20,16 @@ def completion_of(request: Request, response: Json) -> Json:
     if calls := tool_calls_of(request, response):
         message |= {"tool_calls": calls, "content": message["content"] or None}
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": finish_reason_of(response, calls)}
-    tail = {"choices": [choice], "usage": usage_of(response), "longtask": response["longtask"]}
-    return envelope_of(response, "chat.completion") | side_outputs_of(response) | tail
+    tail = {"choices": [choice], "usage": usage_of(response), **extras_of(response)}
+    return envelope_of(response, "chat.completion") | tail
 
 
 def envelope_of(response: Json, kind: str) -> Json:
     return {"id": response["id"], "object": kind, "created": response["created_at"], "model": response["model"]}
 
 
-def side_outputs_of(response: Json) -> Json:
-    return {key: response[key] for key in ("custom_outputs", "databricks_output") if key in response}
+def extras_of(response: Json) -> Json:
+    return {key: response[key] for key in ("custom_outputs", "databricks_output", "longtask") if key in response}
 
 
 def step_line(tools: ClientTools, item: Json) -> str:
@@ -65,14 +65,3 @@ def usage_of(response: Json) -> Json:
         "prompt_tokens_details": usage["input_tokens_details"],
         "completion_tokens_details": usage["output_tokens_details"],
     }
-
-
-def failure_of(response: Json) -> Json | None:
-    """The agent's output limit is no error in Chat, which has a `finish_reason` for it."""
-    failure: Json | None = response["longtask"]["failure"]
-    return None if failure and failure["code"] == "agent_output_limit_exceeded" else failure
-
-
-def error_of(code: str, message: str, turn_id: str, failure: Json | None = None) -> Json:
-    error = {"type": "server_error", "code": code, "message": message, "param": None}
-    return {"error": error, "longtask": {"response_id": turn_id, "failure": failure}}

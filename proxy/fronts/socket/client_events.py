@@ -1,11 +1,16 @@
 """What a client sends on a socket: reading it within the limits, and checking it."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
+from proxy.config.settings import Settings
+from proxy.fronts import parsing
+from proxy.fronts.responses.request import ask_of
+from proxy.gateway.ask import Ask
+from proxy.protocol.model.items import string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
-from proxy.web import bodies
 
 CREATE = "response.create"
 STEER = "response.steer"
@@ -13,9 +18,9 @@ _STREAM_ID = re.compile(r"[A-Za-z0-9_.-]{1,256}")
 
 
 def event_of(data: bytes) -> Json:
-    if len(data) > bodies.MAX_BODY:
-        raise RequestError("request_too_large", f"The frame is larger than the limit of {bodies.MAX_BODY >> 20} MiB.")
-    return bodies.parse_json(data)
+    if len(data) > parsing.MAX_BODY:
+        raise RequestError("request_too_large", f"The frame is larger than the limit of {parsing.MAX_BODY >> 20} MiB.")
+    return parsing.parse_json(data)
 
 
 def stream_id_of(event: Json) -> str | None:
@@ -26,15 +31,19 @@ def stream_id_of(event: Json) -> str | None:
     raise RequestError("invalid_request", message, "stream_id")
 
 
-def body_of(create: Json) -> tuple[Json, bool]:
-    """The POST that means the same, and whether the agent is to be called."""
+def ask_in(create: Json, settings: Settings, path: str) -> Ask:
     generate = create.get("generate")
     if generate is not None and not isinstance(generate, bool):
         raise RequestError("invalid_request", "generate: give true or false.", "generate")
     body = {key: value for key, value in create.items() if key not in ("type", "stream_id", "generate")}
     if generate is False and body.get("input") is None:
         body["input"] = []
-    return body | {"stream": True}, generate is not False
+    route = settings.route_for(string_at(body, "model"))
+    if route is None or route.mode == "relay":
+        message = "model: its requests are relayed, which a socket cannot do. Use POST /responses."
+        raise RequestError("invalid_request", message, "model")
+    # The upgrade's Idempotency-Key and count of retries are not those of any one turn.
+    return replace(ask_of(route, path, body | {"stream": True}, {}), generate=generate is not False)
 
 
 def steer_text_of(steer: Json) -> str:

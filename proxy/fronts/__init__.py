@@ -1,0 +1,8 @@
+"""The protocols that clients speak. Each parses requests and encodes a turn, does no I/O, and has no rule."""
+
+from proxy.fronts import chat, responses
+
+ENDPOINTS = [
+    *responses.ENDPOINTS,
+    *chat.ENDPOINTS,
+]

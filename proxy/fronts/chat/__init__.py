@@ -1,0 +1,5 @@
+"""Chat Completions."""
+
+from proxy.fronts.chat.endpoints import ENDPOINTS
+
+__all__ = ["ENDPOINTS"]

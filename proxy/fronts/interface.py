@@ -1,0 +1,82 @@
+"""What the HTTP transport needs of a front."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from proxy.config.settings import Route, Settings
+from proxy.gateway.ask import Ask
+from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
+from proxy.turn.views.events import Event
+
+
+class Call(NamedTuple):
+    """An HTTP request. Its path is without escapes and stray slashes."""
+
+    settings: Settings
+    path: str
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Encoder(ABC):
+    """Writes one turn for one client: as events, or as a result at its end."""
+
+    copies_log = False
+    # What follows the last event.
+    ending = sse.DONE
+
+    def __init__(self, turn: Turn) -> None:
+        self.turn = turn
+
+    @abstractmethod
+    def encode(self, events: Sequence[Event]) -> bytes: ...
+
+    @abstractmethod
+    def interruption(self, error: RequestError) -> bytes:
+        """The last bytes of a stream that is cut off before its turn's end."""
+
+    def result(self, response: Json) -> Json:
+        return response
+
+    def late_failure(self, response: Json) -> tuple[Iterable[bytes], bool]:
+        """The body for a turn without an answer, once the status 200 has gone out, and whether to break it off."""
+        return jsonio.dumps_in_slices(self.result(response)), False
+
+
+class Asked(NamedTuple):
+    ask: Ask
+    streams: bool
+    encoder: Callable[[Turn], Encoder]
+
+
+class Relayed(NamedTuple):
+    """The call goes on as it is: to this route's host, or else to the first route's."""
+
+    route: Route | None
+    path: str
+    is_agent_call: bool = False
+
+
+# JSON is a reply that needs no turn. None leaves the call to whatever else serves its path.
+Parsed = Asked | Relayed | Json | None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """One method and path of a front, and what /openapi.json says of it."""
+
+    method: str
+    path: str
+    parse: Callable[[Call], Parsed]
+    summary: str
+    result: str
+    body: type[BaseModel] | None = None
+    # Also under /v1 and the other prefixes.
+    under_each_base: bool = True

@@ -1,0 +1,40 @@
+"""A request for a turn in the proxy's own terms, whichever front it came by."""
+
+from dataclasses import dataclass
+
+from proxy.config.settings import Overrides, RequestOverrides, Route
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Options, Request
+
+
+@dataclass(frozen=True)
+class Ask:
+    route: Route
+    request: Request
+    input: list[Json]
+    conversation_id: str | None = None
+    parent_id: str | None = None
+    idempotency_key: str | None = None
+    # How often the client says that it has sent this request before. None if it does not count.
+    earlier_tries: int | None = None
+    # The proxy's instruction to go on, in place of any input.
+    go_on: str | None = None
+    # The input is a whole history. If it is that of a stored turn, the new turn is built on that one.
+    recognise: bool = False
+    # The proxy found the parent, which the client did not name.
+    is_recognised: bool = False
+    # False only stores the input, for a later turn to build on.
+    generate: bool = True
+
+
+def options_of(route: Route, path: str, overrides: RequestOverrides | None) -> Options:
+    options = route.model_dump(include=set(Overrides.model_fields))
+    options |= overrides.model_dump(exclude_unset=True) if overrides else {}
+    for limit in ("max_segments", "max_duration"):
+        if (options.get(limit) or 0) > (most := getattr(route, limit)):
+            message = f"longtask.{limit}: a request may lower it, but the route allows no more than {most:g}."
+            raise RequestError("invalid_request", message, f"longtask.{limit}")
+    if options["events"] == "auto":
+        options["events"] = "bare" if path.endswith("/invocations") else "full"
+    return Options(**options)

@@ -1,0 +1,149 @@
+"""One caller's hold on one turn: all that a front can learn of it or do to it."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, Self
+
+from proxy.gateway.access import Access
+from proxy.gateway.callers import Caller
+from proxy.gateway.control import Control
+from proxy.gateway.responses import Responses
+from proxy.gateway.seats import Seats
+from proxy.protocol.wire.jsonio import Json
+from proxy.runtime.log.feed import Sink
+from proxy.runtime.log.readers import Readers
+from proxy.store.database import StoreUnavailableError
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Steer, SteerAt, Turn
+from proxy.turn.views.events import Event
+from proxy.turn.views.response import response_of
+from proxy.turn.views.stream import View
+
+
+class Encodes(Protocol):
+    # Its bytes would be those of the log, so it may be spared the work.
+    copies_log: bool
+
+    def encode(self, events: Sequence[Event]) -> bytes: ...
+
+
+class Parts(NamedTuple):
+    """What every handle of an instance works through."""
+
+    access: Access
+    control: Control
+    readers: Readers
+    responses: Responses
+    seats: Seats
+
+
+class Handle:
+    """Use it in a `with` block. A caller who came to read counts as the turn's reader until that ends."""
+
+    __slots__ = ("_caller", "_parts", "_showing", "early_end", "held", "is_new", "request_id", "turn")
+
+    def __init__(self, parts: Parts, caller: Caller, turn: Turn, held: contextlib.ExitStack) -> None:
+        self.turn = turn
+        self.held = held
+        # False if the turn was there before this caller's request.
+        self.is_new = False
+        # The agent's X-Request-Id, if it accepted while the caller waited.
+        self.request_id: str | None = None
+        # The final Response of a turn that ended before the agent had accepted anything.
+        self.early_end: Json | None = None
+        self._parts = parts
+        self._caller = caller
+        self._showing: _Showing | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.held.close()
+
+    async def events(self, encoder: Encodes, sink: Sink, after: int = -1) -> None:
+        """Push each event above the cursor `after` to the sink, up to the turn's end."""
+        view = View(self.turn.request, after)
+        if not (encoder.copies_log and view.changes_nothing):
+            sink = self._showing = _Showing(view, encoder, sink)
+        with self._interruptions():
+            await self._parts.readers.follow(self.turn.id, view.reads_after, sink, self._lend_credential)
+            if self._showing:
+                await self._showing.flush()
+
+    async def result(self) -> Json:
+        """The Response at the turn's end."""
+        with self._interruptions():
+            return await self._parts.readers.final_response(self.turn.id, self._lend_credential)
+
+    async def so_far(self) -> Json:
+        """The Response as it stands. A new turn's is made from memory: an error now would start another."""
+        return response_of(self.turn, []) if self.is_new else await self._parts.responses.acknowledged(self.turn)
+
+    async def stop(self) -> Json:
+        return await self._parts.control.stop(self._caller, self.turn.id)
+
+    async def steer(self, text: str, at: SteerAt | None = None, key: str | None = None) -> Steer:
+        """Returns before this handle's reader is told what became of the steer."""
+        async with self._showing.pause if self._showing else contextlib.nullcontext():
+            return await self._parts.control.steer(self._caller, self.turn.id, text, at, key)
+
+    async def withdraw(self, steer_id: str) -> Steer:
+        return await self._parts.control.withdraw(self._caller, self.turn.id, steer_id)
+
+    async def answer(self, request_id: str, given: Json) -> None:
+        self.turn = await self._parts.control.answer(self._caller, self.turn.id, request_id, given)
+
+    async def _lend_credential(self) -> None:
+        await self._parts.access.lend_credential(self._caller, self.turn, known_to_wait=True)
+
+    @contextlib.contextmanager
+    def _interruptions(self) -> Iterator[None]:
+        """The reader is cut off, while the turn itself may go on."""
+        try:
+            yield
+        except (StoreUnavailableError, asyncio.CancelledError) as cause:
+            is_cancel = isinstance(cause, asyncio.CancelledError)
+            if is_cancel and not self._parts.seats.are_cleared:
+                raise
+            why = "is shutting down" if is_cancel else "lost its store"
+            message = f"This instance {why}. Retrieve or resume {self.turn.id}."
+            raise RequestError("stream_interrupted", message) from None
+
+
+class _Showing:
+    """From the log's frames to a client's bytes. A driver calls `push`, so a fault is kept for the reader to raise."""
+
+    __slots__ = ("_encoder", "_fault", "_held_back", "_sink", "_view", "pause")
+
+    def __init__(self, view: View, encoder: Encodes, sink: Sink) -> None:
+        self.pause = asyncio.Lock()
+        self._view = view
+        self._encoder = encoder
+        self._sink = sink
+        self._held_back = b""
+        self._fault: Exception | None = None
+
+    def push(self, frames: bytes) -> bool:
+        if self._held_back or self._fault or self.pause.locked():
+            self._held_back += frames
+            return False
+        try:
+            data = self._encoder.encode(self._view.show(frames))
+        except Exception as fault:
+            self._fault = fault
+            return False
+        return self._sink.push(data) if data else True
+
+    async def drain(self) -> None:
+        await self.flush()
+        await self._sink.drain()
+
+    async def flush(self) -> None:
+        async with self.pause:
+            frames = self._held_back
+            self._held_back = b""
+        self.push(frames)
+        if self._fault:
+            raise self._fault

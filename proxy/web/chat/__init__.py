@@ -1,1 +1,0 @@
-"""Chat Completions. `request` and `chunks` only translate; `handlers` and `reply` speak HTTP."""
