@@ -168,6 +168,7 @@ def test_text_that_comes_with_no_item_at_all_keeps_its_place(before, event, key,
         ([delta("Up", "a"), ended("output_text", text="Up"), message("Up", "a")], ["Up"]),
         ([message("Up", "m"), ended("output_text", text="Up")], ["Up"]),
         ([message("", "m"), ended("output_text", text="Up")], ["Up"]),
+        ([message("Up 4%", "a"), ended("output_text", text="Up")], ["Up 4%", "Up"]),
         ([message("One", "m"), ended("output_text", text="Two")], ["One", "Two"]),
     ],
 )

@@ -174,3 +174,9 @@ def test_a_later_lifecycle_may_list_another_call_under_the_same_call_id():
     calls = [call("f", "c", "run", arguments) for arguments in ("[1]", "[2]")]
     output = output_of(*(event for each in calls for event in (created(), completed(each), wire.result("c"))))
     assert [item.get("arguments") for item in output] == ["[1]", None, "[2]", None]
+
+
+@pytest.mark.parametrize("answer", [wire.said("Up"), [message("Up")]])
+def test_a_result_of_no_known_call_keeps_its_place(answer):
+    output = output_of(added(call("x", "c1", "sales")), wire.result("other"), *answer)
+    assert wire.kinds(output) == ["function_call", "function_call_output", "assistant"]

@@ -36,17 +36,18 @@ class PartKind:
         index = event.get(self.index_key)
         return index if type(index) is int else 0
 
-    def text_in(self, item: Json) -> str:
+    def texts_in(self, item: Json) -> list[str]:
+        """Those of its parts that are not empty."""
         found = item.get(self.list_key)
-        if isinstance(found, list):
-            return "".join(string_at(part, self.text_key) for part in found if isinstance(part, dict))
-        return string_at(item, self.list_key)
+        parts = found if isinstance(found, list) else [{self.text_key: found}]
+        return [text for part in parts if isinstance(part, dict) and (text := string_at(part, self.text_key))]
 
     def part(self, text: str) -> Json:
         return output_text(text) if self is TEXT else {"type": self.type, self.text_key: text}
 
 
 TEXT = PartKind("output_text", "message", "response.output_text")
+REFUSAL = PartKind("refusal", "message", "response.refusal", text_key="refusal")
 REASONING = PartKind("reasoning_text", "reasoning", "response.reasoning_text")
 SUMMARY = PartKind(
     "summary_text",
@@ -56,7 +57,7 @@ SUMMARY = PartKind(
     index_key="summary_index",
     part_events="response.reasoning_summary_part",
 )
-KINDS = (TEXT, PartKind("refusal", "message", "response.refusal", text_key="refusal"), REASONING, SUMMARY)
+KINDS = (TEXT, REFUSAL, REASONING, SUMMARY)
 # A part of any other type has no deltas, and passes as it came.
 OTHER = PartKind("", "message", "")
 BY_PART_TYPE = {kind.type: kind for kind in KINDS}

@@ -100,7 +100,9 @@ class Assembler:
         is_whole = progress.field and event["type"].endswith(".done")
         draft = self._named(progress.item_type, event)
         told = self._finished.named(*sign)
-        deferred = next((each for each in self._deferred if string_at(each.received, "id") == sign[1]), None)
+        deferred = next(reversed(self._deferred), None)
+        if deferred and string_at(deferred.received, "id") != sign[1]:
+            deferred = None
         # A call that has no name or no call id cannot be answered, so its events are only passed on.
         call = {"type": sign[0], "id": sign[1]} | {key: string_at(event, key) for key in ("name", "call_id")}
         if is_whole and all(call.values()) and not (draft or told or deferred):
@@ -153,6 +155,7 @@ class Assembler:
         elif draft is None and self._is_early(item):
             self._early_results[call_key(item)] = event
         else:
+            self._release_results(item)
             self._finish(draft, event, place, may_defer=self._in_lifecycle)
 
     def end_lifecycle(self, listed: list[Json]) -> None:
@@ -210,17 +213,17 @@ class Assembler:
 
     def _was_told(self, kind: PartKind, event: Json, text: str) -> bool:
         """Whether the end of a text that names no open item is late for one, or names it by another id."""
-        if (draft := self._open.newest(kind.item_type)) and text in kind.text_in(draft.as_told()):
+        if (draft := self._open.newest(kind.item_type)) and text in kind.texts_in(draft.as_told()):
             return True
-        if (last := self._finished.last) and text in kind.text_in(last.item):
+        if (last := self._finished.last) and text in kind.texts_in(last.item):
             return True
         told = self._finished.named(kind.item_type, string_at(event, "item_id"))
         if told is None:
             return False
-        if not kind.text_in(told.item) and not kind.index_in(event):
+        if not kind.texts_in(told.item) and not kind.index_in(event):
             self._revise(told, {kind.list_key: [kind.part(text)]})
             return True
-        return text in kind.text_in(told.item) or (told.place is not None and told.place == self._place(event))
+        return text in kind.texts_in(told.item) or (told.place is not None and told.place == self._place(event))
 
     def _is_early(self, item: Json) -> bool:
         kind = calls.result_kind(item)
@@ -228,8 +231,9 @@ class Assembler:
         is_known = self._finished.awaits_result(self._renamed.get(key, key)) or self._open.call_of(item)
         return bool(kind and key and self._open.newest(kind.type) and not is_known and key not in self._early_results)
 
-    def _release_results(self) -> None:
-        for key in list(self._early_results):
+    def _release_results(self, ahead_of: Json | None = None) -> None:
+        """They wait only while the agent tells of calls."""
+        for key in () if ahead_of and calls.call_kind(ahead_of) else list(self._early_results):
             if event := self._early_results.pop(key, None):
                 self._finish(None, event, None)
 
@@ -243,6 +247,7 @@ class Assembler:
         return parts.REASONING if thought and is_thought and thought.place == self._place(event) else kind
 
     def _begin(self, item: Json, place: Place | None, agent_event: Json | None = None) -> Draft:
+        self._release_results(item)
         draft = self._stitcher.begin(item, agent_event)
         draft.place = place
         if agent_event or place or type_of(item) == "reasoning":

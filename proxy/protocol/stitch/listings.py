@@ -12,6 +12,8 @@ from proxy.protocol.stitch.matching import are_different_calls
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 
+_SAYING = ("message", "reasoning")
+
 
 @dataclass(slots=True, eq=False)
 class Told:
@@ -35,7 +37,7 @@ def mark_of(item: Json) -> Hashable:
     kind = type_of(item)
     if kind != APPROVAL_REQUEST and (key := call_key(item)):
         return kind, key
-    if kind in ("message", "reasoning") and (text := text_of(item) or SUMMARY.text_in(item)):
+    if kind in _SAYING and (text := _words_of(item)):
         return kind, text.strip()
     rest = {key: value for key, value in item.items() if key not in ("id", "status", "role")}
     return kind, hash(jsonio.dumps(sorted(substance(rest).items())))
@@ -69,7 +71,8 @@ class Listings:
         # Some agents list the items of all their lifecycles so far.
         unpaired = {mark: deque(self._earlier.get(mark, {}).items()) for mark in {signs.mark for signs in own}}
         # One empty message is like any other, so its name is tried first.
-        _pair_earlier([each for each in enumerate(listed) if _has_mark(each[1])], own, unpaired, pairs)
+        telling = [each for each in enumerate(listed) if type_of(each[1]) not in _SAYING or _words_of(each[1])]
+        _pair_earlier(telling, own, unpaired, pairs)
         _pass_over_joined(listed, free, pairs)
         for test in _BY_NAME:
             _pair_by(test, listed, own, free, pairs)
@@ -112,8 +115,8 @@ def _pair_by(
             del free[told]
 
 
-def _has_mark(item: Json) -> bool:
-    return type_of(item) not in ("message", "reasoning") or bool(text_of(item) or SUMMARY.text_in(item))
+def _words_of(item: Json) -> str:
+    return text_of(item) or "".join(SUMMARY.texts_in(item))
 
 
 def _pair_earlier(
