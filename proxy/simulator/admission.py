@@ -14,8 +14,8 @@ from proxy.simulator.options import Options, given_options, parse_options
 from proxy.simulator.progress import Progress, read_progress
 from proxy.simulator.records import TaskRecord, TaskRecords
 from proxy.simulator.scenarios import BY_NAME, Scenario, scenario_for
-from proxy.simulator.tokens import Tokens, bearer_token
 from proxy.simulator.wire import Json, Refusal, encode
+from proxy.simulator.workspace import Workspace, bearer_token
 
 MAX_REQUEST_BYTES = 4_194_304
 TOO_LARGE = f"Request size cannot exceed {MAX_REQUEST_BYTES} bytes."
@@ -44,7 +44,7 @@ class Admission:
     pace: float
     history_key: str
     lifecycle: bool
-    tokens: Tokens
+    workspace: Workspace
     records: TaskRecords = field(default_factory=TaskRecords)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
 
@@ -55,7 +55,7 @@ class Admission:
         record = self.records[key]
         user = None
         try:
-            user = self.tokens.authenticate(request)
+            user = self.workspace.authenticate(request)
             if request.content.total_bytes > MAX_REQUEST_BYTES:
                 raise Refusal(TOO_LARGE)
             yield record, user

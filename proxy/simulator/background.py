@@ -85,7 +85,7 @@ class Background:
         return json_reply(run.dialect.response)
 
     def _find(self, request: web.Request) -> Run:
-        return self.runs.find(request.match_info["id"], self.admission.tokens.authenticate(request))
+        return self.runs.find(request.match_info["id"], self.admission.workspace.authenticate(request))
 
 
 def _cursor(request: web.Request, run: Run) -> int | None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from proxy.simulator.records import TaskRecord, TaskRecords
-from proxy.simulator.tokens import Tokens
-from proxy.simulator.wire import Refusal, read_object
+from proxy.simulator.wire import Json, Missing, Refusal, json_reply, read_object
+from proxy.simulator.workspace import Workspace
 
 _DEFAULT_WAIT = 20
 _LONGEST_WAIT = 120
@@ -24,77 +24,59 @@ _CONDITIONS: dict[str, Callable[[TaskRecord], bool]] = {
 @dataclass
 class Control:
     records: TaskRecords
-    tokens: Tokens
+    workspace: Workspace
 
-    def routes(self) -> list[web.RouteDef]:
-        return [
-            web.get("/simulator/tasks", self._list_tasks),
-            web.get("/simulator/tasks/{key}", self._get_task),
-            web.get("/simulator/tasks/{key}/wait", self._wait),
-            web.post("/simulator/tasks/{key}/release", self._release),
-            web.post("/simulator/tasks/{key}/cut", self._cut),
-            web.post("/simulator/cut", self._cut_all),
-            web.post("/simulator/tokens", self._add_token),
-            web.delete("/simulator/tokens/{token}", self._expire_token),
-            web.delete("/simulator/oauth-tokens", self._expire_oauth_tokens),
-        ]
+    async def handle(self, request: web.Request) -> web.Response:
+        match request.method, request.rel_url.parts[2:]:
+            case "GET", ["tasks"]:
+                return json_reply({key: record.report() for key, record in self.records.items() if record.requests})
+            case "GET", ["tasks", key]:
+                return json_reply(self._record(key).report())
+            case "GET", ["tasks", key, "wait"]:
+                return await _wait(request, self.records[key])
+            case "POST", ["tasks", key, "release"]:
+                return json_reply({"released": self._record(key).release()})
+            case "POST", ["tasks", key, "cut"]:
+                return json_reply({"cut": self._record(key).cut_connections()})
+            case "POST", ["cut"]:
+                return json_reply({"cut": sum(record.cut_connections() for record in self.records.values())})
+            case _, ["tokens" | "oauth-tokens", *_] if not self.workspace.checks_tokens:
+                message = "This simulator checks no tokens. Start it with at least one --token."
+                raise Refusal(message, 409, "INVALID_STATE")
+            case "POST", ["tokens"]:
+                self._add_token(await read_object(request))
+            case "DELETE", ["tokens", token]:
+                if not (self.workspace.users.pop(token, None) or self.workspace.oauth.pop(token, None)):
+                    raise Missing("There is no such token.")
+            case "DELETE", ["oauth-tokens"]:
+                self.workspace.oauth.clear()
+            case _:
+                raise web.HTTPNotFound
+        return json_reply({})
 
-    async def _list_tasks(self, request: web.Request) -> web.Response:
-        return web.json_response({key: record.report() for key, record in self.records.items() if record.requests})
-
-    async def _get_task(self, request: web.Request) -> web.Response:
-        return web.json_response(self._record(request).report())
-
-    async def _wait(self, request: web.Request) -> web.Response:
-        until = request.query.get("until", "")
-        if until not in _CONDITIONS:
-            raise Refusal(f"'until' must be one of {', '.join(_CONDITIONS)}.")
-        seconds = _timeout(request)
-        record = self.records[request.match_info["key"]]
-        try:
-            async with asyncio.timeout(seconds):
-                await record.wait_until(_CONDITIONS[until])
-        except TimeoutError:
-            error = {"error_code": "DEADLINE_EXCEEDED", "message": f"The task was not {until} within {seconds:g} s."}
-            return web.json_response(error | record.report(), status=408)
-        return web.json_response(record.report())
-
-    async def _release(self, request: web.Request) -> web.Response:
-        return web.json_response({"released": self._record(request).release()})
-
-    async def _cut(self, request: web.Request) -> web.Response:
-        return web.json_response({"cut": self._record(request).cut_connections()})
-
-    async def _cut_all(self, request: web.Request) -> web.Response:
-        return web.json_response({"cut": sum(record.cut_connections() for record in self.records.values())})
-
-    async def _add_token(self, request: web.Request) -> web.Response:
-        tokens = self._checked_tokens()
-        body = await read_object(request)
+    def _add_token(self, body: Json) -> None:
         if body.keys() != {"token", "user"} or not all(isinstance(value, str) and value for value in body.values()):
             raise Refusal("Send 'token' and 'user', both non-empty strings, and nothing else.")
-        tokens.users[body["token"]] = body["user"]
-        return web.json_response({})
+        self.workspace.users[body["token"]] = body["user"]
 
-    async def _expire_token(self, request: web.Request) -> web.Response:
-        self._checked_tokens().expire(request.match_info["token"])
-        return web.json_response({})
+    def _record(self, key: str) -> TaskRecord:
+        if not self.records[key].requests:
+            raise Missing(f"No request was seen for the task '{key}'.")
+        return self.records[key]
 
-    async def _expire_oauth_tokens(self, request: web.Request) -> web.Response:
-        self._checked_tokens().oauth.clear()
-        return web.json_response({})
 
-    def _record(self, request: web.Request) -> TaskRecord:
-        key = request.match_info["key"]
-        record = self.records.get(key)
-        if record is None or not record.requests:
-            raise Refusal(f"No request was seen for the task '{key}'.", 404, "RESOURCE_DOES_NOT_EXIST")
-        return record
-
-    def _checked_tokens(self) -> Tokens:
-        if not self.tokens.required:
-            raise Refusal("This simulator checks no tokens. Start it with at least one --token.", 409, "INVALID_STATE")
-        return self.tokens
+async def _wait(request: web.Request, record: TaskRecord) -> web.Response:
+    until = request.query.get("until", "")
+    if until not in _CONDITIONS:
+        raise Refusal(f"'until' must be one of {', '.join(_CONDITIONS)}.")
+    seconds = _timeout(request)
+    try:
+        async with asyncio.timeout(seconds):
+            await record.wait_until(_CONDITIONS[until])
+    except TimeoutError:
+        error = {"error_code": "DEADLINE_EXCEEDED", "message": f"The task was not {until} within {seconds:g} s."}
+        return json_reply(error | record.report(), status=408)
+    return json_reply(record.report())
 
 
 def _timeout(request: web.Request) -> float:

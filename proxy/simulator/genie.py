@@ -12,20 +12,11 @@ from proxy.simulator.runs import Run, Runs, no_such_response
 from proxy.simulator.wire import Invalid, Json, Refusal, encode, json_reply, read_object
 
 _AGENT = "/api/2.0/genie/agents/{agent}"
-_SPACES = "/api/2.0/genie/spaces"
-_LISTED_ID = "01f0" + "0" * 28
-_TITLE = "Regional revenue"
 _KEYS = ("input", "conversation_id", "stream", "model", "custom_inputs")
 _CONVERSATIONS_BYTES = 128 * 2**20
 _USUAL_RUN_BYTES = 32_768
 _AGENTS_KEPT = 10_000
 _SCENARIOS_THAT_ASK = ("approval", "question", "time_limit")
-
-
-class _Answer(Run):
-    """The last one of a conversation holds all of it."""
-
-    agent: str
 
 
 class Genie:
@@ -34,25 +25,16 @@ class Genie:
     def __init__(self, admission: Admission, runs: Runs) -> None:
         self.admission = admission
         self.runs = runs
-        self._conversations = LRUCache[str, _Answer](_CONVERSATIONS_BYTES, _size)
+        # The last run of each, by agent and conversation. It holds all of the history.
+        self._conversations = LRUCache[tuple[str, str], Run](_CONVERSATIONS_BYTES, _size)
         self._options = LRUCache[str, Json](_AGENTS_KEPT)
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post(_AGENT + "/responses", self._respond),
             web.post(_AGENT + "/conversations/{conversation}/responses/{id}/cancel", self._cancel),
-            web.get(_SPACES, self._list),
-            web.get(_SPACES + "/{agent}", self._describe),
             web.post("/simulator/genie/{agent}", self._set_options),
         ]
-
-    async def _list(self, request: web.Request) -> web.Response:
-        self.admission.tokens.authenticate(request)
-        return json_reply({"spaces": [{"space_id": _LISTED_ID, "title": _TITLE}]})
-
-    async def _describe(self, request: web.Request) -> web.Response:
-        self.admission.tokens.authenticate(request)
-        return json_reply({"space_id": request.match_info["agent"], "title": _TITLE})
 
     async def _set_options(self, request: web.Request) -> web.Response:
         given = await read_object(request)
@@ -64,43 +46,34 @@ class Genie:
         body = await read_object(request)
         agent = request.match_info["agent"]
         conversation_id = body.get("conversation_id", uuid.uuid4().hex)
-        earlier = self._conversations.get(str(conversation_id))
+        earlier = self._conversations.get((agent, str(conversation_id)))
         history = earlier.segment.items + earlier.dialect.history if earlier else []
         options = {"custom_inputs": body.get("custom_inputs") or self._options.get(agent)}
         with self.admission.receiving(request, {"input": history or body.get("input"), **options}) as (record, user):
             question = _question(body)
             if "conversation_id" in body:
-                _require_open(earlier, agent, user)
+                _require_open(earlier, user)
             # The history is not checked: a cancelled call may stay without a result.
             segment = self.admission.admit([*history, question], options, record, user)
             if segment.scenario.name in _SCENARIOS_THAT_ASK:
                 raise Invalid(f"A Genie agent has no {segment.scenario.name} scenario.")
             dialect = GenieDialect(segment.items, model="genie-agent", conversation_id=conversation_id)
-            run = _Answer(segment, dialect)
-            run.agent = agent
+            run = Run(segment, dialect)
             self.runs.start(run)
-        self._conversations[conversation_id] = run
+        self._conversations[agent, conversation_id] = run
         return await run.serve(request)
 
     async def _cancel(self, request: web.Request) -> web.Response:
         agent = request.match_info["agent"]
         conversation_id = request.match_info["conversation"]
-        run = self.runs.find(request.match_info["id"], self.admission.tokens.authenticate(request))
-        conversation = self._conversations.get(conversation_id)
+        run = self.runs.find(request.match_info["id"], self.admission.workspace.authenticate(request))
         ours = run.dialect.response.get("conversation_id") == conversation_id
-        if not ours or conversation is None or conversation.agent != agent:
+        if not ours or (agent, conversation_id) not in self._conversations:
             raise no_such_response(run.id)
         status = run.cancel()
-        return json_reply(
-            {
-                "id": run.id,
-                "message_id": run.id,
-                "space_id": agent,
-                "conversation_id": conversation_id,
-                "content": run.segment.task.question,
-                "status": "COMPLETED" if status == "incomplete" else status.upper(),
-            }
-        )
+        ids = {"id": run.id, "message_id": run.id, "space_id": agent, "conversation_id": conversation_id}
+        told = "COMPLETED" if status == "incomplete" else status.upper()
+        return json_reply({**ids, "content": run.segment.task.question, "status": told})
 
 
 def _size(run: Run) -> int:
@@ -120,8 +93,8 @@ def _question(body: Json) -> Json:
     raise Invalid(f"'input' must hold {wanted}.")
 
 
-def _require_open(conversation: _Answer | None, agent: str, user: str | None) -> None:
-    if conversation is None or conversation.agent != agent or conversation.segment.user != user:
+def _require_open(conversation: Run | None, user: str | None) -> None:
+    if conversation is None or conversation.segment.user != user:
         raise Refusal("This agent has no such conversation.", 404, "NOT_FOUND")
     if conversation.running:
         raise Refusal("A response is already being generated in this conversation.", 409, "RESOURCE_CONFLICT")

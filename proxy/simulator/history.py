@@ -1,5 +1,6 @@
 """The rules that a history must meet whatever was sent before."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from proxy.simulator.wire import Json, Refusal
@@ -44,7 +45,7 @@ class _Pairing:
     """What is still waiting for an answer, part of the way through a history."""
 
     def __init__(self) -> None:
-        self._open_calls: dict[str, int] = {}  # counted, because different calls can share an id
+        self._open_calls: Counter[str] = Counter()  # counted, because different calls can share an id
         self._approvals: dict[str, str | None] = {}  # id -> "response" or "result", once answered
         self._checkpoint: str | None = None
 
@@ -58,18 +59,33 @@ class _Pairing:
             raise HistoryError("the key 'longtask' belongs to the proxy.")
         match item.get("type", "message"):
             case "message":
-                self._message(item)
+                if item.get("role") not in _ROLES or not isinstance(item.get("content"), (str, list)):
+                    raise HistoryError("a message needs a known 'role', and a string or a list in 'content'.")
+                if item["role"] == "user":
+                    self._require_checkpoint_answered()
             case "function_call":
-                self._call(item)
+                if item.get("name") == "suggest_next_actions":
+                    raise HistoryError("a suggest_next_actions call belongs to the proxy.")
+                self._open_calls[_required(item, "call_id")] += 1
             case "function_call_output":
-                self._result(item)
+                call_id = _required(item, "call_id")
+                if self._open_calls[call_id]:
+                    self._open_calls[call_id] -= 1
+                elif call_id in self._approvals:
+                    self._answer_approval(call_id, "result")
+                else:
+                    raise HistoryError(f"the result for '{call_id}' follows no open call.")
             case "task_continue_request":
                 self._require_checkpoint_answered()
                 self._checkpoint = _required(item, "id")
             case "task_continue_response":
-                self._continue_response(item)
+                if (answered := _required(item, "continue_request_id")) != self._checkpoint:
+                    raise HistoryError(f"continue_request_id '{answered}' is not the id of the checkpoint before it.")
+                self._checkpoint = None
             case "mcp_approval_request":
-                self._approval_request(item)
+                if self._approvals.get(request_id := _required(item, "id"), "new") is None:
+                    raise HistoryError(f"the earlier request '{request_id}' has neither a response nor a result.")
+                self._approvals[request_id] = None
             case "mcp_approval_response":
                 _required(item, "id")
                 if not isinstance(item.get("approve"), bool):
@@ -78,7 +94,7 @@ class _Pairing:
 
     def require_all_answered(self) -> None:
         self._require_checkpoint_answered()
-        for call_id in self._open_calls:
+        for call_id in +self._open_calls:
             raise HistoryError(f"The call '{call_id}' has no result.")
         for request_id, answer in self._approvals.items():
             if answer is None:
@@ -87,40 +103,6 @@ class _Pairing:
     def _require_checkpoint_answered(self) -> None:
         if self._checkpoint is not None:
             raise HistoryError(f"No task_continue_response has the continue_request_id '{self._checkpoint}'.")
-
-    def _message(self, item: Json) -> None:
-        if item.get("role") not in _ROLES or not isinstance(item.get("content"), (str, list)):
-            raise HistoryError("a message needs a known 'role', and a string or a list in 'content'.")
-        if item["role"] == "user":
-            self._require_checkpoint_answered()
-
-    def _call(self, item: Json) -> None:
-        if item.get("name") == "suggest_next_actions":
-            raise HistoryError("a suggest_next_actions call belongs to the proxy.")
-        call_id = _required(item, "call_id")
-        self._open_calls[call_id] = self._open_calls.get(call_id, 0) + 1
-
-    def _result(self, item: Json) -> None:
-        call_id = _required(item, "call_id")
-        if call_id in self._open_calls:
-            if still_open := self._open_calls.pop(call_id) - 1:
-                self._open_calls[call_id] = still_open
-        elif call_id in self._approvals:
-            self._answer_approval(call_id, "result")
-        else:
-            raise HistoryError(f"the result for '{call_id}' follows no open call.")
-
-    def _continue_response(self, item: Json) -> None:
-        answered = _required(item, "continue_request_id")
-        if answered != self._checkpoint:
-            raise HistoryError(f"continue_request_id '{answered}' is not the id of the checkpoint before it.")
-        self._checkpoint = None
-
-    def _approval_request(self, item: Json) -> None:
-        request_id = _required(item, "id")
-        if request_id in self._approvals and self._approvals[request_id] is None:
-            raise HistoryError(f"the earlier approval request '{request_id}' has neither a response nor a result.")
-        self._approvals[request_id] = None
 
     def _answer_approval(self, request_id: str, answer: str) -> None:
         if request_id not in self._approvals:

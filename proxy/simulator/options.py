@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from proxy.simulator.scenarios import BY_NAME, Scenario
-from proxy.simulator.wire import Invalid, Json
+from proxy.simulator.wire import Invalid, Json, Refusal
 
 HOLD_POINTS = ("headers", "text", "tool", "step", "checkpoint", "end")
 _HOLD = re.compile(rf"({'|'.join(HOLD_POINTS)})(?::([1-9][0-9]{{0,8}}))?")
@@ -67,5 +67,5 @@ def parse_options(given: object, **defaults: object) -> Options:
     return options.model_copy(update={name: value for name, value in defaults.items() if name not in given})
 
 
-def _invalid(name: object, rule: str) -> Invalid:
+def _invalid(name: object, rule: str) -> Refusal:
     return Invalid(f"custom_inputs.simulator.{name} must {rule}.")

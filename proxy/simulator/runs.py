@@ -9,7 +9,7 @@ from proxy.simulator.admission import Segment
 from proxy.simulator.dialects import Dialect
 from proxy.simulator.player import Player
 from proxy.simulator.script import Script
-from proxy.simulator.wire import Json, Refusal, event_stream, named_frame
+from proxy.simulator.wire import Json, Missing, Refusal, event_stream, named_frame
 
 _BUDGET_BYTES = 256 * 2**20
 _MOST_RUNNING = 10_000
@@ -127,4 +127,4 @@ class Runs:
 
 
 def no_such_response(response_id: str) -> Refusal:
-    return Refusal(f"No response has the id '{response_id}'.", 404, "RESOURCE_DOES_NOT_EXIST")
+    return Missing(f"No response has the id '{response_id}'.")

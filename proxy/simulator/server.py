@@ -13,7 +13,6 @@ from proxy.simulator.dialects import Bare, Lifecycle
 from proxy.simulator.genie import Genie
 from proxy.simulator.runs import Runs
 from proxy.simulator.supervisor import Supervisor
-from proxy.simulator.tokens import Tokens
 from proxy.simulator.wire import Refusal, read_object
 from proxy.simulator.workspace import Workspace, chat_completion, is_chat_model
 
@@ -46,7 +45,7 @@ class Simulator:
             raise ValueError("pace must be a finite number, 0 or more")
         if history_key not in ("input", "messages"):
             raise ValueError("history_key must be 'input' or 'messages'")
-        admission = self._admission = Admission(pace, history_key, lifecycle, Tokens(tokens))
+        admission = self._admission = Admission(pace, history_key, lifecycle, Workspace(tokens))
         self._open_requests: dict[int, web.Request] = {}
         self.app = web.Application(
             middlewares=[self._serve],
@@ -57,12 +56,11 @@ class Simulator:
         )
         self.app.add_routes([web.post(path, self._invoke) for path in _AGENT_PATHS])
         runs = Runs()
-        agents = (Background(admission, runs), Genie(admission, runs))
-        for part in (*agents, Workspace(admission.tokens), Control(admission.records, admission.tokens)):
+        for part in (Background(admission, runs), Genie(admission, runs), admission.workspace):
             self.app.add_routes(part.routes())
+        self.app.router.add_route("*", "/simulator/{path:.*}", Control(admission.records, admission.workspace).handle)
         self.app.on_response_prepare.append(_name_request)
-        self.app.on_shutdown.append(runs.cancel_all)
-        self.app.on_shutdown.append(self._drop_connections)
+        self.app.on_shutdown.extend([runs.cancel_all, self._drop_connections])
 
     @web.middleware
     async def _serve(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -88,7 +86,7 @@ class Simulator:
         body = await read_object(request)
         endpoint = request.match_info.get("name", body.get("model"))
         if is_chat_model(endpoint) and "messages" in body:
-            self._admission.tokens.authenticate(request)
+            self._admission.workspace.authenticate(request)
             return chat_completion(str(endpoint), stream=body.get("stream") is True)
         with self._admission.receiving(request, body) as (record, user):
             segment = self._admission.admit(self._admission.history_in(body), body, record, user)

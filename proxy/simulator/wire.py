@@ -1,6 +1,8 @@
 """JSON on the wire, and errors in the shape that Databricks gives them."""
 
 import json
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -10,25 +12,25 @@ Json = dict[str, Any]
 DONE = b"data: [DONE]\n\n"
 
 
+@dataclass(eq=False)
 class Refusal(Exception):
     """A request that is answered with an error status."""
 
-    def __init__(
-        self, message: str, status: int = 400, code: str = "BAD_REQUEST", headers: dict[str, str] | None = None
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        self.code = code
-        self.headers = headers
+    message: str
+    status: int = 400
+    code: str = "BAD_REQUEST"
+    headers: dict[str, str] | None = None
+
+    def __str__(self) -> str:
+        return self.message
 
     def response(self) -> web.Response:
-        body = {"error_code": self.code, "message": str(self)}
+        body = {"error_code": self.code, "message": self.message}
         return web.json_response(body, status=self.status, headers=self.headers)
 
 
-class Invalid(Refusal):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, code="INVALID_PARAMETER_VALUE")
+Invalid = partial(Refusal, code="INVALID_PARAMETER_VALUE")
+Missing = partial(Refusal, status=404, code="RESOURCE_DOES_NOT_EXIST")
 
 
 def encode(value: object) -> bytes:
@@ -48,8 +50,8 @@ def event_stream() -> web.StreamResponse:
     return web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
 
 
-def json_reply(body: Json) -> web.Response:
-    return web.Response(body=encode(body), content_type="application/json")
+def json_reply(body: Json, status: int = 200) -> web.Response:
+    return web.Response(body=encode(body), status=status, content_type="application/json")
 
 
 async def read_object(request: web.Request) -> Json:
