@@ -1,0 +1,142 @@
+"""A client of each front, behind one interface. A new front adds its class to `READERS`."""
+
+import asyncio
+import contextlib
+import json
+
+from tests.support.api import PATIENCE
+from tests.support.sockets import TERMINAL, Socket
+from tests.support.wire import texts, user
+
+
+class RefusedError(Exception):
+    def __init__(self, status, code):
+        super().__init__(status, code)
+
+
+class Reader:
+    """What a user of the front has been told of one turn."""
+
+    # The keys of a Responses request that the front has no way to say.
+    lacks = ()
+
+    def __init__(self, stack, api):
+        self.stack, self.api = stack, api
+        self.id = self.failure = None
+        self.text = ""
+        self.signs_of_life = 0
+        self.is_over = False
+
+    async def until(self, is_reached):
+        async with asyncio.timeout(PATIENCE):
+            while not is_reached():
+                assert not self.is_over, (self.text, self.failure)
+                await self.read()
+
+    async def until_text(self, text):
+        await self.until(lambda: text in self.text)
+
+    async def end(self):
+        """The code of the failure, or None for an answer."""
+        await self.until(lambda: self.is_over)
+        return self.failure
+
+    async def steer(self, text):
+        await self.api.steer(self.id, text)
+
+    async def stop(self):
+        await self.api.stop(self.id)
+
+    async def approve(self, request_id):
+        await self.api.answer(self.id, request_id, approve=True)
+
+
+class OverHttp(Reader):
+    async def post(self, path, body):
+        self.reply = await self.stack.enter_async_context(await self.api.request("POST", path, body))
+        if self.reply.status != 200:
+            raise RefusedError(self.reply.status, (await self.reply.json())["error_code"])
+        self.id = self.reply.headers["X-Longtask-Response-Id"]
+        self._unread = b""
+        self._after_event = False
+
+    async def read(self):
+        while b"\n" not in self._unread:
+            if not (chunk := await self.reply.content.readany()):
+                self.is_over = True
+                return
+            self._unread += chunk
+        line, _, self._unread = self._unread.partition(b"\n")
+        self.signs_of_life += not (line or self._after_event)
+        self._after_event = bool(line)
+        if line.startswith(b"data: {"):
+            self.take(json.loads(line[6:]))
+
+    async def leave(self):
+        self.reply.close()
+
+
+class OfResponses(Reader):
+    def take(self, event):
+        news = event.get("longtask", {})
+        if event["type"] == "response.output_text.delta":
+            self.text += event["delta"]
+        elif news.get("event") == "item_revised":
+            self.text += "".join(texts([news["item"]]))
+        elif event["type"] in TERMINAL:
+            self.failure = (event["response"]["longtask"]["failure"] or {}).get("code")
+
+
+class Responses(OverHttp, OfResponses):
+    path = "/v1/responses"
+
+    async def ask(self, question, **body):
+        await self.post(self.path, {"input": [user(question)], "stream": True, **body})
+
+
+class Invocations(Responses):
+    path = "/serving-endpoints/agent/invocations"
+
+
+class WebSocket(OfResponses):
+    async def ask(self, question, **body):
+        try:
+            self.socket = await Socket.open(self.stack, self.api)
+        except Exception as error:
+            raise RefusedError(error.status, None) from None
+        await self.socket.create(question, **body)
+        first = await self.socket.next()
+        if first["type"] == "error":
+            await self.leave()
+            raise RefusedError(first["status"], first["error"]["code"])
+        self.id = first["response"]["id"]
+
+    async def read(self):
+        self.take(event := await self.socket.next())
+        self.signs_of_life += event["type"] == "keepalive"
+        details = event.get("response", {}).get("incomplete_details")
+        self.is_over = event["type"] in TERMINAL and details != {"reason": "steered"}
+
+    async def steer(self, text):
+        await self.socket.send({"type": "response.steer", "previous_response_id": self.id, "input": text})
+        await self.until(lambda: self.socket.events[-1]["type"] == "response.steer.accepted")
+
+    async def leave(self):
+        with contextlib.suppress(TimeoutError):
+            await self.socket.close()
+
+
+class Chat(OverHttp):
+    lacks = ("background", "previous_response_id")
+
+    async def ask(self, question, **body):
+        await self.post("/v1/chat/completions", {"messages": [user(question)], "stream": True, **body})
+
+    def take(self, chunk):
+        if "error" in chunk:
+            self.failure = chunk["error"]["code"]
+        else:
+            self.text += chunk["choices"][0]["delta"].get("content", "")
+
+
+READERS = [Responses, Invocations, WebSocket, Chat]

@@ -1,0 +1,21 @@
+"""The front that the manual prints works as it stands."""
+
+import asyncio
+import re
+
+from proxy.web import api as table
+from proxy.web import application
+from tests.support import wire
+from tests.support.processes import ROOT
+
+
+async def test_the_manuals_front_answers(start_proxy, agent, monkeypatch):
+    section = (ROOT / "docs/development.md").read_text().partition("### A front")[2]
+    front = {}
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], front)
+    monkeypatch.setattr(application, "OPERATIONS", [*table.OPERATIONS, *map(table._of_front, front["ENDPOINTS"])])
+    api = await start_proxy(agent)
+    asking = asyncio.create_task(api.request("POST", "/v1/ask", data="Why?"))
+    call = await agent.next_call()
+    await call.finish(*wire.step(), *wire.said("Because."))
+    assert (call.history, await (await asking).text()) == ([wire.user("Why?")], "Because.")
