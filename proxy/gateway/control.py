@@ -5,6 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
+import structlog
+
 from proxy.gateway.access import Access
 from proxy.gateway.callers import Caller, digest
 from proxy.protocol.wire.jsonio import Json
@@ -15,14 +17,18 @@ from proxy.runtime.log.readers import Readers
 from proxy.runtime.log.remote_poller import RemotePoller
 from proxy.store import turns
 from proxy.store.database import StoreUnavailableError
+from proxy.store.retry import until_available
 from proxy.store.turns import Write
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Steer, SteerAt, Turn
-from proxy.turn.rules import approvals, steering
+from proxy.turn.rules import approvals, holder_choice, steering
 from proxy.turn.rules.holder_choice import FORCE_AFTER
 from proxy.upstream.headers import Credential
 
+_CONFIRM_WITHIN = 5
 _OWN_END_WITHIN = 10
+
+logger = structlog.get_logger()
 
 
 class Control:
@@ -36,7 +42,7 @@ class Control:
         self._poller = poller
 
     async def stop(self, caller: Caller, turn_id: str) -> Json:
-        # The holder needs no store to know the owner, so its Stop works through an outage.
+        # The holder needs no store to know the owner, so it closes the agent's connection also in an outage.
         driver = self._drivers.get(turn_id)
         turn = driver.turn if driver else (await self._access.find(caller, turn_id)).turn
         if await caller.require_may_stop(turn.owner, turns.not_found(turn_id)):
@@ -48,7 +54,16 @@ class Control:
         else:
             stop = inputs.StopRequested("stopped by an operator", await caller.shown_name())
             credential = None
-        return await self._context.tasks.shielded(self._stop(turn_id, stop, credential))
+        self._drivers.post(turn_id, stop)
+        stopping = self._drivers.stopping
+        if turn_id not in stopping:
+            # It outlasts its caller, and any outage.
+            stopping[turn_id] = self._context.tasks.start(self._stop(turn_id, stop, credential))
+        patience = FORCE_AFTER if self._context.health.problem else _CONFIRM_WITHIN
+        try:
+            return await asyncio.wait_for(asyncio.shield(stopping[turn_id]), patience)
+        except TimeoutError:
+            raise StoreUnavailableError("the Stop is not confirmed, because the turn's end is not stored yet") from None
 
     async def steer(self, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None) -> Steer:
         await self._access.turn(caller, turn_id, write=True)
@@ -87,20 +102,31 @@ class Control:
         return turn
 
     async def _stop(self, turn_id: str, stop: inputs.StopRequested, credential: Credential | None) -> Json:
-        if driver := self._drivers.get(turn_id):
-            driver.post(stop)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(driver.log.feed.wait_closed(), _OWN_END_WITHIN)
-            if driver.log.feed.response:
-                return driver.log.feed.response
+        async def record(slow_epoch: int | None = None) -> Turn:
+            def rule(turn: Turn) -> tuple[Write | None, bool]:
+                asked = holder_choice.asked_to_stop(turn, stop.cause, stop.by)
+                # Nobody would end a turn that has no holder.
+                return None if asked is turn else Write(asked), turn.holder is None or turn.epoch == slow_epoch
+
+            turn = await self._drivers.change(turn_id, rule, credential)
+            self._drivers.post(turn_id, inputs.Nudged())
+            return turn
+
+        try:
+            if driver := self._drivers.get(turn_id):
+                await driver.log.feed.wait_closed()
+                if driver.log.feed.response:
+                    return driver.log.feed.response
+            turn = await until_available(record)
+        except asyncio.CancelledError:
+            logger.error("stop_not_stored", turn=turn_id)
+            raise
+        finally:
+            del self._drivers.stopping[turn_id]
         # A holder that does not end the turn in time loses it in the next round.
-        slow_epoch = None
         for _ in range(3):
-            turn = await self._drivers.ask_to_stop(turn_id, stop.cause, stop.by, slow_epoch, credential)
+            patience = _OWN_END_WITHIN if self._drivers.get(turn_id) or turn.ended else FORCE_AFTER
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    _OWN_END_WITHIN if self._drivers.get(turn_id) or turn.ended else FORCE_AFTER
-                ):
-                    return await self._readers.final_response(turn_id)
-            slow_epoch = turn.epoch
-        raise StoreUnavailableError("the Stop is recorded, but the turn's end could not be committed yet")
+                return await asyncio.wait_for(self._readers.final_response(turn_id), patience)
+            turn = await record(turn.epoch)
+        raise TimeoutError

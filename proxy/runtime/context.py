@@ -32,6 +32,8 @@ class Context:
     metrics: Metrics = field(default_factory=Metrics)
     tasks: Tasks = field(default_factory=Tasks)
     observers: list[Observer] = field(default_factory=list)
+    # The turns that a crash left behind have ended, or go on.
+    settled: bool = False
     leaving: bool = False
 
     def __post_init__(self) -> None:

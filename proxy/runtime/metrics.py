@@ -82,8 +82,8 @@ class Metrics:
         match message:
             case commands.Send():
                 self.segments.labels(route).inc()
-                if run.last_ended_at and turn.planned and turn.planned.attempts == 1:
-                    self.gap_seconds.labels(route).observe(run.now - run.last_ended_at)
+                if run.times.last_ended_at and turn.planned and turn.planned.attempts == 1:
+                    self.gap_seconds.labels(route).observe(run.now - run.times.last_ended_at)
             case inputs.Progressed(is_first=True) if turn.segments == 1:
                 self.first_event_seconds.labels(route).observe(time.time() - turn.created_at)
             case commands.Append(change):

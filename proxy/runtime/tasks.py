@@ -48,10 +48,13 @@ class Tasks:
 
     async def shielded(self, work: Coroutine[Any, Any, T]) -> T:
         """Finish the work even if the client that asked for it leaves."""
+        return await asyncio.shield(self.start(work))
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """For work whose result or refusal nobody may be left to hear."""
         task = self._start(work)
-        # Nobody may be left to hear of a refusal.
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(task)
+        return task
 
     def repeat(self, chore: Callable[[], Awaitable[object]], interval: float = 0) -> None:
         """Run a chore again and again, whatever it raises. One that never returns is thereby restarted."""

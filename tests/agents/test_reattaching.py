@@ -198,16 +198,3 @@ async def test_a_run_that_was_cancelled_at_the_agent_ends_the_turn_at_once(kind)
     await kind.simulator.post(f"/v1/responses/{run['id']}/cancel")
     failure = (await stream.final())["longtask"]["failure"]
     assert failure["code"] == "agent_error" and "cancelled at the agent" in failure["detail"]
-
-
-@only("background")
-async def test_a_reader_who_saw_more_than_the_store_has_still_gets_the_end_of_a_stopped_turn(kind):
-    api = await kind.proxy()
-    stream = await in_mid_sentence(kind, api)
-    # An end that is told ahead of the store shows the deltas before it too.
-    ahead = stream.events[-1]["sequence_number"] + 100
-    drivers = api.proxy.state.service.drivers
-    driver = drivers.get(stream.id)
-    driver.close()
-    await drivers.ask_to_stop(stream.id, "stopped", None, force_epoch=driver.turn.epoch)
-    assert (await (await api.resume(stream.id, after=ahead)).rest())[-1]["response"]["status"] == "cancelled"

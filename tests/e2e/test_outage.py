@@ -7,8 +7,9 @@ import psutil
 import pytest
 
 from proxy.runtime import timings
+from proxy.runtime.log import readers
 from proxy.turn.machine import early_end
-from tests.e2e.steps import begin, ending, final_of, until_logged, until_readiness
+from tests.e2e.steps import begin, ending, final_of, until_readiness
 from tests.faults.audit import audit
 from tests.faults.user import Plan, User
 from tests.support import wire
@@ -68,15 +69,14 @@ async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, ag
             await api.get("/healthz")
             await api.post("/v1/responses", {"input": "More"}, expect=503)
 
-        answer = await first.stop(stopped.id)
+        await first.post(f"/v1/responses/{stopped.id}/cancel", expect=503)
         await stopped_call.closed_by_proxy()
-        assert ending(answer) == ending(await stopped.final()) == ("cancelled", "Half")
         await lasting
         assert len(agent.calls) == 3
 
     follow_up = await agent.next_call()
     await follow_up.send(delta("Whole"))
-    assert (await stored_end(second, stopped.id))["output"] == answer["output"]
+    assert ending(await stopped.final()) == ending(await stored_end(second, stopped.id)) == ("cancelled", "Half")
     # From here on each instance may judge the other's lease.
     await asyncio.sleep(timings.LEASE + 1)
     await follow_up.finish(message("Whole"))
@@ -91,19 +91,19 @@ async def test_an_outage_past_the_limit_interrupts_turns_and_keeps_their_work(
 ):
     # In this process, so that the minute can be shortened.
     monkeypatch.setattr(early_end, "STORE_PATIENCE", 1)
+    monkeypatch.setattr(readers, "READER_PATIENCE", 1)
     api = await start_proxy(agent, store=postgres_store)
     stream, call = await begin(api, agent)
     with cluster.stopped():
         await call.send(message("Half and more"))
-        told = await stream.final()
+        assert (await stream.until("error"))["code"] == "stream_interrupted"
         await call.closed_by_proxy()
-    assert ending(told) == ("proxy_interrupted", "Half and more")
 
     async def committed():
         return not api.proxy.state.service.drivers.count
 
     await eventually(committed)
-    assert (await stored_end(api, stream.id))["output"] == told["output"]
+    assert ending(await stored_end(api, stream.id)) == ("proxy_interrupted", "Half and more")
 
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen"])
@@ -111,10 +111,12 @@ async def test_an_instance_can_be_shut_down_during_an_outage(fleet_of, agent, cl
     [api] = (await fleet_of(1, agent, store=postgres_store, server={"drain": 0})).serving
     stream, _ = await begin(api, agent)
     with getattr(cluster, outage)():
+        await api.post(f"/v1/responses/{stream.id}/cancel", expect=503)
         api.terminate()
         # Its end is for a successor to say, who may even go on with it.
         assert (await stream.until("error"))["code"] == "stream_interrupted"
         await api.exited()
+    assert [line["turn"] for line in api.logged("stop_not_stored")] == [stream.id]
 
 
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="only Linux limits another process's files")
@@ -136,9 +138,10 @@ async def test_a_full_disk_under_sqlite_is_ridden_out(fleet_of, agent):
 
 @pytest.mark.parametrize("held_up", ["before its rule", "at its commit"])
 async def test_a_stop_while_the_turns_last_write_is_held_up_never_contradicts_the_store(
-    fleet_of, agent, cluster, postgres_store, stack, held_up
+    start_proxy, agent, cluster, postgres_store, stack, held_up, monkeypatch
 ):
-    [api] = (await fleet_of(1, agent, store=postgres_store)).serving
+    monkeypatch.setattr("proxy.gateway.control._CONFIRM_WITHIN", 0.2)
+    api = await start_proxy(agent, store=postgres_store)
     stream, call = await begin(api, agent)
     await call.send(message("Half"))
     await stream.until("response.output_item.done")
@@ -150,10 +153,18 @@ async def test_a_stop_while_the_turns_last_write_is_held_up_never_contradicts_th
         await blocker.execute("BEGIN; SELECT FROM turns FOR UPDATE")
     await call.finish()
     await eventually(lambda: cluster.fetch("SELECT 1 FROM pg_locks WHERE NOT granted"))
-    if held_up == "at its commit":
-        await api.post(f"/v1/responses/{stream.id}/cancel", expect=503)
-    else:
-        assert (await api.stop(stream.id))["status"] == "cancelled"
+    await api.post(f"/v1/responses/{stream.id}/cancel", expect=503)
     await blocker.close()
-    await until_logged(api, "turn_ended")
     assert ending(await stream.final()) == ending(await api.turn(stream.id))
+
+
+async def test_a_stop_that_got_503_is_stored_although_the_turn_was_about_to_wait(
+    start_proxy, agent, cluster, postgres_store
+):
+    api = await start_proxy(agent, store=postgres_store, approvals="hold")
+    stream, call = await begin(api, agent)
+    with cluster.stopped():
+        await call.finish(message("Half"), wire.approval())
+        await until_readiness(api, 503)
+        await api.post(f"/v1/responses/{stream.id}/cancel", expect=503)
+    assert ending(await stream.final()) == ending(await stored_end(api, stream.id)) == ("cancelled", "Half")

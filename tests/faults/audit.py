@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 import re
 import traceback
 from collections import Counter, defaultdict
@@ -30,11 +29,9 @@ PROMISES = (
     "replies that no client expects",
     "tracebacks",
 )
-# Two known limits, which are counted apart where a fault explains them.
+# A known limit, which is counted apart where a fault explains it.
 # A background server gives a run's name in its first event, and would take the same request again for a new run.
 UNNAMED = "broke off before the agent had named its run"
-# A holder whose store is slow answers a Stop before it has committed it.
-STOP_LOST = "Stop died with the holder"
 _BROKEN_OFF = ("proxy_interrupted", "agent_connection_lost")
 _CITATION = re.compile(r"^- \[.*\]\(.*\)$", re.MULTILINE)
 # A turn can die between its mark and its first request.
@@ -53,7 +50,6 @@ class _Ended:
     end: str
     news: dict
     said: int
-    was_told_stopped: bool
 
 
 class Audit:
@@ -87,20 +83,14 @@ class Audit:
             log, response = await user.stored()
         news = response["longtask"]
         end = news["failure"]["code"] if news["failure"] else "completed"
-        was_told_stopped = "cancelled" in (user.stopped_as, user.events[-1]["response"]["status"])
-        is_stopped = end == log[-1]["response"]["status"] == "cancelled"
-        if was_told_stopped and user.plan.stop is not None and not is_stopped:
-            end = STOP_LOST
-        elif end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):
+        if end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):
             end = UNNAMED
         elif end in _BROKEN_OFF and user.plan.reattaches:
             self.note("reattaching turns that broke off", user, news["failure"])
         elif not _may_end_so(user, end):
             self.note("turns that failed without a cause", user, news["failure"])
-        ahead_from = _first_event_ahead_of_the_store(user, log)
-        for promise, case in _breaches_in_stream(user, log, response, ahead_from):
-            if end != STOP_LOST or promise != "ends that differ":
-                self.note(promise, user, case)
+        for promise, case in _breaches_in_stream(user, log, response):
+            self.note(promise, user, case)
         self.counts.update(
             {
                 f"turns over {user.plan.protocol}": 1,
@@ -110,11 +100,10 @@ class Audit:
                 "reattachments": len(wire.notices(log, "reattached")),
                 "accepted steers": len(user.accepted_steers),
                 "Stops": int(user.stopped_as is not None),
-                "Stops told ahead of the store": int(ahead_from is not None),
             }
         )
         said = len(_squeezed(wire.texts(response["output"])))
-        self._ended.append(_Ended(user, response["status"], end, news, said, was_told_stopped))
+        self._ended.append(_Ended(user, response["status"], end, news, said))
         user.events, user.seen = [], None
 
     async def check_agent(self, simulator):
@@ -139,9 +128,8 @@ class Audit:
                     holders[line["turn"]].add(replica)
         for turn in self._ended:
             user = turn.user
-            if turn.end in ("proxy_interrupted", STOP_LOST) or (turn.end == UNNAMED and not user.agent_was_cut):
-                # A Stop is lost only after its user has had the end.
-                until = math.inf if turn.end == STOP_LOST else user.ended_at
+            if turn.end == "proxy_interrupted" or (turn.end == UNNAMED and not user.agent_was_cut):
+                until = user.ended_at
                 struck = {each.replica for each in strikes if each.began_at < until and each.ended_at > user.began_at}
                 # An instance can die before it has logged the turn's start.
                 if not (struck & holders[user.turn_id] if user.turn_id in started else struck):
@@ -155,15 +143,12 @@ class Audit:
                     await asyncio.sleep(0.5)
         stored, after = {}, ""
         while page := (await api.get(f"/v1/responses?summary=true&limit=100{after}"))["data"]:
-            stored |= {each["id"]: (each["status"], each["longtask"]) for each in page}
+            stored |= {each["id"]: each["status"] for each in page}
             after = f"&after={page[-1]['id']}"
-        self.broken["turns without an end"] += [key for key in stored if stored[key][0] == "in_progress"]
+        self.broken["turns without an end"] += [key for key in stored if stored[key] == "in_progress"]
         for turn in self._ended:
-            # What a holder told ahead of the store lacks a steer that another instance had just taken.
-            status, turn.news = stored.pop(turn.user.turn_id, (None, turn.news))
-            if turn.was_told_stopped and status not in (None, "in_progress", "cancelled"):
-                turn.status, turn.end = status, STOP_LOST
-            elif status != turn.status:
+            status = stored.pop(turn.user.turn_id, None)
+            if status != turn.status:
                 self.note("ends that differ" if status else "turns lost", turn.user, (turn.status, status))
         self.counts["turns whose user never learned the id"] = len(stored)
 
@@ -211,26 +196,16 @@ def _squeezed(texts):
     return "".join("".join(texts).split())
 
 
-def _first_event_ahead_of_the_store(user, log):
-    """Only the end of a stopped turn may be shown first. The store then gets it with other numbers and times."""
-    if user.plan.stop is None:
-        return None
-    stored = {event["sequence_number"]: event for event in log}
-    unstored = (at for at, event in enumerate(user.events) if stored.get(event["sequence_number"]) != event)
-    return next((at for at in unstored if not user.events[at]["type"].endswith(".delta")), None)
-
-
-def _breaches_in_stream(user, log, response, ahead_from):
-    read = user.events[:ahead_from]
+def _breaches_in_stream(user, log, response):
+    read = user.events
     yield from (("finished items lost", item) for item in _finished_items(read) if item not in response["output"])
     numbers = Counter(event["sequence_number"] for event in read)
     yield from (("events repeated", number) for number, times in numbers.items() if times > 1)
     seen = {event["sequence_number"]: event for event in read}
     for event in log[:-1]:
-        is_due = ahead_from is None or event["sequence_number"] < max(seen, default=0)
-        if is_due and seen.get(event["sequence_number"]) != event:
+        if seen.get(event["sequence_number"]) != event:
             yield "events skipped or changed", event
-    for events in (read, log) if ahead_from is None else (log,):
+    for events in (read, log):
         try:
             assert_well_formed(events, gaps=True)
         except AssertionError as error:

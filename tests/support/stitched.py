@@ -13,7 +13,7 @@ from proxy.turn.history import history_edits, transcript
 from proxy.turn.machine import next_step, outcomes
 from proxy.turn.model.inputs import SegmentEnded
 from proxy.turn.model.record import Options, Request, Turn
-from proxy.turn.model.run import Run
+from proxy.turn.model.run import Attempt, Run
 from proxy.turn.rules.follow_up import additions_of
 from tests.support import wire
 from tests.support.well_formed import assert_well_formed
@@ -69,7 +69,8 @@ class Stitched:
 
     def _go_on(self, end):
         abilities = agent_of(self.route).abilities(self.turn)
-        run = Run(self.turn, self.route, 3600, 1, abilities, items=end.items, edits=self.turn.edits, accepted=True)
+        run = Run(self.turn, self.route, 3600, 1, abilities, items=end.items, edits=self.turn.edits)
+        run.attempt = Attempt(1, accepted=True)
         run.outcome = outcomes.outcome_of(run, end)
         self._apply(next_step.advance(run))
         return self

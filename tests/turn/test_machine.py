@@ -3,6 +3,7 @@
 import contextlib
 from itertools import count
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -15,7 +16,6 @@ from hypothesis.stateful import (
 )
 
 from proxy.simulator import check_history
-from proxy.turn.history import transcript
 from proxy.turn.machine import table
 from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
@@ -23,8 +23,8 @@ from proxy.turn.model.errors import RequestError
 from proxy.turn.model.run import HOLDING, WATCHED, Abilities
 from proxy.turn.rules import approvals, holder_choice, steering
 from tests.support import wire
-from tests.support.table import Table
-from tests.support.well_formed import TERMINAL
+from tests.support.well_formed import TERMINAL, assert_well_formed
+from tests.turn.surroundings import Surroundings, history_of, question
 
 ENDINGS = ["checkpoint"] * 3 + ["approval", "two", "approval and checkpoint", "answer", "answer"]
 ENDINGS.append("time limit")
@@ -34,14 +34,34 @@ AGENTS = [
     Abilities(reattaches=True, can_cancel=True),
     Abilities(reattaches=True, knows_repeats=True),
 ]
+PLAIN, _, REATTACHING, _ = AGENTS
+WORKS = ("agent_works", "step")
+STEER = [("steer_or_join", "step"), ("nudge",)]
+LOST = ("connection_is_lost", False, None, False)
+# An agent, whether the turn is in the background, and the World's rules with their arguments.
+WALKS = [
+    [PLAIN, True, ("time_passes", 3), ("request_is_ready",), WORKS, *STEER, WORKS, WORKS, *STEER, ("time_passes", 0)],
+    [PLAIN, True, ("request_is_ready",), ("agent_refuses", 429, False), ("data_is_refused",)],
+    [PLAIN, True, ("steer_or_join", None), ("segment_ends", "checkpoint"), ("taken_by_force", True, True)],
+    [PLAIN, True, ("instance_leaves", inputs.Draining), ("instance_leaves", inputs.ShuttingDown)],
+    [
+        PLAIN, False, ("caller_stops_waiting",), ("owner_shows_up_or_leaves", inputs.ReaderLeft),
+        ("segment_ends", "checkpoint"), ("readers_are_reported", 1000), ("owner_shows_up_or_leaves", inputs.Polled),
+        ("owner_shows_up_or_leaves", inputs.CredentialOffered), ("stop", True),
+    ],
+    [REATTACHING, True, WORKS, *STEER, WORKS, ("cancel_is_answered", True), WORKS, *STEER, ("time_passes", 0),
+     ("cancel_is_answered", False), ("log_is_read_again", True), LOST, ("connection_is_lost", False, 404, False)],
+    [REATTACHING, True, WORKS, ("taken_by_force", True, True), ("connection_is_lost", False, 403, False)],
+    [PLAIN, True, ("store_becomes_slow",), WORKS, ("outage", 61), ("taken_unawares",), ("commit_lands",)],
+]  # fmt: skip
 
 
 def phase_is(*phases):
-    return precondition(lambda self: self.table.run.phase in phases)
+    return precondition(lambda self: self.around.run.phase in phases)
 
 
 # What ends a turn waits until it has come some way, or few would.
-late = precondition(lambda self: self.steps > self.calm and self.table.run.phase != "done")
+late = precondition(lambda self: self.steps > self.calm and self.around.run.phase != "done")
 held = phase_is(*HOLDING)
 
 
@@ -60,9 +80,9 @@ class World(RuleBasedStateMachine):
         options = {"approvals": "hold", "question_tools": ["ask"], "events": form}
         route = {"recover": recover, "credential_wait": 400}
         request |= {"can_cut": agent.can_cancel or not agent.reattaches}
-        self.table = Table(route=route, request=request, patient=patient, agent=agent, **options)
+        self.around = Surroundings(agent, route, request, patient, **options)
         if not request["background"]:
-            self.table.post(inputs.ReaderCame())
+            self.around.post(inputs.ReaderCame())
         self.numbers, self.steps, self.calm = count(), 0, calm
         self.steers = {}
         self.resumes, self.last_commit = 0, None
@@ -72,144 +92,150 @@ class World(RuleBasedStateMachine):
 
     # The store
 
-    @precondition(lambda self: self.table.commit)
-    @rule(begun_only=st.sampled_from([False, False, False, True]))
-    def commit_goes_on(self, begun_only):
-        if begun_only:
-            self.table.commit_begun = True
-        else:
-            self.table.land()
+    @precondition(lambda self: self.around.commit)
+    @rule()
+    def commit_lands(self):
+        self.around.land()
+
+    def store_becomes_slow(self):
+        self.around.patient = True
+
+    def taken_unawares(self):
+        self.around.turn = holder_choice.taken(self.around.turn, "elsewhere")
 
     @held
     @rule()
     def nudge(self):
-        self.table.post(inputs.Nudged())
+        self.around.post(inputs.Nudged())
 
     @late
     @rule(down_for=st.sampled_from([0.5, 2, 61]))
     def outage(self, down_for):
-        if self.table.patient:
-            self.table.post(inputs.StoreLost(down_for, "it is down"))
+        if self.around.patient:
+            self.around.post(inputs.StoreLost(down_for, "it is down"))
 
     @late
     @rule()
     def data_is_refused(self):
-        table = self.table
-        if not table.turn.ended:
-            table.post(inputs.DataRefused("it is too large"))
-            retake = next(each for each in reversed(table.commands) if isinstance(each, do.Retake))
-            table.take_over(obstacle=retake.obstacle)
+        around = self.around
+        if not around.turn.ended:
+            around.post(inputs.DataRefused("it is too large"))
+            retake = next(each for each in reversed(around.commands) if isinstance(each, do.Retake))
+            around.take_over(refused=retake.refused)
 
     # The owner
 
     @rule(at=st.sampled_from([None, "step"]))
     def steer_or_join(self, at):
-        table, word = self.table, f"<{next(self.numbers)}>"
+        around, word = self.around, f"<{next(self.numbers)}>"
         with contextlib.suppress(RequestError):
-            table.amend(steering.offer(table.turn, f"steer{word}", word, at, word, word))
-            self.steers.setdefault(steering.with_key(table.turn, word).id, []).append(word)
+            around.turn = steering.offer(around.turn, f"steer{word}", word, at, word, word)
+            self.steers.setdefault(steering.with_key(around.turn, word).id, []).append(word)
 
     @precondition(lambda self: self.steers)
     @rule(back=st.integers(1, 2))
     def withdraw(self, back):
         with contextlib.suppress(RequestError):
-            self.table.amend(steering.withdraw(self.table.turn, list(self.steers)[-min(back, len(self.steers))]))
+            self.around.turn = steering.withdraw(self.around.turn, list(self.steers)[-min(back, len(self.steers))])
 
-    @precondition(lambda self: self.table.turn.pending)
+    @precondition(lambda self: self.around.turn.pending)
     @rule(which=st.integers(0, 1), yes=st.booleans())
     def answer(self, which, yes):
-        table = self.table
-        asked = table.turn.pending[which % len(table.turn.pending)]
+        around = self.around
+        asked = around.turn.pending[which % len(around.turn.pending)]
         with contextlib.suppress(RequestError):
             given = {"approve": yes} if asked.kind == "approval" else {"text": str(yes)}
-            change = approvals.answer(table.turn, asked.id, given, table.now)
-            if change.turn is table.turn:
+            change = approvals.answer(around.turn, asked.id, given, around.now)
+            if change.turn is around.turn:
                 return
-            resumes = change.turn.state != table.turn.state
-            table.write(change)
+            resumes = change.turn.state != around.turn.state
+            around.write(change)
             if resumes:
                 self.resumes += 1
-                table.take_over()
+                around.take_over()
 
     @late
     @rule(here=st.booleans())
     def stop(self, here):
         if here:
-            self.requests_at_stop = len(self.table.requests)
-            self.table.stop()
+            self.requests_at_stop = len(self.around.requests)
+            self.around.post(inputs.StopRequested("stopped"))
         else:
-            self.table.amend(holder_choice.asked_to_stop(self.table.turn, "stopped"))
+            self.around.turn = holder_choice.asked_to_stop(self.around.turn, "stopped")
 
     @held
     @rule(event=st.sampled_from([inputs.ReaderCame, inputs.ReaderLeft, inputs.Polled, inputs.CredentialOffered]))
     def owner_shows_up_or_leaves(self, event):
-        self.table.post(event())
+        self.around.post(event())
 
-    @precondition(lambda self: self.table.run.caller_waiting)
+    @precondition(lambda self: self.around.run.audience.caller_waiting)
     @rule()
     def caller_stops_waiting(self):
-        self.table.post(inputs.CallerStoppedWaiting())
+        self.around.post(inputs.CallerStoppedWaiting())
 
-    @precondition(lambda self: self.table.run.asking_about_readers)
+    @precondition(lambda self: self.around.run.audience.asking_elsewhere)
     @rule(unseen_for=st.sampled_from([0, 1000]))
     def readers_are_reported(self, unseen_for):
-        self.table.post(inputs.ReadersReported(unseen_for))
+        self.around.post(inputs.ReadersReported(unseen_for))
 
     # The instance and its clock
 
     @held
     @rule(seconds=st.sampled_from([0, 1, 3, 31, 300]))
     def time_passes(self, seconds):
-        table = self.table
-        table.now += seconds
-        table.post(inputs.TimerFired(table.segment and table.progress(since_event=seconds, since_bytes=seconds)))
+        around = self.around
+        around.now += seconds
+        around.post(inputs.TimerFired(around.progress(seconds)))
 
     @late
     @rule(event=st.sampled_from([inputs.Draining, inputs.Draining, inputs.ShuttingDown]))
     def instance_leaves(self, event):
-        self.table.post(event())
+        self.around.post(event())
 
     @late
-    @rule(has_credential=st.booleans())
-    def taken_by_force(self, has_credential):
-        table = self.table
-        table.post(inputs.Lost())
-        if isinstance(recorded := table.commands[-2], do.RecordStop):
-            table.amend(holder_choice.asked_to_stop(table.turn, recorded.cause))
-        # A Stop that neither the store nor a reader had heard of is sent again by its caller.
-        self.requests_at_stop = self.requests_at_stop if table.turn.stop else None
+    @rule(has_credential=st.booleans(), has_route=st.sampled_from([True, True, True, False]))
+    def taken_by_force(self, has_credential, has_route):
+        around = self.around
+        around.post(inputs.Lost())
+        # A Stop that the store had not heard of was never confirmed.
+        self.requests_at_stop = self.requests_at_stop if around.turn.stop else None
         self._allow_a_repeat_that_the_agent_knows()
-        if not table.turn.ended:
-            table.take_over(has_credential)
+        if not around.turn.ended:
+            self.requests_at_stop = self.requests_at_stop if has_route else len(around.requests)
+            around.take_over(has_credential, has_route=has_route)
 
-    @precondition(lambda self: self.is_free and self.table.turn.waiting_for != "answers")
+    @precondition(lambda self: self.is_free and self.around.turn.waiting_for != "answers")
     @rule()
     def taken_after_a_hand_over(self):
         self.requests_at_stop = None
         self._allow_a_repeat_that_the_agent_knows()
-        self.table.take_over()
+        self.around.take_over()
 
     def _allow_a_repeat_that_the_agent_knows(self):
-        table = self.table
-        if table.agent.knows_repeats and table.turn.marked and not table.agent_run:
-            self.refused.add(len(table.requests) - 1)
+        around = self.around
+        if around.agent.knows_repeats and around.turn.marked and not around.agent_run:
+            self.refused.add(len(around.requests) - 1)
 
     @property
     def is_free(self):
-        return self.table.run.phase == "done" and not self.table.turn.ended and not self.table.turn.holder
+        return self.around.run.phase == "done" and not self.around.turn.ended and not self.around.turn.holder
 
     # The agent
 
     @phase_is("preparing")
     @rule()
     def request_is_ready(self):
-        self.table.send()
+        self.around.post(inputs.Prepared())
 
     @phase_is("sending", "streaming")
-    @rule(events=st.sampled_from([[], [wire.delta("Half")], wire.said("Hi"), wire.step(), [wire.call("open")]]))
-    def agent_works(self, events):
-        if self.table.feed(*events):
-            self.table.post(inputs.Progressed(self.table.progress()))
+    @rule(work=st.sampled_from(["nothing", "message", "step", "call"]))
+    def agent_works(self, work):
+        name = f"c{next(self.numbers)}"
+        events = {"nothing": [], "message": [wire.message("Hi")], "step": wire.step(name), "call": [wire.call(name)]}[
+            work
+        ]
+        if self.around.feed(*events):
+            self.around.post(inputs.Progressed(self.around.progress()))
 
     @phase_is("preparing", "sending", "streaming")
     @rule(ending=st.sampled_from(ENDINGS))
@@ -219,159 +245,190 @@ class World(RuleBasedStateMachine):
         events = {
             "checkpoint": [checkpoint],
             "approval": [approval],
-            "two": [approval, wire.call("q", "ask")],
+            "two": [approval, wire.call(f"q{number}", "ask")],
             "approval and checkpoint": [approval, checkpoint],
-            "answer": wire.said("Done", "end"),
-            "time limit": wire.said("I reached the time limit. Continue or wrap up?", f"limit{number}"),
+            "answer": [wire.message("Done")],
+            "time limit": [wire.message("I reached the time limit. Continue or wrap up?")],
         }[ending]
-        if self.table.run.phase != "preparing" or self.table.send():
-            self.table.play(*events)
+        if self.around.feed(*events):
+            self.around.end("stream_ended", complete=True)
 
-    @precondition(lambda self: self.steps > self.calm and self.table.run.phase in ("sending", "streaming"))
+    @precondition(lambda self: self.steps > self.calm and self.around.run.phase in ("sending", "streaming"))
     @rule(how=st.sampled_from(["stream_ended", "stream_ended", "overflowed", "unreadable"]))
     def segment_breaks(self, how):
-        self.table.post(self.table.ended(how, "it broke"))
+        self.around.end(how, "it broke")
 
-    @precondition(lambda self: self.table.run.phase == "sending" and not self.table.run.caller_waiting)
+    @precondition(lambda self: self.around.run.phase == "sending" and not self.around.run.audience.caller_waiting)
     @rule(status=st.sampled_from([400, 403, 429, 429, 503]), can_renew=st.booleans())
     def agent_refuses(self, status, can_renew):
-        self.refused.add(len(self.table.requests) - 1)
-        self.table.refuse(status, can_renew=can_renew and status == 403)
+        self.refused.add(len(self.around.requests) - 1)
+        self.around.end("status", "no", status=status, can_renew=can_renew and status == 403)
 
-    @precondition(lambda self: self.table.agent.reattaches and self.table.run.phase in WATCHED)
+    @precondition(lambda self: self.around.agent.reattaches and self.around.run.phase in WATCHED)
     @rule(had_news=st.booleans(), status=st.sampled_from([None, None, None, 503, 403, 404]), is_brief=st.booleans())
     def connection_is_lost(self, had_news, status, is_brief):
-        if self.table.run.phase == "reattaching" or self.table.feed():
-            self.table.post(inputs.Disconnected("it broke", had_news, status, credential="old"))
+        if self.around.run.phase == "reattaching" or self.around.feed():
+            self.around.post(inputs.Disconnected("it broke", had_news, status, credential="old"))
         if is_brief:
-            self.table.post(inputs.Reattached())
+            self.around.post(inputs.Reattached())
 
     @phase_is("reattaching")
     @rule(has_restarted=st.booleans())
     def log_is_read_again(self, has_restarted):
-        self.table.post(inputs.Reattached())
+        self.around.post(inputs.Reattached())
         if has_restarted:
-            self.table.post(inputs.AgentRestarted(self.table.run.restarts + 1))
+            self.around.post(inputs.AgentRestarted(self.around.run.attempt.restarts + 1))
 
-    @precondition(lambda self: self.table.cancels)
+    @precondition(lambda self: self.around.cancels)
     @rule(stopped=st.sampled_from([True, True, False, None]))
     def cancel_is_answered(self, stopped):
-        self.table.post(inputs.AgentCancelled(self.table.cancels.pop(0), stopped))
+        self.around.post(inputs.AgentCancelled(self.around.cancels.pop(0), stopped))
 
     # What must hold
 
     @invariant()
     def no_request_follows_stop(self):
         self.steps += 1
-        assert self.requests_at_stop in (None, len(self.table.requests))
+        assert self.requests_at_stop in (None, len(self.around.requests))
 
     @invariant()
     def only_a_refused_request_is_sent_again(self):
-        run = [str(each) for number, each in enumerate(self.table.requests) if number not in self.refused]
+        run = [str(each) for number, each in enumerate(self.around.requests) if number not in self.refused]
         assert len(run) == len(set(run))
 
     @invariant()
     def a_request_is_out_only_under_a_stored_mark(self):
-        assert self.table.turn.marked or self.table.run.phase not in ("sending", "streaming")
+        assert self.around.turn.marked or self.around.run.phase not in ("sending", "streaming")
 
     @invariant()
     def at_most_one_steer_is_pending(self):
-        assert [steer.state for steer in self.table.turn.steering].count("pending") <= 1
+        assert [steer.state for steer in self.around.turn.steering].count("pending") <= 1
 
     @invariant()
     def withdrawn_text_is_never_sent(self):
-        withdrawn = [steer.id for steer in self.table.turn.steering if steer.state == "withdrawn"]
-        assert not any(word in str(self.table.requests) for each in withdrawn for word in self.steers[each])
+        withdrawn = [steer.id for steer in self.around.turn.steering if steer.state == "withdrawn"]
+        assert not any(word in str(self.around.requests) for each in withdrawn for word in self.steers[each])
 
     @invariant()
     def a_holder_always_waits_for_something(self):
-        table = self.table
-        is_owed_an_answer = table.commit or table.cancels or table.run.asking_about_readers
-        assert table.run.phase == "done" or is_owed_an_answer or table.wake.time < float("inf")
+        around = self.around
+        is_owed_an_answer = around.commit or around.cancels or around.run.audience.asking_elsewhere
+        assert around.run.phase == "done" or is_owed_an_answer or around.wake.time < float("inf")
 
     @invariant()
     def no_segment_is_marked_for_nobody(self):
-        run = self.table.run
+        run = self.around.run
         if run.writing and run.writing is not self.last_commit and run.writing.change.turn.segments > run.turn.segments:
-            is_wanted = run.turn.request.background or run.followed or run.asked_after
+            is_wanted = run.turn.request.background or run.audience.followed or run.audience.asked_after
             assert is_wanted or run.writing.change.turn.planned.reason == "answers"
         self.last_commit = run.writing
 
     @invariant()
     def a_run_that_can_be_rejoined_is_never_interrupted_by_a_takeover(self):
-        table, failure = self.table, self.table.turn.failure
-        if failure and table.agent.knows_repeats:
+        around, failure = self.around, self.around.turn.failure
+        if failure and around.agent.knows_repeats:
             assert failure.detail != "the instance that ran the segment stopped"
 
     @invariant()
     def an_end_has_one_hook(self):
-        turn = self.table.turn
-        ends = [each for each in self.table.news if each.startswith("response.")]
+        turn = self.around.turn
+        ends = [each for each in self.around.news if each.startswith("response.")]
         assert ends == [f"response.{turn.state}"] * turn.ended
 
     @invariant()
     def every_segment_is_accounted_for(self):
-        turn = self.table.turn
+        turn = self.around.turn
         assert len(turn.segment_log) == turn.segments
         assert all(each["outcome"] for each in turn.segment_log[: None if turn.ended else -1])
 
     @invariant()
     def the_terminal_event_is_the_last(self):
-        assert sum(event["type"] in TERMINAL for event in self.table.events) == self.table.turn.ended
-
-    @invariant()
-    def an_end_that_was_told_is_the_end_that_is_stored(self):
-        told, turn = self.table.told, self.table.turn
-        if told and turn.ended:
-            assert told["longtask"]["failure"] == turn.failure.block()
+        assert sum(event["type"] in TERMINAL for event in self.around.events) == self.around.turn.ended
 
     def teardown(self):
-        table = getattr(self, "table", None)
-        if table is None:
+        around = getattr(self, "around", None)
+        if around is None:
             return
         self._stop_for_good()
-        for request in table.requests:
+        for request in around.requests:
             check_history(request)
-        endings = {steer["id"]: steer for steer in table.final()["longtask"]["steering"]}
+        endings = {
+            steer["id"]: steer
+            for steer in assert_well_formed(around.events, around.turn.request.options.events == "full")["longtask"][
+                "steering"
+            ]
+        }
         assert endings.keys() == self.steers.keys()
-        kept = [entry.sent for entry in table.entries if entry.sent]
+        kept = [entry.sent for entry in around.entries if entry.sent]
         for steer_id, words in self.steers.items():
             steer = endings[steer_id]
-            told = [each["event"] for each in wire.notices(table.events) if each.get("id") == steer_id]
+            told = [each["event"] for each in wire.notices(around.events) if each.get("id") == steer_id]
             assert [each for each in told if each != "steer_pending"] == [f"steer_{steer['state']}"]
             assert steer["state"] in ("read", "withdrawn", "returned") and steer["text"] == "\n".join(words)
             assert kept.count(wire.user(steer["text"])) == (steer["state"] == "read")
         # A holder that reads on and dies before its record is written leaves the next one to say `resumed` again.
-        causes = len(wire.notices(table.events, "waiting")) + len(wire.notices(table.events, "reattached"))
-        assert len(wire.notices(table.events, "resumed")) <= self.resumes + causes
+        causes = len(wire.notices(around.events, "waiting")) + len(wire.notices(around.events, "reattached"))
+        assert len(wire.notices(around.events, "resumed")) <= self.resumes + causes
         self._assert_a_next_turn_can_build_on_it()
 
     def _stop_for_good(self):
-        table = self.table
-        table.amend(holder_choice.asked_to_stop(table.turn, "stopped"))
+        around = self.around
+        around.turn = holder_choice.asked_to_stop(around.turn, "stopped")
         for _ in range(5):
-            if table.run.phase == "done" and not table.turn.ended:
-                table.take_over()
-            table.post(inputs.Nudged())
-            if table.commit:
-                table.land()
+            if around.run.phase == "done" and not around.turn.ended:
+                around.take_over()
+            around.post(inputs.Nudged())
+            if around.commit:
+                around.land()
 
     def _assert_a_next_turn_can_build_on_it(self):
-        following = Table()
-        following.memory.history = transcript.AgentHistory(self.table.entries, following.entries)
-        following.payload = following.memory.history.payload({}, "input", (), 2**22, "trim")
-        check_history(following.send())
-        shown = [entry.shown["id"] for entry in self.table.entries if entry.shown]
+        check_history(history_of(self.around.entries, [question()]))
+        shown = [entry.shown["id"] for entry in self.around.entries if entry.shown]
         assert len(shown) == len(set(shown))
 
 
-def test_the_machine_keeps_its_promises_under_every_input(monkeypatch):
-    met, handle = set(), table.handle
+@pytest.fixture
+def steps(monkeypatch):
+    """Holds the machine to its tables, and collects each input that it acted on, and each change of phase."""
+    seen = set()
+    handle = table.handle
+    after_rule = []
 
-    def noting(run, event, now):
-        met.add(type(event)) if run.phase in table.TABLE[type(event)][0] else None
-        return handle(run, event, now)
+    def watched(kind, rule, leads_to):
+        def apply(run, event):
+            before = run.phase
+            yield from rule(run, event) or ()
+            assert run.phase in (before, *leads_to), (kind, before)
+            seen.update([kind, (kind, run.phase)] if run.phase != before else [kind])
+            after_rule.append(run.phase)
 
-    monkeypatch.setattr(table, "handle", noting)
+        return apply
+
+    def checked(run, event, now):
+        snapshot = repr((run.phase, run.attempt, run.reconnection, run.cancels, run.credentials, run.audience))
+        after, commands = handle(run, event, now)
+        assert snapshot == repr((run.phase, run.attempt, run.reconnection, run.cancels, run.credentials, run.audience))
+        if after_rule and (phase := after_rule.pop()) != after.phase:
+            assert phase in table.MOVES[after.phase], (phase, after.phase)
+        return after, commands
+
+    for kind, (phases, apply, leads_to) in table.TABLE.items():
+        monkeypatch.setitem(table.TABLE, kind, (phases, watched(kind, apply, leads_to), leads_to))
+    monkeypatch.setattr(table, "handle", checked)
+    return seen
+
+
+def test_the_machine_keeps_its_promises_under_every_input(steps):
     run_state_machine_as_test(World, settings=settings(max_examples=200, stateful_step_count=50))
-    assert met == set(table.TABLE) == set(inputs.Input.__subclasses__())
+
+
+def test_the_world_can_take_every_step_that_the_table_shows(steps):
+    for walk in WALKS:
+        world = World()
+        agent, background, *moves = walk
+        world.start(1, "full", {"background": background, "needs_caller": True}, False, 0, agent)
+        for name, *arguments in moves:
+            getattr(world, name)(*arguments)
+        world.teardown()
+    shown = {(kind, phase) for kind, (_, _, leads_to) in table.TABLE.items() for phase in leads_to}
+    assert steps == shown | set(inputs.Input.__subclasses__())

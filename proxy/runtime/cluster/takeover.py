@@ -39,11 +39,19 @@ class Takeover:
             await self._leases.enrol_holders()
             while await self._take(await self._leases.orphaned(context.instance_id, float("-inf"))):
                 pass
+        await self._settled()
         context.tasks.repeat(self._reconcile, RENEW_EVERY)
         context.tasks.repeat(self._take_orphans, POLL_EVERY)
         context.tasks.repeat(self._take_handed_over, POLL_EVERY)
         context.tasks.repeat(self._take_tired_of_waiting, POLL_EVERY)
         context.tasks.repeat(self._take_forgotten, min(60, context.settings.store.keep_turns / 2))
+
+    async def _settled(self) -> None:
+        """Wait until the store has what becomes of the turns just taken. If it is down, that is reported instead."""
+        for driver in self._drivers:
+            while driver.run.phase == "deciding" and not (driver.log.lost or self._context.health.problem):
+                await asyncio.sleep(0.01)
+        self._context.settled = True
 
     async def _reconcile(self) -> None:
         """Compare the turns that the store gives this instance with the drivers that it has."""

@@ -12,23 +12,21 @@ from proxy.runtime.driver.memory import Rereading, TurnMemory
 from proxy.runtime.driver.record_writer import RecordWriter
 from proxy.runtime.driver.segment_stream import SegmentStream
 from proxy.runtime.log.turn_log import TurnLog
-from proxy.runtime.observers import logger_of
+from proxy.runtime.observers import Message, logger_of
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.machine import table
 from proxy.turn.machine.clocks import NEVER
 from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Turn
-from proxy.turn.model.run import Run
+from proxy.turn.model.run import Credentials, Run
 from proxy.upstream.headers import Credential
 
 
 class Registry(Protocol):
     def remove(self, driver: "Driver") -> None: ...
 
-    async def record_stop(self, turn_id: str, cause: str, by: str | None) -> None: ...
-
-    async def retake(self, turn: Turn, obstacle: inputs.Obstacle) -> None: ...
+    async def retake(self, turn: Turn, refused: inputs.DataRefused) -> None: ...
 
 
 class Driver:
@@ -63,7 +61,7 @@ class Driver:
             context.settings.store.keep_turns,
             self._now(),
             self._sender.agent.abilities(turn),
-            has_credential=self._sender.can_send,
+            credentials=Credentials(at_hand=self._sender.can_send),
             leaving=context.leaving,
         )
         log.holds_deltas = self.run.agent.reattaches
@@ -105,13 +103,18 @@ class Driver:
         self._registry.remove(self)
 
     def _handle(self, event: inputs.Input) -> None:
-        for observer in self._context.observers:
-            observer(self.run, event)
+        self._observe(event)
         self.run, commands = table.handle(self.run, event, self._now())
         for command in commands:
-            for observer in self._context.observers:
-                observer(self.run, command)
+            self._observe(command)
             self._execute(command)
+
+    def _observe(self, message: Message) -> None:
+        for observer in self._context.observers:
+            try:
+                observer(self.run, message)
+            except Exception:
+                logger_of(self.turn).exception("observer_crashed")
 
     def _execute(self, command: do.Command) -> None:
         stream = self._stream
@@ -135,22 +138,15 @@ class Driver:
                 stream.reattach()
             case do.Detach() if stream:
                 stream.detach()
-            case do.CancelAgent():
+            case do.CancelAgent(agent_run):
                 stream = stream or self._new_stream()
-                self._context.tasks.spawn(stream.cancel(self.run.agent_run))
+                self._context.tasks.spawn(stream.cancel(agent_run))
             case do.Commit():
                 self._writer.commit(self.turn, command, self.post)
-            case do.Recall():
-                self.post(inputs.Recalled(self._writer.recall()))
-            case do.TellEnd(events):
-                self.log.end_uncommitted(events)
-                self.first_status.finish(response=self.log.feed.response)
             case do.SendReadersToStore():
                 self.log.feed.close()
-            case do.RecordStop(cause, by):
-                self._context.tasks.spawn(self._registry.record_stop(self.turn.id, cause, by))
-            case do.Retake(obstacle):
-                self._context.tasks.spawn(self._registry.retake(self.turn, obstacle))
+            case do.Retake(refused):
+                self._context.tasks.spawn(self._registry.retake(self.turn, refused))
             case do.AskAboutReaders():
                 self._context.tasks.spawn(self._ask_about_readers())
             case do.AnswerCaller():

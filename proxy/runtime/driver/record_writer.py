@@ -1,7 +1,6 @@
 """A holder's writes to its turn's record."""
 
 import asyncio
-import concurrent.futures
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,9 +19,6 @@ from proxy.turn.model.commands import Commit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn, same_record
 from proxy.turn.model.record_change import Change
-
-# The store's thread takes it or `recall` cancels it, never both.
-Permit = concurrent.futures.Future[None]
 
 
 def write_of(change: Change, next_sequence: int, entry_count: int) -> tuple[Write, list[bytes]]:
@@ -44,14 +40,12 @@ class RecordWriter:
         self._log = log
         self._memory = memory
         self._count = 0
-        self._writing: tuple[asyncio.Task[None], Permit] | None = None
+        self._writing: asyncio.Task[None] | None = None
 
     def commit(self, known: Turn, commit: Commit, post: Callable[[inputs.Input], None]) -> None:
-        permit = Permit()
-
         async def land_and_report() -> None:
             try:
-                result = await self._land(known, commit, permit)
+                result = await self._land(known, commit)
             except (LostError, RequestError):
                 result = inputs.Lost()
             except DataRefusedError as error:
@@ -62,21 +56,14 @@ class RecordWriter:
             self._writing = None
             post(result)
 
-        self._writing = self._context.tasks.spawn(land_and_report()), permit
-
-    def recall(self) -> bool:
-        """Whether the commit is now sure never to land."""
-        assert self._writing is not None
-        if in_time := self._writing[1].cancel():
-            self.close()
-        return in_time
+        self._writing = self._context.tasks.spawn(land_and_report())
 
     def close(self) -> None:
         if self._writing:
-            self._writing[0].cancel()
+            self._writing.cancel()
             self._writing = None
 
-    async def _land(self, known: Turn, commit: Commit, permit: Permit) -> inputs.Input:
+    async def _land(self, known: Turn, commit: Commit) -> inputs.Input:
         log = self._log
         change = commit.change
         # The record must not call a steer read, or a turn ended, before the store has what led there.
@@ -90,8 +77,7 @@ class RecordWriter:
         write = await until_available(lambda: self._context.store.turns.prepared(staged))
 
         def under_lock(stored: Turn) -> Write | None:
-            may_land = same_record(stored, known) and (permit.running() or permit.set_running_or_notify_cancel())
-            return write if may_land else None
+            return write if same_record(stored, known) else None
 
         async def attempt() -> Turn:
             with self._context.metrics.store_seconds.labels("change").time():

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from proxy.agents import agent_of
 from proxy.config.settings import Route
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import Context
 from proxy.runtime.driver.driver import Driver
 from proxy.runtime.driver.memory import Rereading, TurnMemory, earlier_entries, ids_for, replay, rereading_of
@@ -37,17 +38,17 @@ class DriverRegistry:
         self.listeners: list[Callable[[str], None]] = []
         # The ids and epochs of turns that are about to get a driver.
         self.arriving: set[tuple[str, int]] = set()
+        # The Stops that were asked here, until the store has them.
+        self.stopping: dict[str, asyncio.Task[Json]] = {}
         self._context = context
         self._by_turn: dict[str, Driver] = {}
-        # Why a turn of this instance's must end, until a driver has been told.
-        self._obstacles: dict[str, inputs.Obstacle] = {}
 
     def __iter__(self) -> Iterator[Driver]:
         return iter(list(self._by_turn.values()))
 
     @property
     def count(self) -> int:
-        return len(self._by_turn) + len(self.arriving)
+        return len(self._by_turn) + len(self.arriving) + len(self.stopping)
 
     def get(self, turn_id: str) -> Driver | None:
         return self._by_turn.get(turn_id)
@@ -72,45 +73,27 @@ class DriverRegistry:
             del self._by_turn[driver.turn.id]
             self._notify(driver.turn.id)
 
-    async def take_if(self, turn_id: str, wanted: Callable[[Turn], bool], credential: Credential | None) -> None:
-        await self.change(turn_id, lambda turn: (None, wanted(turn)), credential)
-
-    async def ask_to_stop(
+    async def take_if(
         self,
         turn_id: str,
-        cause: str,
-        by: str | None,
-        force_epoch: int | None = None,
-        credential: Credential | None = None,
-    ) -> Turn:
-        """Write a Stop into the record. A turn without a holder is taken, or nobody would end it."""
+        wanted: Callable[[Turn], bool],
+        credential: Credential | None,
+        refused: inputs.DataRefused | None = None,
+    ) -> None:
+        await self.change(turn_id, lambda turn: (None, wanted(turn)), credential, refused)
 
-        def rule(turn: Turn) -> tuple[Write | None, bool]:
-            asked = holder_choice.asked_to_stop(turn, cause, by)
-            return None if asked is turn else Write(asked), turn.holder is None or turn.epoch == force_epoch
-
-        turn = await self.change(turn_id, rule, credential)
-        self.post(turn_id, inputs.Nudged())
-        return turn
-
-    async def record_stop(self, turn_id: str, cause: str, by: str | None) -> None:
+    async def retake(self, turn: Turn, refused: inputs.DataRefused) -> None:
+        # If even its end is refused, the turn is tried again and again, so there is a pause in between.
+        await asyncio.sleep(_RETAKE_AFTER)
         with contextlib.suppress(RequestError):
-            await until_available(lambda: self.ask_to_stop(turn_id, cause, by))
-
-    async def retake(self, turn: Turn, obstacle: inputs.Obstacle) -> None:
-        if turn.ended:
-            return
-        self._obstacles[turn.id] = obstacle
-        try:
-            with contextlib.suppress(RequestError):
-                # If even its end is refused, the turn is tried again and again, so there is a pause in between.
-                await asyncio.sleep(_RETAKE_AFTER)
-                await until_available(lambda: self.take_if(turn.id, lambda stored: stored.epoch == turn.epoch, None))
-        finally:
-            self._obstacles.pop(turn.id, None)
+            await until_available(lambda: self.take_if(turn.id, lambda now: now.epoch == turn.epoch, None, refused))
 
     async def change(
-        self, turn_id: str, rule: Callable[[Turn], tuple[Write | None, bool]], credential: Credential | None
+        self,
+        turn_id: str,
+        rule: Callable[[Turn], tuple[Write | None, bool]],
+        credential: Credential | None,
+        refused: inputs.DataRefused | None = None,
     ) -> Turn:
         """Commit a rule's write. If the rule says so, take the turn in the same transaction, and run it."""
         taken_from: list[Turn] = []
@@ -130,7 +113,7 @@ class DriverRegistry:
         if taken_from:
             self.arriving.add((turn.id, turn.epoch))
             try:
-                await self._adopt(turn, credential, forced=holder_choice.needs_gap(taken_from[0]))
+                await self._adopt(turn, credential, holder_choice.needs_gap(taken_from[0]), refused)
             except StoreUnavailableError as error:
                 # The change is committed. The turn is found without a driver, and taken again.
                 logger_of(turn).warning("turn_not_taken", cause=str(error))
@@ -138,31 +121,26 @@ class DriverRegistry:
                 self.arriving.discard((turn.id, turn.epoch))
         return turn
 
-    async def _adopt(self, turn: Turn, credential: Credential | None, forced: bool) -> None:
-        context = self._context
+    async def _adopt(
+        self, turn: Turn, credential: Credential | None, forced: bool, refused: inputs.DataRefused | None
+    ) -> None:
         store = self._context.store
-        obstacle = self._obstacles.get(turn.id)
-        route = context.route_of(turn)
-        if route is None:
-            gone = f"the route {turn.request.route!r} no longer leads to the agent that the turn began with"
-            obstacle = inputs.Obstacle("route_gone", gone)
-            # It gives the turn the limits to end with. Nothing is ever sent to it.
-            route = Route.model_construct(name=turn.request.route, upstream="")
+        found = self._context.route_of(turn)
+        # The stand-in gives the turn the limits to end with. Nothing is ever sent to it.
+        route = found or Route.model_construct(name=turn.request.route, upstream="")
+        agent = agent_of(route).abilities(turn)
+        past = await replay(store, turn.id, turn.segments if turn.marked else None)
+        own = await store.entries.of_turn(turn.id, past.output.items)
+        adopted = inputs.Adopted(len(own), forced, has_route=found is not None, refused=refused)
+        if stored_run := past.stored_run:
+            adopted = replace(adopted, agent_run=stored_run.run, left_as=stored_run.left_as)
         try:
             earlier = await earlier_entries(store, turn.conversation_id, turn.parent_id, turn.id)
         except RequestError as error:
             earlier = []
-            obstacle = inputs.Obstacle("history_gone", error.message)
-        past = await replay(store, turn.id, turn.segments if turn.marked else None)
-        own = await store.entries.of_turn(turn.id, past.output.items)
-        agent = agent_of(route).abilities(turn)
-        stored_run = past.stored_run
-        run, left_as = (stored_run.run, stored_run.left_as) if stored_run else (None, None)
-        # A segment's additions are the first thing stored after its mark, and only once the agent has accepted it.
-        accepted = turn.marked and (len(own) > turn.entry_count or stored_run is not None)
-        adopted = inputs.Adopted((), accepted, forced, obstacle, run, left_as=left_as)
-        gap = adopting.sequence_gap(turn, agent, adopted)
-        log = TurnLog(turn, max(past.next_sequence, turn.next_sequence) + gap, len(own), self.flusher.note)
+            adopted = replace(adopted, history_error=error.message)
+        next_sequence = max(past.next_sequence, turn.next_sequence) + adopting.sequence_gap(agent, adopted)
+        log = TurnLog(turn, next_sequence, len(own), self.flusher.note)
         log.size = past.size
 
         def remember() -> tuple[TurnMemory, Rereading | None]:
@@ -172,12 +150,12 @@ class DriverRegistry:
             return TurnMemory(turn, ids, past.output, AgentHistory(earlier, own)), rereading
 
         memory, rereading = await off_loop(len(earlier) + len(own) > MANY_ITEMS, remember)
-        if rereading is None and adopting.may_add_to_items(adopted):
+        if adopting.closes_items(agent, adopted):
             memory.stitcher.close_open_items("incomplete")
             log.append(*memory.stitcher.take())
         items = tuple(memory.output.items)
         open_calls = tuple(memory.history.open_calls.values())
-        driver = Driver(context, self, route, turn, log, memory, credential, rereading)
+        driver = Driver(self._context, self, route, turn, log, memory, credential, rereading)
         self.launch(driver, replace(adopted, items=items, open_calls=open_calls))
 
     def _refuse(self, log: TurnLog, reason: str) -> None:

@@ -87,4 +87,5 @@ class Readers:
         return feed if feed and (feed.response or not feed.closed) else None
 
     async def _read(self, turn_id: str, cursor: int) -> LogPage:
-        return await until_available(lambda: self._context.store.events.read(turn_id, cursor), READER_PATIENCE)
+        patience = READER_PATIENCE - self._context.health.down_for
+        return await until_available(lambda: self._context.store.events.read(turn_id, cursor), patience)

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 
 from proxy.runtime.context import Context
+from proxy.runtime.timings import READER_PATIENCE
 from proxy.store.database import StoreUnavailableError
 
 _MOVING = ("held", "free")
@@ -73,6 +74,8 @@ class RemotePoller:
 
     async def _poll(self, turn_ids: list[str]) -> None:
         self._urgent.clear()
+        # A full disk can still be read, but no more will come.
+        is_hopeless = self._context.health.down_for > READER_PATIENCE
         try:
             heads = await self._context.store.events.heads(turn_ids) if turn_ids else {}
         except StoreUnavailableError:
@@ -83,5 +86,7 @@ class RemotePoller:
             for watch in self._watches.get(turn_id, ()):
                 if (stage != watch.stage or (last or 0) > watch.cursor) and not watch.changed.done():
                     watch.changed.set_result(None)
+                elif is_hopeless and not watch.changed.done():
+                    watch.changed.set_exception(StoreUnavailableError("the store takes no writes"))
             if stage in _MOVING:
                 self._urgent.add(turn_id)

@@ -154,11 +154,6 @@ class TurnLog:
         if frames:
             self.feed.publish(frames)
 
-    def end_uncommitted(self, events: Sequence[Json]) -> None:
-        """Give readers the turn's end although the store does not answer."""
-        self.feed.publish(self._frames[self._shown - self._committed :] + numbered(events, self.next_sequence))
-        self.feed.close(events[-1]["response"])
-
     def lose(self) -> None:
         self.lost = True
         self.feed.close()

@@ -21,26 +21,27 @@ def reason_to_close(run: Run, progress: Progress) -> Outcome | None:
 def wants_cut(run: Run) -> bool:
     steer = steering.in_state(run.turn, "pending")
     # Until the agent has named its run, there is nothing to cancel.
-    can_stop = not run.runs_on and (run.agent_run is not None or not run.agent.can_cancel)
+    can_stop = not run.cancels.unconfirmed and (run.under_way.agent_run is not None or not run.agent.can_cancel)
     return steer is not None and steer.at == "step" and can_stop and run.turn.segments < run.max_segments
 
 
 def look_for_stall(run: Run, progress: Progress) -> Commands:
     """Note a stall or its end, and when the segment needs its next look."""
+    attempt = run.under_way
     left = run.limits.stall_after - progress.since_event
-    if progress.has_checkpoint or progress.silence_expected or not (run.turn.state == "running" or run.accepted):
+    if progress.has_checkpoint or progress.silence_expected or not (run.turn.state == "running" or attempt.accepted):
         left = run.limits.stall_after
-    if left <= 0 and run.stalled_since is None:
-        run.stalled_since = run.now - progress.since_event
+    if left <= 0 and attempt.stalled_since is None:
+        attempt.stalled_since = run.now - progress.since_event
         run.out_of_step = True
-        yield Append(Change(run.turn, [notice("stalled", stalled_since=run.stalled_since)]))
-    waits = [NEVER if run.stalled_since else left, *(each for each, _ in _deadlines(run, progress))]
-    run.look_at = run.now + min(waits)
+        yield Append(Change(run.turn, [notice("stalled", stalled_since=attempt.stalled_since)]))
+    waits = [NEVER if attempt.stalled_since else left, *(each for each, _ in _deadlines(run, progress))]
+    attempt.look_at = run.now + min(waits)
 
 
 def clear_stall(run: Run) -> Commands:
-    if run.stalled_since is not None:
-        run.stalled_since = None
+    if run.under_way.stalled_since is not None:
+        run.under_way.stalled_since = None
         run.out_of_step = True
         yield Append(Change(run.turn, [notice("active")]))
 
@@ -50,9 +51,9 @@ def abandoned_at(run: Run) -> float:
     turn = run.turn
     # A turn that was handed over in a pause is still `waiting` on the record, though it has its credential.
     is_waiting = turn.state != "running" and run.phase != "paused"
-    if turn.request.background or is_waiting or run.followed or run.halt or run.asking_about_readers:
+    if turn.request.background or is_waiting or run.halt or run.audience.followed or run.audience.asking_elsewhere:
         return NEVER
-    return max(run.seen_at, turn.since) + run.limits.abandon_after
+    return max(run.audience.seen_at, turn.since) + run.limits.abandon_after
 
 
 def _deadlines(run: Run, progress: Progress) -> list[tuple[float, Outcome]]:

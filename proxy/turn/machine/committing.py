@@ -5,7 +5,7 @@ from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
 from proxy.turn.model.commands import Commands
 from proxy.turn.model.record import Turn
-from proxy.turn.model.run import Outcome, Run
+from proxy.turn.model.run import Attempt, Outcome, Run
 
 
 def committed(run: Run, event: inputs.Committed) -> Commands:
@@ -15,35 +15,25 @@ def committed(run: Run, event: inputs.Committed) -> Commands:
     run.writing = None
     if change.discard:
         yield do.Discard()
-    if change.discard or not _holds(run, event.stored):
+    if change.discard or run.phase == "ended" or not _holds(run, event.stored):
         run.turn = event.stored
         run.phase = "ended"
-        return
-    if run.phase == "ended":
-        run.turn = event.stored
         return
     take_record(run, event.stored)
     if record_only:
         yield do.Append(change)
         return
-    run.renewed = run.outcome.can_renew if run.outcome else run.renewed
+    run.credentials.renewed = run.outcome.can_renew if run.outcome else run.credentials.renewed
     run.items = (*run.items, *change.new_items)
-    run.outcome = None
-    run.accepted = False
-    run.request_out = False
-    run.reply = None
-    run.trace_id = None
-    run.agent_run = None
-    run.attached_at = 0
-    run.lost_at = None
-    run.restarts = 0
+    run.attempt = run.reconnection = run.outcome = None
     if change.paused:
         run.phase = "paused"
-        run.retry_at = run.now
+        run.times.retry_at = run.now
     elif change.retry_in is not None:
         run.phase = "backing_off"
-        run.retry_at = run.now + change.retry_in
+        run.times.retry_at = run.now + change.retry_in
     elif run.halt or next_step.must_move(run):
+        run.attempt = Attempt(run.now)
         run.outcome = Outcome("unsent")
     else:
         yield sending.prepare(run)
@@ -64,7 +54,8 @@ def _holds(run: Run, stored: Turn) -> bool:
 
 def take_record(run: Run, stored: Turn) -> None:
     run.turn = stored
-    run.look_at = run.now
+    if run.attempt:
+        run.attempt.look_at = run.now
     if stored.stop:
         early_end.stop(run, inputs.StopRequested(stored.stop, stored.stopped_by))
 
@@ -75,14 +66,12 @@ def nudge(run: Run, _: inputs.Nudged) -> None:
 
 def lose(run: Run, _: inputs.Lost) -> Commands:
     run.phase = "done"
-    if run.told and run.halt and run.halt.code == "cancelled":
-        yield do.RecordStop(run.halt.detail, run.stopped_by)
     yield do.Release(lost=True)
 
 
 def refuse_data(run: Run, event: inputs.DataRefused) -> Commands:
     """What is in memory can never be stored, so the turn is ended from what the store has."""
     run.phase = "done"
-    is_again = run.obstacle in ("not_stored", "end_not_stored")
-    yield do.Retake(inputs.Obstacle("end_not_stored" if is_again else "not_stored", event.reason))
+    if not run.turn.ended:
+        yield do.Retake(inputs.DataRefused(event.reason, run.refusals + 1))
     yield do.Release(lost=True)

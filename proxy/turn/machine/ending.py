@@ -45,7 +45,7 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
     turn = change.turn
     terminal = "incomplete" if turn.state == "cancelled" else turn.state
     # The store refused an end that repeated the turn's items, so this one leaves them out.
-    change.bare = run.obstacle == "end_not_stored"
+    change.bare = run.refusals > 1
     response = response_of(turn, [*(() if change.bare else run.items), *change.new_items])
     change.events.append({"type": f"response.{terminal}", "response": response})
 

@@ -13,7 +13,7 @@ from proxy.turn.machine.ending import drop_additions, end
 from proxy.turn.model.failures import RECOVERABLE, Failure
 from proxy.turn.model.record import PlannedSegment, Turn
 from proxy.turn.model.record_change import Change
-from proxy.turn.model.run import Outcome, Run
+from proxy.turn.model.run import Attempt, Outcome, Run
 from proxy.turn.model.states import WaitingFor
 from proxy.turn.rules import approvals, follow_up, segment_log, steering, time_limit, unattended
 from proxy.turn.views.response import response_of
@@ -32,22 +32,27 @@ def begin(turn: Turn) -> Change:
 def sync(run: Run) -> Change:
     """Bring the record up to what the holder knows, and announce what others wrote into it."""
     change = Change(run.turn)
-    if run.accepted and run.turn.planned and not run.turn.planned.accepted:
+    if run.attempt:
+        _note_attempt(change, run, run.attempt)
+    if run.cancels.unconfirmed:
+        steering.defer(change)
+    change.set(nudged=False, stalled_since=run.attempt and run.attempt.stalled_since, edits=run.edits)
+    steering.announce(change)
+    return change
+
+
+def _note_attempt(change: Change, run: Run, attempt: Attempt) -> None:
+    if attempt.accepted and run.turn.planned and not run.turn.planned.accepted:
         change.turn = run.turn.entering("running", run.now)
         change.set_planned(accepted=True, checkpoint=None, checkpoint_output=None)
         change.set(unsent_items=0, refused_credential=None)
         approvals.settle(change)
         steering.confirm(change)
-    elif run.accepted and run.attached_at and run.turn.state == "waiting":
+    elif attempt.accepted and attempt.attached_at and run.turn.state == "waiting":
         change.turn = replace(run.turn.entering("running", run.now), refused_credential=None)
-    if run.agent_run and run.agent_run.session:
-        change.set(agent_session=run.agent_run.session)
-    if run.runs_on:
-        steering.defer(change)
-    segment_log.note_reply(change, run)
-    change.set(nudged=False, stalled_since=run.stalled_since, edits=run.edits)
-    steering.announce(change)
-    return change
+    if attempt.agent_run and attempt.agent_run.session:
+        change.set(agent_session=attempt.agent_run.session)
+    segment_log.note_reply(change, attempt)
 
 
 def advance(run: Run) -> Change:
@@ -60,24 +65,24 @@ def advance(run: Run) -> Change:
     if outcome and outcome.kind == "detached":
         _after_detached(change, run, outcome)
     # A shutdown leaves a choice, since the turn may be whole or able to move. Any other halt does not.
-    elif run.halt and (run.told or not is_only_leaving(run)):
-        if run.halt.code == "cancelled":
-            change.set(stopped_by=run.stopped_by, agent_stopped=run.agent_stopped)
-        end(change, run, run.halt)
+    elif run.halt and not is_only_leaving(run):
+        if run.halt.failure.code == "cancelled":
+            change.set(stopped_by=run.halt.stopped_by, agent_stopped=run.cancels.agent_stopped)
+        end(change, run, run.halt.failure)
     elif outcome is None or outcome.kind == "unsent" or not _SETTLE[outcome.kind](change, run, outcome):
         _send_next(change, run)
     return change
 
 
 def is_only_leaving(run: Run) -> bool:
-    return run.leaving and (run.halt is None or run.halt.code == "proxy_interrupted")
+    return run.leaving and (run.halt is None or run.halt.failure.code == "proxy_interrupted")
 
 
 def must_move(run: Run) -> bool:
     """Whether the next segment is for another driver to send."""
     turn = run.turn
     can_move = turn.request.background or turn.state == "waiting" or run.agent.reattaches
-    return not run.has_credential or (run.leaving and can_move)
+    return not run.credentials.at_hand or (run.leaving and can_move)
 
 
 def _absorb(change: Change, outcome: Outcome) -> None:
@@ -180,7 +185,12 @@ def _after_refused(change: Change, run: Run, outcome: Outcome) -> bool:
         if turn.planned.reason != "end" or steering.in_state(change.turn, "pending"):
             return False
         _finish(change, run)
-    elif run.caller_waiting and outcome.status and turn.planned.reason == "start" and not _must_be_kept(turn, outcome):
+    elif (
+        run.audience.caller_waiting
+        and outcome.status
+        and turn.planned.reason == "start"
+        and not _must_be_kept(turn, outcome)
+    ):
         change.discard = True
         change.set(failure=outcome.failure)
     else:
@@ -228,7 +238,7 @@ def _send_next(change: Change, run: Run) -> None:
     elif must_move(replace(run, turn=turn)) or (run.leaving and not run.halt and unattended.must_pause(run, turn)):
         _hand_over(change, run)
     elif run.halt:
-        end(change, run, run.halt)
+        end(change, run, run.halt.failure)
     elif planned.reason == "end" and not steering.in_state(turn, "reading") and not steering.take(change):
         # The steer that would have kept the turn going was withdrawn during a hand-over.
         _finish(change, run)

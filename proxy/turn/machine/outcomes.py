@@ -5,23 +5,13 @@ from dataclasses import replace
 
 from proxy.turn.model import failures
 from proxy.turn.model.failures import Failure
-from proxy.turn.model.inputs import Obstacle, SegmentEnded
+from proxy.turn.model.inputs import SegmentEnded
 from proxy.turn.model.run import Outcome, Run
 
 MAX_TURN_BYTES = 256 * 2**20
 _SHORTEST_BACKOFF = 0.1
 _LONGEST_BACKOFF = 30
 _LONGEST_RETRY_AFTER = 3600
-_OBSTACLE_CODES = {
-    "route_gone": "agent_unavailable",
-    "history_gone": "agent_request_rejected",
-    "not_stored": "turn_not_stored",
-    "end_not_stored": "turn_not_stored",
-}
-
-
-def failure_of(obstacle: Obstacle) -> Failure:
-    return Failure(_OBSTACLE_CODES[obstacle.kind], obstacle.detail)
 
 
 def outcome_of(run: Run, end: SegmentEnded) -> Outcome:
@@ -73,22 +63,22 @@ def _of_status(run: Run, end: SegmentEnded) -> Outcome:
         status=status,
         retryable=status in retried,
         retry_after=end.retry_after,
-        can_renew=end.can_renew and not run.renewed,
+        can_renew=end.can_renew and not run.credentials.renewed,
     )
 
 
 def retry_delay(run: Run, refusal: Outcome) -> float | None:
     """Seconds until a refused segment is sent again, or None if it is not."""
     turn = run.turn
-    assert turn.planned is not None and refusal.failure is not None and run.first_try_at is not None
+    assert turn.planned is not None and refusal.failure is not None and run.times.first_try_at is not None
     # A person gave those answers, perhaps days ago, so they are tried for as long as the turn may wait.
     carries_answers = turn.planned.reason == "answers"
     may_mend = refusal.retryable or (carries_answers and refusal.failure.code == "agent_credential_expired")
     if refusal.can_renew:
         return 0
-    if run.halt or (run.caller_waiting and not refusal.is_busy) or not may_mend:
+    if run.halt or (run.audience.caller_waiting and not refusal.is_busy) or not may_mend:
         return None
-    left = float("inf") if carries_answers else run.first_try_at + run.limits.retry_for - run.now
+    left = float("inf") if carries_answers else run.times.first_try_at + run.limits.retry_for - run.now
     # Turns that were refused together come back apart, and the machine still needs no randomness.
     jitter = zlib.crc32(f"{turn.id} {turn.segments} {turn.planned.attempts}".encode()) / 2**32
     if asked := refusal.retry_after:

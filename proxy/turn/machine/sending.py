@@ -7,27 +7,27 @@ from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
 from proxy.turn.model.commands import Command, Commands
 from proxy.turn.model.record_change import Change
-from proxy.turn.model.run import UNSENT, WATCHED, Outcome, Run
+from proxy.turn.model.run import UNSENT, WATCHED, Attempt, Outcome, Run
 from proxy.turn.rules.follow_up import additions_of
 from proxy.turn.rules.holder_choice import FORCE_AFTER
 
 
 def begin(run: Run, _: inputs.Begun) -> Commands:
     run.edits = run.turn.edits
-    run.seen_at = run.now
-    run.caller_waiting = not run.turn.request.background
-    run.marked_at = run.turn.since
+    run.audience.seen_at = run.now
+    run.audience.caller_waiting = not run.turn.request.background
+    run.times.marked_at = run.turn.since
     yield prepare(run)
 
 
 def prepare(run: Run) -> Command:
     assert run.turn.planned is not None
     run.phase = "preparing"
-    run.look_at = run.now
-    run.has_new_credential = False
-    run.asked_after = False
-    if run.first_try_at is None or run.turn.planned.attempts == 1:
-        run.first_try_at = run.now
+    run.attempt = Attempt(run.now)
+    run.credentials.is_new = False
+    run.audience.asked_after = False
+    if run.times.first_try_at is None or run.turn.planned.attempts == 1:
+        run.times.first_try_at = run.now
     return do.Prepare(additions_of(run.turn, run.items).entries)
 
 
@@ -37,7 +37,7 @@ def send(run: Run, event: inputs.Prepared) -> Commands:
         yield do.Append(Change(run.turn, [notice("trimmed", segment=run.turn.segments, **fields)]))
     run.edits = history_edits.merged(run.edits, event.edits)
     # After a freeze, the turn may have been stopped or taken since it was marked.
-    is_old = run.now - run.marked_at > FORCE_AFTER
+    is_old = run.now - run.times.marked_at > FORCE_AFTER
     run.out_of_step |= is_old or run.edits != run.turn.edits
     run.phase = "checking"
     if not is_old:
@@ -46,22 +46,22 @@ def send(run: Run, event: inputs.Prepared) -> Commands:
 
 def send_now(run: Run) -> Command:
     run.phase = "sending"
-    run.request_out = True
-    run.agent_stopped = None
+    run.under_way.is_sent = True
+    run.cancels.agent_stopped = None
     return do.Send()
 
 
 def accept(run: Run, event: inputs.Accepted) -> Commands:
-    run.reply = event.reply
-    run.attached_at = run.now
+    attempt = run.under_way
+    attempt.reply = event.reply
+    attempt.accepted = True
+    attempt.attached_at = attempt.look_at = run.now
     additions = additions_of(run.turn, run.items)
     run.phase = "streaming"
-    run.accepted = True
-    run.look_at = run.now
     run.out_of_step |= bool(additions.events)
     yield do.Append(additions)
-    if run.caller_waiting:
-        run.caller_waiting = False
+    if run.audience.caller_waiting:
+        run.audience.caller_waiting = False
         yield do.AnswerCaller()
 
 
@@ -89,19 +89,20 @@ def end_segment(run: Run, event: inputs.SegmentEnded) -> Commands:
     run.outcome = outcomes.outcome_of(run, event)
     run.phase = "deciding"
     run.items = event.items
-    run.last_ended_at = run.now
-    run.stalled_since = None
-    run.trace_id = event.trace_id
+    run.times.last_ended_at = run.now
     run.open_calls = event.open_calls
-    run.restarts += event.how == "restarted"
+    attempt = run.under_way
+    attempt.stalled_since = None
+    attempt.trace_id = event.trace_id
+    attempt.restarts += event.how == "restarted"
     if event.status:
-        run.reply = inputs.ReplyHead(event.status, event.request_id)
-    if run.outcome.kind in ("broken", "cut") and run.request_out and not event.report.error:
+        attempt.reply = inputs.ReplyHead(event.status, event.request_id)
+    if run.outcome.kind in ("broken", "cut") and attempt.is_sent and not event.report.error:
         yield from leave_run(run)
 
 
 def leave_run(run: Run) -> Commands:
     """Nobody will read the rest of a run that may still be going on."""
     if run.agent.reattaches and not run.agent.can_cancel:
-        run.agent_stopped = False
+        run.cancels.agent_stopped = False
     yield from reattaching.cancel(run)

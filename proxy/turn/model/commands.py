@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from proxy.protocol.model.items import Entry
-from proxy.protocol.wire.jsonio import Json
-from proxy.turn.model.inputs import Obstacle
+from proxy.turn.model.inputs import AgentRun, DataRefused
 from proxy.turn.model.record_change import Change
 
 
@@ -43,8 +42,11 @@ class Detach(Command):
     """Drop the connection, and leave the segment as it is."""
 
 
+@dataclass(frozen=True)
 class CancelAgent(Command):
     """Ask the agent to end the segment's run. Then `AgentCancelled`."""
+
+    agent_run: AgentRun | None
 
 
 @dataclass(frozen=True)
@@ -63,34 +65,15 @@ class Commit(Command):
     record_only: bool = False
 
 
-class Recall(Command):
-    """Take back the commit under way, if the store has not begun on it. Then `Recalled`."""
-
-
-@dataclass(frozen=True)
-class TellEnd(Command):
-    """Give readers the turn's end, although the store does not have it."""
-
-    events: Sequence[Json]
-
-
 class SendReadersToStore(Command):
     """Only the store can say how the turn goes on."""
-
-
-@dataclass(frozen=True)
-class RecordStop(Command):
-    """Write a Stop into the record, for whoever holds the turn now."""
-
-    cause: str
-    by: str | None = None
 
 
 @dataclass(frozen=True)
 class Retake(Command):
     """Take the turn up again as the store has it, to end it there."""
 
-    obstacle: Obstacle
+    refused: DataRefused
 
 
 class AnswerCaller(Command):

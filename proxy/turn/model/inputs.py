@@ -6,7 +6,6 @@ from typing import Literal
 
 from proxy.protocol.stitch.segment import SegmentReport
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.history.repair import Edit
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
 
@@ -17,12 +16,6 @@ class Input:
 
 class Begun(Input):
     """The turn was just stored, with its first segment marked."""
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    kind: Literal["route_gone", "history_gone", "not_stored", "end_not_stored"]
-    detail: str
 
 
 @dataclass(frozen=True)
@@ -40,25 +33,36 @@ class ReplyHead:
 
 
 @dataclass(frozen=True)
-class Adopted(Input):
-    """The turn was taken up from the store. `accepted`: the agent had accepted the marked segment."""
+class DataRefused(Input):
+    """The store works, but will not take what this turn has to write."""
 
-    items: Sequence[Json]
-    accepted: bool = False
+    reason: str
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Adopted(Input):
+    """The turn was taken up, and this is what the store has of it."""
+
+    entry_count: int
     # The former holder did not let go.
     forced: bool = False
-    obstacle: Obstacle | None = None
     agent_run: AgentRun | None = None
-    open_calls: Sequence[Json] = ()
     # What the last holder's `CloseAgent` said of that run.
     left_as: str | None = None
+    items: Sequence[Json] = ()
+    open_calls: Sequence[Json] = ()
+    # Whether a route still leads to its agent, and why its history cannot be had.
+    has_route: bool = True
+    history_error: str | None = None
+    refused: DataRefused | None = None
 
 
 @dataclass(frozen=True)
 class Prepared(Input):
     """The segment's request is built and has its credential."""
 
-    edits: Sequence[Edit] = ()
+    edits: Sequence[tuple[str, str]] = ()
     size: int = 0
 
 
@@ -180,13 +184,6 @@ class RecordChanged(Input):
     stored: Turn
 
 
-@dataclass(frozen=True)
-class Recalled(Input):
-    """The answer to `Recall`. If it was not `in_time`, the store may have the write."""
-
-    in_time: bool
-
-
 class Nudged(Input):
     """Somebody may have changed the record."""
 
@@ -241,13 +238,6 @@ class StoreLost(Input):
     down_for: float
     cause: str
     backlog: int = 0
-
-
-@dataclass(frozen=True)
-class DataRefused(Input):
-    """The store works, but will not take what this turn has to write."""
-
-    reason: str
 
 
 class Lost(Input):

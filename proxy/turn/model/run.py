@@ -1,7 +1,7 @@
 """The machine's state: all that the holder of a turn knows about it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from proxy.protocol.stitch.segment import SegmentReport
@@ -78,8 +78,79 @@ class Outcome:
 
 
 @dataclass(slots=True)
+class Attempt:
+    """One try at the marked segment, until what follows from it is committed."""
+
+    look_at: float
+    # From the moment of sending, the agent may be at work.
+    is_sent: bool = False
+    accepted: bool = False
+    attached_at: float = 0
+    stalled_since: float | None = None
+    reply: ReplyHead | None = None
+    trace_id: str | None = None
+    agent_run: AgentRun | None = None
+    restarts: int = 0
+
+
+@dataclass(slots=True)
+class Reconnection:
+    """The tries at another connection to a run that outlived its last."""
+
+    since: float
+    because: str
+    retry_at: float
+    tries: int = 0
+
+
+@dataclass(slots=True)
+class Cancels:
+    # The segment whose cancel is under way, and what came of the last.
+    segment: int | None = None
+    agent_stopped: bool | None = None
+    # The agent did not confirm one, so no further steer cuts a segment.
+    unconfirmed: bool = False
+
+
+@dataclass(slots=True)
+class Credentials:
+    at_hand: bool = True
+    is_new: bool = False
+    # The last try was already the second with a renewed credential.
+    renewed: bool = False
+
+
+@dataclass(slots=True)
+class Audience:
+    # The first caller still waits for its headers, so a refusal can go to it as it came.
+    caller_waiting: bool = False
+    followed: bool = False
+    # A poll, or a reader at another instance, since the last segment was marked.
+    asked_after: bool = False
+    seen_at: float = 0
+    asking_elsewhere: bool = False
+
+
+@dataclass(slots=True)
+class Times:
+    marked_at: float = 0
+    first_try_at: float | None = None
+    last_ended_at: float | None = None
+    # When a back-off is over, or a paused turn asks about readers again.
+    retry_at: float = 0
+
+
+@dataclass(frozen=True)
+class Halt:
+    """Why the turn must end here."""
+
+    failure: Failure
+    stopped_by: str | None = None
+
+
+@dataclass(slots=True)
 class Run:
-    """One holder's time with a turn. `machine.handle` changes a copy, so whoever has a Run has a snapshot."""
+    """One holder's time with a turn. `table.handle` changes a copy, so whoever has a Run has a snapshot."""
 
     # The record as the store last had it.
     turn: Turn
@@ -89,63 +160,35 @@ class Run:
     now: float
     agent: Abilities = Abilities()
     phase: Phase = "new"
+    leaving: bool = False
 
     # What the record does not have yet.
     items: Sequence[Json] = ()
     open_calls: Sequence[Json] = ()
     edits: Json = field(default_factory=dict)
-    accepted: bool = False
-    stalled_since: float | None = None
-    outcome: Outcome | None = None
     out_of_step: bool = False
-    # The kind of obstacle that the turn was taken up with.
-    obstacle: str | None = None
     writing: Commit | None = None
+    # How often the store has refused the turn's data.
+    refusals: int = 0
 
-    # The segment under way.
-    marked_at: float = 0
-    first_try_at: float | None = None
-    last_ended_at: float | None = None
-    look_at: float = 0
-    retry_at: float = 0
-    # From the moment of sending, the agent may be at work.
-    request_out: bool = False
-    reply: ReplyHead | None = None
-    trace_id: str | None = None
-    agent_run: AgentRun | None = None
-    restarts: int = 0
+    attempt: Attempt | None = None
+    reconnection: Reconnection | None = None
+    outcome: Outcome | None = None
+    halt: Halt | None = None
+    cancels: Cancels = field(default_factory=Cancels)
+    credentials: Credentials = field(default_factory=Credentials)
+    audience: Audience = field(default_factory=Audience)
+    times: Times = field(default_factory=Times)
 
-    # The connection to a run that outlives it, and the tries at another.
-    attached_at: float = 0
-    lost_at: float | None = None
-    lost_because: str = ""
-    tries: int = 0
-    # The segment whose cancel is under way, and what came of the last.
-    cancelling: int | None = None
-    agent_stopped: bool | None = None
-    # The agent did not confirm a cancel, so no further steer cuts a segment.
-    runs_on: bool = False
+    def copy_at(self, now: float) -> "Run":
+        names = ("attempt", "reconnection", "cancels", "credentials", "audience", "times")
+        return replace(self, now=now, **{name: replace(group) for name in names if (group := getattr(self, name))})
 
-    has_credential: bool = True
-    has_new_credential: bool = False
-    # The last try was already the second with a renewed credential.
-    renewed: bool = False
-
-    # The first caller still waits for its headers, so a refusal can go to it as it came.
-    caller_waiting: bool = False
-    followed: bool = False
-    # A poll, or a reader at another instance, since the last segment was marked.
-    asked_after: bool = False
-    seen_at: float = 0
-    asking_about_readers: bool = False
-
-    leaving: bool = False
-    # Why the turn must end here.
-    halt: Failure | None = None
-    stopped_by: str | None = None
-    # When readers are told that end without waiting for the store, and whether they were.
-    tell_at: float | None = None
-    told: bool = False
+    @property
+    def under_way(self) -> Attempt:
+        """The attempt, in a phase that always has one."""
+        assert self.attempt is not None
+        return self.attempt
 
     @property
     def max_segments(self) -> int:

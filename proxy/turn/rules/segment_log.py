@@ -6,7 +6,7 @@ from proxy.protocol.model import dialect
 from proxy.protocol.model.calls import call_kind
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record_change import Change
-from proxy.turn.model.run import Outcome, Run
+from proxy.turn.model.run import Attempt, Outcome, Run
 
 _MAX_ID = 200
 
@@ -22,21 +22,22 @@ def note_try(change: Change, now: float) -> None:
         _amend(change, attempts=planned.attempts, ended_at=None, outcome=None, status=None)
 
 
-def note_reply(change: Change, run: Run) -> None:
-    if run.reply:
-        _amend(change, status=run.reply.status, request_id=_id(run.reply.request_id))
+def note_reply(change: Change, attempt: Attempt) -> None:
+    if attempt.reply:
+        _amend(change, status=attempt.reply.status, request_id=_id(attempt.reply.request_id))
     # A new holder counts from the start again, and may not have caught up yet.
-    if run.restarts > sum(each.get("restarts", 0) for each in change.turn.segment_log[-1:]):
-        _amend(change, restarts=run.restarts)
+    if attempt.restarts > sum(each.get("restarts", 0) for each in change.turn.segment_log[-1:]):
+        _amend(change, restarts=attempt.restarts)
 
 
 def note_end(change: Change, run: Run, outcome: Outcome) -> None:
     report = outcome.report
     turn = change.turn
+    attempt = run.under_way
     platform = report.side_outputs.get(dialect.PLATFORM_OUTPUT)
     ids = {
-        "request_id": _id(run.reply and run.reply.request_id) or _id(_at(platform, "databricks_request_id")),
-        "trace_id": _id(run.trace_id) or _id(_at(platform, "trace", "info", "trace_id")),
+        "request_id": _id(attempt.reply and attempt.reply.request_id) or _id(_at(platform, "databricks_request_id")),
+        "trace_id": _id(attempt.trace_id) or _id(_at(platform, "trace", "info", "trace_id")),
     }
     step = _at(report.checkpoint, "step")
     steps_so_far = step if type(step) is int else sum(1 for item in run.items if call_kind(item))

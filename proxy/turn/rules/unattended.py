@@ -12,7 +12,7 @@ def must_pause(run: Run, turn: Turn) -> bool:
     """An app that stops by closing its connection must pay for no new segment. An answer shows that somebody cares."""
     assert turn.planned is not None
     is_new = turn.planned.attempts == 0 and turn.planned.reason != "answers"
-    return is_new and not (turn.request.background or run.followed or run.asked_after)
+    return is_new and not (turn.request.background or run.audience.followed or run.audience.asked_after)
 
 
 def outlives_a_token(owner: str) -> bool:
@@ -23,7 +23,7 @@ def outlives_a_token(owner: str) -> bool:
 def may_wait_for_credential(run: Run, turn: Turn, outcome: Outcome) -> bool:
     is_expired = outcome.failure is not None and outcome.failure.code == "agent_credential_expired"
     can_be_renewed = turn.request.needs_caller and outlives_a_token(turn.owner)
-    is_alone = turn.request.background and not run.followed
+    is_alone = turn.request.background and not run.audience.followed
     return is_expired and can_be_renewed and is_alone and not run.halt and not has_waited_enough(run, turn)
 
 
