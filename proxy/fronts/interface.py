@@ -76,7 +76,7 @@ class Endpoint:
     path: str
     parse: Callable[[Call], Parsed]
     summary: str
-    result: str
+    result: type
     body: type[BaseModel] | None = None
     # Also under /v1 and the other prefixes.
     under_each_base: bool = True

@@ -7,10 +7,12 @@ from typing import Literal
 from pydantic import BaseModel
 
 from proxy import fronts
+from proxy.fronts import shapes
 from proxy.fronts.interface import Endpoint
 from proxy.fronts.responses.request import Delivery
+from proxy.turn.model.record import SteerView
 from proxy.web import bodies, conversations, delivery, responses
-from proxy.web.filters import TurnsQuery
+from proxy.web.filters import ConversationsQuery, ListQuery, RetrieveQuery, TurnsQuery
 from proxy.web.replies import Handler
 
 BASES = ("", "/v1", "/api/v1", "/serving-endpoints", "/ai-gateway/mlflow/v1", "/ai-gateway/openai/v1")
@@ -22,7 +24,7 @@ class Operation:
     path: str
     handler: Handler
     summary: str
-    result: str
+    result: type
     body: type[BaseModel] | None = None
     query: type[BaseModel] | None = None
     status: int = 200
@@ -40,14 +42,13 @@ def _of_front(each: Endpoint) -> Operation:
 
 def _build_on(action: Literal["continue", "resend"], summary: str) -> Operation:
     handler = functools.partial(responses.build_on, action)
-    return Operation("POST", f"{_TURN}/{action}", handler, summary, "Response", Delivery, streams=True, idempotent=True)
+    return _post(f"{_TURN}/{action}", handler, summary, shapes.Response, Delivery, streams=True, idempotent=True)
 
 
-def _list(
-    path: str, handler: Handler, summary: str, result: str, query: type[BaseModel] = bodies.ListQuery
-) -> Operation:
-    return Operation("GET", path, handler, summary, result, query=query)
-
+_get = functools.partial(Operation, "GET")
+_post = functools.partial(Operation, "POST")
+_delete = functools.partial(Operation, "DELETE")
+_list = functools.partial(_get, query=ListQuery)
 
 _TURN = "/responses/{id}"
 _CONVERSATION = "/conversations/{id}"
@@ -59,48 +60,32 @@ OPERATIONS = [
     *FRONTS,
     _build_on("continue", "Start a turn that goes on from this one"),
     _build_on("resend", "Ask this turn's question again, on top of its work"),
-    _list("/responses", responses.list_all, "List turns, or upgrade to WebSocket mode", "ResponseList", TurnsQuery),
-    Operation("GET", f"{_TURN}/segments", responses.segments, "List a turn's requests to the agent", "SegmentList"),
-    _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", "ItemList"),
-    Operation(
-        "GET", _TURN, responses.retrieve, "Get or resume a turn", "Response", query=bodies.RetrieveQuery, streams=True
+    _get("/responses", responses.list_all, "List turns, or open a WebSocket", shapes.ResponseList, query=TurnsQuery),
+    _get(f"{_TURN}/segments", responses.segments, "List a turn's requests to the agent", shapes.SegmentList),
+    _list(f"{_TURN}/input_items", responses.input_items, "List a turn's input, steers and answers", shapes.ItemList),
+    _get(_TURN, responses.retrieve, "Get or resume a turn", shapes.Response, query=RetrieveQuery, streams=True),
+    _delete(_TURN, responses.delete, "Delete an ended turn", shapes.Deleted),
+    _post(f"{_TURN}/cancel", responses.cancel, "Stop a turn", shapes.Response),
+    _post(f"{_TURN}/steer", responses.steer, "Steer a turn", SteerView, bodies.SteerBody, status=202, idempotent=True),
+    _delete(_TURN + "/steer/{steer_id}", responses.withdraw, "Withdraw a pending steer", SteerView),
+    _post(f"{_TURN}/answers", responses.answer, "Answer a held request", shapes.Response, bodies.AnswerBody),
+    _post(
+        "/conversations", conversations.create, "Create a conversation", shapes.Conversation, bodies.CreateConversation
     ),
-    Operation("DELETE", _TURN, responses.delete, "Delete an ended turn", "Deleted"),
-    Operation("POST", f"{_TURN}/cancel", responses.cancel, "Stop a turn", "Response"),
-    Operation(
-        "POST",
-        f"{_TURN}/steer",
-        responses.steer,
-        "Steer a turn",
-        "Steer",
-        bodies.SteerBody,
-        status=202,
-        idempotent=True,
-    ),
-    Operation("DELETE", _TURN + "/steer/{steer_id}", responses.withdraw, "Withdraw a pending steer", "Steer"),
-    Operation("POST", f"{_TURN}/answers", responses.answer, "Answer a held request", "Response", bodies.AnswerBody),
-    Operation(
-        "POST",
+    _get(
         "/conversations",
-        conversations.create,
-        "Create a conversation",
-        "Conversation",
-        bodies.CreateConversation,
+        conversations.list_all,
+        "List conversations",
+        shapes.ConversationList,
+        query=ConversationsQuery,
     ),
-    _list(
-        "/conversations", conversations.list_all, "List conversations", "ConversationList", bodies.ConversationsQuery
-    ),
-    Operation("GET", _CONVERSATION, conversations.retrieve, "Get a conversation", "Conversation"),
-    Operation(
-        "POST", _CONVERSATION, conversations.update, "Replace its metadata", "Conversation", bodies.UpdateConversation
-    ),
-    Operation("DELETE", _CONVERSATION, conversations.delete, "Delete a conversation and its turns", "Deleted"),
-    _list(f"{_CONVERSATION}/items", conversations.items, "List the transcript", "ItemList"),
-    Operation("POST", f"{_CONVERSATION}/items", conversations.add_items, "Add items", "ItemList", bodies.AddItems),
-    Operation("GET", _ITEM, conversations.item, "Get an item", "Item"),
-    Operation(
-        "DELETE", _ITEM, conversations.delete_item, "Delete an item; a call goes with its result", "Conversation"
-    ),
+    _get(_CONVERSATION, conversations.retrieve, "Get a conversation", shapes.Conversation),
+    _post(_CONVERSATION, conversations.update, "Replace its metadata", shapes.Conversation, bodies.UpdateConversation),
+    _delete(_CONVERSATION, conversations.delete, "Delete a conversation and its turns", shapes.Deleted),
+    _list(f"{_CONVERSATION}/items", conversations.items, "List the transcript", shapes.ItemList),
+    _post(f"{_CONVERSATION}/items", conversations.add_items, "Add items", shapes.ItemList, bodies.AddItems),
+    _get(_ITEM, conversations.item, "Get an item", shapes.Item),
+    _delete(_ITEM, conversations.delete_item, "Delete an item; a call goes with its result", shapes.Conversation),
 ]
 
 

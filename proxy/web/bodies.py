@@ -1,12 +1,12 @@
-"""Reads a request's body and query, and says what those about an existing turn or a conversation may hold."""
+"""Reads a request's body, and says what those about an existing turn or a conversation may hold."""
 
 import asyncio
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from proxy.fronts.parsing import MAX_BODY, Body, Id, Model, checked, parse_json
+from proxy.fronts.parsing import MAX_BODY, Body, Model, checked, parse_json
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import SteerAt
 
@@ -35,10 +35,6 @@ async def read_body(request: web.Request) -> bytes:
 
 async def body_of(request: web.Request, model: type[Model]) -> Model:
     return checked(model, parse_json(await read_body(request)))
-
-
-def query_of(request: web.Request, model: type[Model]) -> Model:
-    return checked(model, dict(request.query))
 
 
 class SteerBody(Body):
@@ -82,22 +78,3 @@ class CreateConversation(UpdateConversation):
 
 class AddItems(Body):
     items: Items
-
-
-class Query(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class ListQuery(Query):
-    limit: int = Field(default=20, ge=1, le=100)
-    order: Literal["asc", "desc"] = "desc"
-    after: Id | None = None
-
-
-class ConversationsQuery(ListQuery):
-    mine: bool = Field(default=False, description="An admin's own conversations only.")
-
-
-class RetrieveQuery(Query):
-    stream: bool = False
-    starting_after: int = Field(default=-1, ge=-1, le=2**53)

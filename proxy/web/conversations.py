@@ -2,24 +2,24 @@
 
 from aiohttp import web
 
-from proxy.protocol.wire.jsonio import Json
+from proxy.fronts import shapes
 from proxy.store.conversations import Conversation
 from proxy.store.paging import Page
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.web import bodies
+from proxy.web.filters import ConversationsQuery, ListQuery, caller_and_query
 from proxy.web.replies import item_json, items_reply, json_reply, list_reply
-from proxy.web.responses import page_query
 from proxy.web.state import caller_of, gateway_of
 
 
-def _activity(turn: Turn | None) -> str:
+def _activity(turn: Turn | None) -> shapes.Activity:
     if turn is None or turn.ended:
         return "idle"
     return "waiting" if turn.state == "waiting" else "stalled" if turn.stalled_since else "working"
 
 
-def _json(conversation: Conversation) -> Json:
+def _json(conversation: Conversation) -> shapes.Conversation:
     turn = conversation.last_turn
     return {
         "id": conversation.id,
@@ -28,10 +28,10 @@ def _json(conversation: Conversation) -> Json:
         "metadata": conversation.metadata,
         "longtask": {
             "state": _activity(turn),
-            "waiting_for": turn and turn.waiting_for,
-            "stalled_since": turn and turn.stalled_since,
-            "last_response_id": turn and turn.id,
-            "last_response_state": turn and turn.state,
+            "waiting_for": turn.waiting_for if turn else None,
+            "stalled_since": turn.stalled_since if turn else None,
+            "last_response_id": turn.id if turn else None,
+            "last_response_state": turn.state if turn else None,
             "updated_at": int(max(conversation.updated_at, turn.since if turn else 0)),
         },
     }
@@ -52,10 +52,9 @@ async def create(request: web.Request) -> web.Response:
 
 
 async def list_all(request: web.Request) -> web.Response:
-    caller = await caller_of(request)
-    mine = bodies.query_of(request, bodies.ConversationsQuery).mine
-    page = await gateway_of(request).conversations.page(caller, page_query(request), mine)
-    return list_reply(Page([_json(each) for each in page.data], page.has_more))
+    caller, query = await caller_and_query(request, ConversationsQuery)
+    page = await gateway_of(request).conversations.page(caller, query.page, query.mine)
+    return list_reply(Page([dict(_json(each)) for each in page.data], page.has_more))
 
 
 async def retrieve(request: web.Request) -> web.Response:
@@ -73,13 +72,12 @@ async def update(request: web.Request) -> web.Response:
 async def delete(request: web.Request) -> web.Response:
     conversation_id = request.match_info["id"]
     await gateway_of(request).conversations.delete(await caller_of(request), conversation_id)
-    return json_reply({"id": conversation_id, "object": "conversation.deleted", "deleted": True})
+    return json_reply(shapes.Deleted(id=conversation_id, object="conversation.deleted", deleted=True))
 
 
 async def items(request: web.Request) -> web.Response:
-    caller = await caller_of(request)
-    conversation_id = request.match_info["id"]
-    return items_reply(await gateway_of(request).conversations.items(caller, conversation_id, page_query(request)))
+    caller, query = await caller_and_query(request, ListQuery)
+    return items_reply(await gateway_of(request).conversations.items(caller, request.match_info["id"], query.page))
 
 
 async def add_items(request: web.Request) -> web.Response:

@@ -17,6 +17,7 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.response import error_in
 from proxy.web import bodies, relay
+from proxy.web.filters import Query, caller_and_query
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.replies import ID_HEADER, json_reply
 from proxy.web.state import STATE, caller_of, gateway_of
@@ -35,7 +36,7 @@ async def serve(endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
     if isinstance(parsed, Relayed):
         return await relay.forward(request, parsed.route, parsed.path, call.body, parsed.is_agent_call)
     if isinstance(parsed, dict):
-        await caller_of(request)
+        await caller_and_query(request, Query)
         return json_reply(parsed)
     reply = start(request, parsed)
     # This frame lives as long as the stream.
@@ -111,8 +112,8 @@ class TurnReply:
         # databricks-sdk repeats a request whose `error` has words such as "Unexpected error", so the agent's stay out.
         body = error_body(status, failure["code"], f"{failure['message']} ({turn_id} has the cause)")
         body["message"] = f"{failure['message']} ({failure['detail']})"
-        body["longtask"] = {"failure": failure, "response_id": turn_id}
-        return json_reply(body, status, self._headers | {"x-should-retry": "false"})
+        longtask = {"failure": failure, "response_id": turn_id}
+        return json_reply({**body, "longtask": longtask}, status, self._headers | {"x-should-retry": "false"})
 
     @contextlib.asynccontextmanager
     async def _live(self, content_type: str) -> AsyncIterator[LiveBody]:

@@ -1,19 +1,27 @@
-"""The query of the list of turns."""
+"""The queries that the proxy's own calls take."""
 
 import re
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, field_validator
+from aiohttp import web
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from proxy.fronts.parsing import Id, checked
+from proxy.fronts.shapes import ResponseStatus
+from proxy.gateway.callers import Caller
 from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery
 from proxy.turn.model import failures
+from proxy.turn.model.errors import RequestError
 from proxy.turn.model.states import State
-from proxy.web.bodies import ListQuery
+from proxy.web.state import caller_of
 
-Status = Literal["in_progress", "completed", "incomplete", "failed", "cancelled"]
-
+# Clients send these unasked. Replies are whole anyway, so none of them changes one.
+_FROM_CLIENTS = {"include", "include[]", "include_obfuscation", "client_version"}
+# A client that needs one of these for its agent sends it with every call.
+_FOR_THE_AGENT = set("api-version o w access_token api-key api_key apikey key sig subscription-key token".split())
+Status = ResponseStatus
 # In the year 5138. Any recent time in milliseconds is later.
 _LATEST = 10**11
 
@@ -40,9 +48,36 @@ Time = Annotated[
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
+class Query(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+    # A list that ignored a misspelt filter would be the wrong list.
+    refuses_unknown: ClassVar[bool] = True
+
+
+class RetrieveQuery(Query):
+    refuses_unknown = False
+
+    stream: bool = False
+    starting_after: int = Field(default=-1, ge=-1, le=2**53)
+
+
+class ListQuery(Query):
+    limit: int = Field(default=20, ge=1, le=100)
+    order: Literal["asc", "desc"] = "desc"
+    after: Id | None = None
+
+    @property
+    def page(self) -> PageQuery:
+        return PageQuery(self.limit, self.order, self.after)
+
+
+class ConversationsQuery(ListQuery):
+    mine: bool = Field(default=False, description="An admin's own conversations only.")
+
+
 class TurnsQuery(ListQuery):
     state: State | None = None
-    status: Status | None = None
+    status: ResponseStatus | None = None
     route: Name | None = None
     owner: Name | None = None
     code: str | None = Field(default=None, json_schema_extra={"enum": list[Any](failures.TABLE)})
@@ -58,9 +93,21 @@ class TurnsQuery(ListQuery):
         return code
 
     @property
-    def page(self) -> PageQuery:
-        return PageQuery(self.limit, self.order, self.after)
-
-    @property
     def filters(self) -> Filters:
         return Filters(**self.model_dump(exclude={"summary", *ListQuery.model_fields}))
+
+
+Q = TypeVar("Q", bound=Query)
+
+
+async def caller_and_query(request: web.Request, model: type[Q]) -> tuple[Caller, Q]:
+    known = list(model.model_fields)
+    caller = await caller_of(request, own_parameters={*known, *_FROM_CLIENTS})
+    given = dict(request.query)
+    for name, value in request.query.items():
+        if name in known and value != given[name]:
+            raise RequestError("invalid_request", f"{name}: give one value.", name)
+        if model.refuses_unknown and name not in known and name.lower() not in _FROM_CLIENTS | _FOR_THE_AGENT:
+            message = f"{name}: this list has no such parameter. It takes {', '.join(known) or 'none'}."
+            raise RequestError("invalid_request", message, name)
+    return caller, checked(model, given)

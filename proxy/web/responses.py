@@ -7,6 +7,7 @@ from aiohttp import web
 from proxy.fronts.interface import Asked
 from proxy.fronts.responses.encoder import ResponsesEncoder
 from proxy.fronts.responses.request import Delivery
+from proxy.fronts.shapes import Deleted
 from proxy.gateway.callers import Caller, digest
 from proxy.gateway.handle import Handle
 from proxy.gateway.service import Service
@@ -15,20 +16,15 @@ from proxy.store.paging import PageQuery
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.segment_list import segments_of
 from proxy.web import bodies, delivery
-from proxy.web.filters import TurnsQuery
+from proxy.web.filters import ListQuery, Query, RetrieveQuery, TurnsQuery, caller_and_query
 from proxy.web.replies import items_reply, json_reply, list_reply
 from proxy.web.state import caller_of, gateway_of, service_of
 
 
-def page_query(request: web.Request) -> PageQuery:
-    return PageQuery(**bodies.query_of(request, bodies.ListQuery).model_dump())
-
-
 async def retrieve(request: web.Request) -> web.StreamResponse:
     gateway = gateway_of(request)
-    caller = await caller_of(request)
+    caller, query = await caller_and_query(request, RetrieveQuery)
     turn_id = request.match_info["id"]
-    query = bodies.query_of(request, bodies.RetrieveQuery)
     if not query.stream:
         return json_reply(await gateway.responses.get(caller, turn_id))
     with await gateway.attach(caller, turn_id, "events") as handle:
@@ -37,11 +33,7 @@ async def retrieve(request: web.Request) -> web.StreamResponse:
 
 async def list_all(request: web.Request) -> web.Response:
     service = service_of(request)
-    caller = await caller_of(request)
-    query = bodies.query_of(request, TurnsQuery)
-    for name in Filters.__annotations__:
-        if len(set(request.query.getall(name, ()))) > 1:
-            raise RequestError("invalid_request", f"{name}: give one value.", name)
+    caller, query = await caller_and_query(request, TurnsQuery)
     page = await service.gateway.responses.page(caller, query.page, query.filters, query.summary)
     if query.route and not page.data:
         await _require_route(service, caller, query.route)
@@ -57,20 +49,20 @@ async def _require_route(service: Service, caller: Caller, name: str) -> None:
 
 
 async def segments(request: web.Request) -> web.Response:
-    turn = await gateway_of(request).responses.record(await caller_of(request), request.match_info["id"])
+    caller, _ = await caller_and_query(request, Query)
+    turn = await gateway_of(request).responses.record(caller, request.match_info["id"])
     return json_reply({"object": "list", "data": segments_of(turn), "has_more": False})
 
 
 async def input_items(request: web.Request) -> web.Response:
-    caller = await caller_of(request)
-    turn_id = request.match_info["id"]
-    return items_reply(await gateway_of(request).responses.inputs(caller, turn_id, page_query(request)))
+    caller, query = await caller_and_query(request, ListQuery)
+    return items_reply(await gateway_of(request).responses.inputs(caller, request.match_info["id"], query.page))
 
 
 async def delete(request: web.Request) -> web.Response:
     turn_id = request.match_info["id"]
     await gateway_of(request).responses.delete(await caller_of(request), turn_id)
-    return json_reply({"id": turn_id, "object": "response", "deleted": True})
+    return json_reply(Deleted(id=turn_id, object="response", deleted=True))
 
 
 async def _attached(request: web.Request) -> Handle:

@@ -1,7 +1,8 @@
 """What handlers find on the application."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -34,5 +35,8 @@ def gateway_of(request: web.Request) -> Gateway:
     return request.app[STATE].service.gateway
 
 
-async def caller_of(request: web.Request) -> Caller:
-    return await gateway_of(request).identify(request.headers.items(), request.rel_url.raw_query_string, request.remote)
+async def caller_of(request: web.Request, own_parameters: Container[str] = ()) -> Caller:
+    """A turn may go on with this caller's credential, so the call's `own_parameters` are kept out of that."""
+    pairs = request.rel_url.raw_query_string.split("&")
+    query = "&".join(pair for pair in pairs if unquote(pair.partition("=")[0]) not in own_parameters)
+    return await gateway_of(request).identify(request.headers.items(), query, request.remote)

@@ -1,8 +1,9 @@
 """Turns that nobody follows: in the foreground they pause, and in the background they outlive their token."""
 
 import pytest
+from aiohttp import web
 
-from tests.support.api import eventually, scenario
+from tests.support.api import CLOSED, INSIDER, eventually, scenario
 from tests.support.wire import checkpoint, notices, said, step, texts
 
 TOKENS = {"ana-old": "ana@example.com", "ana-new": "ana@example.com", "bob": "bob@example.com"}
@@ -91,6 +92,21 @@ async def test_a_background_turn_goes_on_at_its_owners_next_request_with_a_new_t
     stream = await api.using("ana-new").resume(turn.id)
     assert (await stream.final())["status"] == "completed"
     assert [each["event"] for each in notices(stream.events) if each["event"] != "continued"] == ["waiting", "resumed"]
+
+
+async def test_the_agent_gets_none_of_the_parameters_of_the_list_that_woke_its_turn(agent, start_proxy):
+    api = await start_proxy(agent, auth=CLOSED)
+    api.headers = INSIDER
+    turn_id = await api.using("old").start()
+    await (await agent.next_call()).finish(*step(), checkpoint())
+    (await agent.next_call()).respond(web.json_response({"message": "Token is expired"}, status=401))
+
+    async def waits():
+        return (await api.proxy.state.service.context.store.turns.get(turn_id)).turn.waiting_for == "credential"
+
+    await eventually(waits)
+    await api.using("new").get("/v1/responses?limit=5&api_key=k&owner=ann")
+    assert (await agent.next_call()).request.query_string == "api_key=k"
 
 
 async def test_the_wait_outlives_its_instance(workspace, start_proxy):

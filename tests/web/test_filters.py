@@ -83,6 +83,18 @@ async def test_a_bad_value_is_refused_with_the_parameters_name(agent, start_prox
         assert error["param"] == query.partition("=")[0] and error["param"] in error["message"], query
 
 
+async def test_every_list_refuses_an_unknown_parameter_but_not_what_clients_add(agent, start_proxy):
+    api = await start_proxy(agent)
+    conversation = f"conversations/{(await api.post('/v1/conversations'))['id']}"
+    turn = f"responses/{await api.start()}"
+    lists = ("responses", "conversations", "models", f"{turn}/input_items", f"{turn}/segments", f"{conversation}/items")
+    for path in lists:
+        error = (await api.get(f"/v1/{path}?stat=failed", expect=400))["error"]
+        assert error["param"] == "stat" and "failed" not in error["message"], path
+        added = "include[]=message.output_text.logprobs&api-version=preview&api_key=secret"
+        assert await api.get(f"/v1/{path}?{added}") == await api.get(f"/v1/{path}")
+
+
 @pytest.fixture
 def store_of_format_1(request, store_settings):
     formats = ROOT / "tests/store/formats"

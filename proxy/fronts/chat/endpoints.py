@@ -5,6 +5,7 @@ import functools
 from dataclasses import replace
 
 from proxy.config.settings import Route, Settings
+from proxy.fronts import shapes
 from proxy.fronts.chat.encoder import ChatEncoder
 from proxy.fronts.chat.request import CreateChatCompletion, responses_body
 from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed
@@ -73,6 +74,6 @@ def _model_name(settings: Settings, route: Route) -> str | None:
 
 _SUMMARY = "Start a turn from Chat messages. Under a relayed prefix, only for a route with `chat = true`"
 ENDPOINTS = [
-    Endpoint("POST", COMPLETIONS, _create, _SUMMARY, "ChatCompletion", CreateChatCompletion),
-    Endpoint("GET", MODELS, _models, "List the models that Chat is served for", "ModelList"),
+    Endpoint("POST", COMPLETIONS, _create, _SUMMARY, shapes.ChatCompletion, CreateChatCompletion),
+    Endpoint("GET", MODELS, _models, "List the models that Chat is served for", shapes.ModelList),
 ]

@@ -2,6 +2,7 @@
 
 import re
 
+from proxy.fronts import shapes
 from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed
 from proxy.fronts.parsing import parse_json
 from proxy.fronts.responses.encoder import InvocationsEncoder, ResponsesEncoder
@@ -41,7 +42,7 @@ def _is_table(data: bytes) -> bool:
 
 
 ENDPOINTS = [
-    Endpoint("POST", path, _parse, summary, "Response", CreateResponse, under_each_base=path == "/responses")
+    Endpoint("POST", path, _parse, summary, shapes.Response, CreateResponse, under_each_base=path == "/responses")
     for path, summary in {
         "/responses": "Start a turn",
         "/invocations": "Start a turn, if `input` is a list of objects; else relay",

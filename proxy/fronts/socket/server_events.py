@@ -46,7 +46,7 @@ def refusal_event(refusal: Refusal) -> Json:
 
 
 def _error(status: int, code: str, message: str, param: str | None, retry_after: float | None) -> Json:
-    error = error_body(status, code, message, param)["error"]
+    error: Json = dict(error_body(status, code, message, param)["error"])
     if retry_after:
         error["headers"] = {"retry-after": f"{retry_after:g}"}
     return {"type": "error", "status": status, "error": error}

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from proxy.protocol.model.items import string_at
 from proxy.protocol.model.usage import usage_for_clients
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.model.record import Turn
+from proxy.turn.model.failures import FailureBlock
+from proxy.turn.model.record import PendingView, SteerView, Turn
+from proxy.turn.model.states import State, WaitingFor
 from proxy.turn.views import shown_items
 
 # The schema requires each of these; a Response repeats the request's value where it has one.
@@ -73,7 +77,33 @@ def error_in(response: Json) -> Json | None:
     return None if failure and failure["code"] == "agent_output_limit_exceeded" else failure
 
 
-def status_of(turn: Turn) -> Json:
+class HistoryEdit(TypedDict):
+    count: int
+    ids: list[str]
+
+
+class Status(TypedDict):
+    state: State
+    owner: str
+    route: str
+    agent_model: str | None
+    waiting_for: WaitingFor | None
+    segments: int
+    checkpoints: int
+    steps: int
+    stalled_since: float | None
+    ended_at: float | None
+    stopped_by: str | None
+    agent_stopped: bool | None
+    pending: list[PendingView]
+    steering: list[SteerView]
+    never_returned: list[str]
+    next_actions: list[str]
+    history_edits: dict[str, HistoryEdit]
+    failure: FailureBlock | None
+
+
+def status_of(turn: Turn) -> Status:
     return {
         "state": turn.state,
         "owner": turn.shown_owner,
