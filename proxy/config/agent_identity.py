@@ -14,7 +14,8 @@ def identity_of(route: Route, path: str, body: Json) -> str:
     """A digest, because the query of an address may hold a key."""
     # A workspace has many agents, and the request may say which.
     named = (endpoint_in(path) or string_at(body, "model")) if route.is_workspace else ""
-    parts = [route.agent, route.upstream, route.workspace_id, route.endpoint or named]
+    # What began under the caller's token must not go on under the route's own, nor the reverse.
+    parts = [route.agent, route.upstream, route.workspace_id, route.endpoint or named, route.credentials == "forward"]
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 

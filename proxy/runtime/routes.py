@@ -35,6 +35,3 @@ class RouteBook:
         """The newest version of the request's route that leads to the agent that its turn began with."""
         named = (each for each in self._served if each[0].name == request.route)
         return next((each for each in named if leads_to_agent_of(each[0], request)), (None, None))
-
-    def own_credential_of(self, route: Route) -> OwnCredential | None:
-        return next((own for served, own in self._served if served == route), None)

@@ -3,6 +3,7 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from proxy.turn.model.errors import RequestError
 from proxy.web.replies import json_reply
 from proxy.web.state import service_of
 
@@ -12,7 +13,10 @@ async def healthz(request: web.Request) -> web.Response:
 
 
 async def readyz(request: web.Request) -> web.Response:
-    service_of(request).context.require_ready()
+    context = service_of(request).context
+    context.require_ready()
+    if not context.settled:
+        raise RequestError("instance_unhealthy", "This instance is still settling the turns of its last run.")
     return json_reply({"status": "ready"})
 
 

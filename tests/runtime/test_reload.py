@@ -101,3 +101,20 @@ async def test_one_thing_that_cannot_be_had_leaves_all_as_it_was(agent, start, r
         await api.reload(routes=[route(path="/new")], **tables)
     await api.start(model="a")
     assert (await agent.next_call()).path == "/old"
+
+
+async def test_a_running_turns_next_segment_gets_the_new_token(agent, start, route):
+    api = await start(routes=[route()])
+    await api.start(model="a")
+    first = await agent.next_call()
+    await api.reload(routes=[route(token_env="NEW")])
+    await first.finish(*wire.step(), wire.checkpoint())
+    assert (await agent.next_call()).headers["Authorization"] == "Bearer the-new-token"
+
+
+async def test_a_reload_reads_a_credential_again_whose_settings_are_the_same(agent, start, route, monkeypatch):
+    api = await start(routes=[route()])
+    monkeypatch.setitem(ENVIRON, "OLD", "the-rotated-token")
+    await api.reload()
+    await api.start(model="a")
+    assert (await agent.next_call()).headers["Authorization"] == "Bearer the-rotated-token"

@@ -10,7 +10,7 @@ from proxy.runtime.context import Context
 from proxy.turn.model.record import Request
 from proxy.upstream import addresses
 from proxy.upstream.client import Reply
-from proxy.upstream.credentials import segment_headers
+from proxy.upstream.credentials import OwnCredential, segment_headers
 from proxy.upstream.headers import Credential, workspace_header
 from proxy.upstream.redaction import Redactor
 
@@ -22,11 +22,21 @@ _NO_CANCEL = (405, 501)
 class AgentSender:
     """Owns the caller's credential, which lives nowhere else."""
 
-    __slots__ = ("_client", "_credential", "_own", "_refused", "_request", "_seen", "_workspace", "agent", "redactor")
+    __slots__ = (
+        "_client",
+        "_credential",
+        "_refused",
+        "_request",
+        "_routes",
+        "_seen",
+        "_workspace",
+        "agent",
+        "redactor",
+    )
 
     def __init__(self, context: Context, route: Route, request: Request, credential: Credential | None) -> None:
         self._client = context.client
-        self._own = context.routes.own_credential_of(route)
+        self._routes = context.routes
         self._workspace = workspace_header(route.workspace_id)
         self.redactor = Redactor()
         self.agent = agent_of(route)
@@ -34,6 +44,11 @@ class AgentSender:
         self._credential = credential
         self._seen = [credential.fingerprint] if credential else []
         self._refused: Mapping[str, str] | None = None
+
+    @property
+    def _own(self) -> OwnCredential | None:
+        """Looked up each time, because a reload may have replaced it."""
+        return self._routes.find(self._request)[1]
 
     @property
     def can_send(self) -> bool:

@@ -1,0 +1,88 @@
+"""A route is pointed at another agent, and the proxy is started again."""
+
+import pytest
+
+from tests.support import wire
+
+
+@pytest.fixture
+def restart(agent, start_proxy):
+    running = []
+
+    async def on(path, **route):
+        if running:
+            await running.pop().shut_down()
+        running.append(await start_proxy(agent.url + path, **route))
+        return running[0]
+
+    return on
+
+
+def code_of(response):
+    return response["longtask"]["failure"]["code"]
+
+
+def grants_in(history):
+    return [item for item in history if item.get("approve")]
+
+
+@pytest.mark.parametrize(
+    ("path", "route"),
+    [("/new", {}), ("/old", {"agent": "background"}), ("/old", {"workspace_id": "7"}), ("/old", {"endpoint": "other"})],
+)
+async def test_a_waiting_turn_fails_and_continue_grants_nothing(agent, restart, path, route):
+    api = await restart("/old", approvals="hold")
+    stream = await api.resume(await api.start())
+    await (await agent.next_call()).finish(*wire.step(), wire.approval())
+    await stream.until("waiting")
+    stream.leave()
+    api = await restart(path, **route)
+    await api.answer(stream.id, "ap1", approve=True)
+    assert code_of(await (await api.resume(stream.id)).final()) == "agent_unavailable" and len(agent.calls) == 1
+    await api.post(f"/v1/responses/{stream.id}/continue", {"background": True})
+    assert not grants_in((await agent.next_call()).history)
+
+
+@pytest.mark.parametrize("kind", ["durable", "background"])
+async def test_a_run_is_neither_sent_to_the_new_agent_nor_read_or_cancelled_there(agent, restart, kind):
+    api = await restart("/old", agent=kind)
+    stream = await api.resume(await api.start())
+    first = {"type": "run.started"} if kind == "durable" else wire.created() | {"sequence_number": 0}
+    await (await agent.next_call()).send(*wire.with_cursors([first]))
+    while "agent_run" not in await stream.next():
+        pass
+    stream.leave()
+    api = await restart("/new", agent=kind)
+    assert code_of(await (await api.resume(stream.id)).final(gaps=True)) == "agent_unavailable"
+    await api.stop(stream.id)
+    assert all(call.path.startswith("/old") for call in agent.calls)
+
+
+@pytest.mark.parametrize("way", ["follow-up", "continue", "resend"])
+async def test_the_new_agent_gets_a_new_session_and_the_history(agent, restart, way):
+    api = await restart("/old", agent="durable")
+    turn_id = await api.start("The first question")
+    first = await agent.next_call()
+    await first.send(*wire.with_cursors([wire.message("Done")]))
+    stream = await api.resume(turn_id)
+    await stream.until("response.output_item.done")
+    await api.stop(turn_id)
+    api = await restart("/new", agent="durable")
+    if way == "follow-up":
+        await api.start("And then?", previous_response_id=turn_id)
+    else:
+        await api.post(f"/v1/responses/{turn_id}/{way}", {"background": True})
+    second = await agent.next_call()
+    assert second.path.startswith("/new") and second.body["session_id"] != first.body["session_id"]
+    assert b"The first question" in second.data and b"Done" in second.data
+
+
+async def test_a_change_that_leaves_the_agent_the_same_disturbs_no_turn(agent, restart):
+    api = await restart("/old", approvals="hold")
+    stream = await api.resume(await api.start())
+    await (await agent.next_call()).finish(wire.approval())
+    await stream.until("waiting")
+    stream.leave()
+    api = await restart("/old", max_segments=7)
+    await api.answer(stream.id, "ap1", approve=True)
+    assert grants_in((await agent.next_call()).history)
