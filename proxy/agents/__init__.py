@@ -1,4 +1,4 @@
-"""The kinds of agent, each in a file of its own behind `interface.Agent`."""
+"""The kinds of agent, each in a file or a package of its own behind `interface.Agent`."""
 
 from proxy.agents.background import Background
 from proxy.agents.durable import Durable

@@ -9,9 +9,9 @@ from urllib.parse import quote
 from proxy.agents import sessions
 from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
 from proxy.protocol.model.items import Entry, is_message, string_at
-from proxy.protocol.stitch.segment import MAX_NESTING
+from proxy.protocol.stitch.segment import event_in
 from proxy.protocol.stitch.stitcher import Stitcher
-from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire import sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.errors import RequestError
@@ -53,7 +53,7 @@ class Genie(Agent):
         return SegmentRequest(f"{self._url(turn)}/responses", payload)
 
     def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
-        return _Naming(stitcher, history, turn.agent_session)
+        return _Naming(stitcher, turn.agent_session)
 
     def cancel_url(self, turn: Turn, run: AgentRun) -> str:
         conversation, response = (quote(each or "", safe="") for each in (run.session, run.id))
@@ -75,19 +75,19 @@ def _question_of(items: Sequence[Json]) -> str | None:
 class _Naming(Translator):
     """The stream needs no translation. It is only watched until it has named the response and its conversation."""
 
-    def __init__(self, stitcher: Stitcher, history: AgentHistory, session: str | None) -> None:
-        super().__init__(stitcher, history)
+    def __init__(self, stitcher: Stitcher, session: str | None) -> None:
+        super().__init__(stitcher)
         self._parser = sse.Parser()
         self._session = session
 
     def frames(self, chunk: bytes) -> Iterable[bytes]:
         if self.run is None:
-            with contextlib.suppress(ValueError, sse.EventTooLargeError):
+            with contextlib.suppress(sse.EventTooLargeError):
                 for payload in self._parser.feed(chunk):
-                    self._look_at(jsonio.loads_within(payload, MAX_NESTING))
+                    self._look_at(event_in(payload))
         return (chunk,)
 
-    def _look_at(self, event: object) -> None:
-        response = event.get("response") if isinstance(event, dict) else None
+    def _look_at(self, event: Json) -> None:
+        response = event.get("response")
         if isinstance(response, dict) and (session := string_at(response, "conversation_id") or self._session):
             self.run = self.run or AgentRun(string_at(response, "id"), session)

@@ -5,12 +5,22 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from proxy.config.settings import Route
-from proxy.protocol.model.items import Entry
+from proxy.protocol.model.items import Entry, type_of
 from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.transcript import AgentHistory, Payload
 from proxy.turn.model.inputs import AgentRun, How
 from proxy.turn.model.record import Turn
 from proxy.turn.model.run import Abilities
+
+AGENT_RESTARTED = "agent_restarted"
+
+
+class Fetch(NamedTuple):
+    """A GET that reads on in a run. Its reply is a stream, or else one JSON value."""
+
+    url: str
+    is_json: bool = False
 
 
 class SegmentRequest(NamedTuple):
@@ -35,16 +45,15 @@ class Translator:
 
     # What the agent calls this run, once that is known.
     run: AgentRun | None = None
-    # The run is over, and what is missing of it is at `result_url`.
-    needs_result = False
+    # The open connection has no more to give, and the run goes on at `next_fetch`.
+    needs_fetch = False
     # Whether a clean close after a terminal event is the run's end.
     ends_with_connection = True
-    # How many events were new.
-    count = 0
+    # An event was new, since a connection was last lost.
+    has_news = False
 
-    def __init__(self, stitcher: Stitcher, history: AgentHistory) -> None:
+    def __init__(self, stitcher: Stitcher) -> None:
         self._stitcher = stitcher
-        self._history = history
         self._first_item = len(stitcher.output.items)
         # Called between two frames, where the agent began its run again.
         self.on_restart: Callable[[], None] = lambda: None
@@ -53,15 +62,24 @@ class Translator:
         """Each is read before the next is asked for. Raises BrokenLogError."""
         return (chunk,)
 
-    def reconnect(self) -> str:
-        """Forget what the last connection left unfinished, and give the query that reads on from there."""
+    def next_fetch(self) -> Fetch:
+        """Forget what the last connection left unfinished, and say where to read on."""
         raise NotImplementedError
 
-    def note_empty_log(self) -> None:
-        """The log was read again to a clean end, and had nothing new."""
-
-    def result_frames(self, result: Any) -> Iterable[bytes]:
+    def json_frames(self, result: Any) -> Iterable[bytes]:
         raise NotImplementedError
+
+    def note_clean_end(self) -> None:
+        """The agent closed a stream in good order."""
+
+    def _own_items(self) -> list[Json]:
+        return self._stitcher.output.snapshot()[self._first_item :]
+
+    def _restart(self) -> None:
+        """An agent that crashed may run its handler again, into the same log. Shown text cannot be taken back."""
+        if any(type_of(item) == "message" for item in self._own_items()):
+            raise BrokenLogError("the agent started its run again, after some of its text was shown", "restarted")
+        self.on_restart()
 
 
 class Agent(ABC):
@@ -87,15 +105,11 @@ class Agent(ABC):
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
         """The POST that starts the turn's marked segment. Raises TooLargeError or UnfitError."""
 
-    def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator | None:
-        """None if the reply is a Responses stream as it comes."""
-        return None
+    def headers(self, turn: Turn) -> dict[str, str]:
+        return {}
 
-    def log_url(self, turn: Turn, run: AgentRun) -> str:
-        raise NotImplementedError
-
-    def result_url(self, turn: Turn, run: AgentRun) -> str:
-        raise NotImplementedError
+    def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
+        return Translator(stitcher)
 
     def cancel_url(self, turn: Turn, run: AgentRun) -> str:
         raise NotImplementedError

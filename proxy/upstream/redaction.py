@@ -1,5 +1,6 @@
 """Takes the credentials that the proxy forwarded out of what an agent says back."""
 
+import base64
 import contextlib
 import html
 import re
@@ -18,6 +19,8 @@ MIN_TOKEN_LENGTH = 16
 # A caller chooses the values, so these bound what looking for them costs.
 MAX_VALUES = 64
 _MAX_ESCAPABLE = 64
+# Fewer of a token's first characters than this end many words, and are held back only where a word begins.
+_HEAD = 4
 
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9_.-]+")
 _ESCAPABLE = re.compile(r"([^A-Za-z0-9_.-])")
@@ -30,8 +33,6 @@ _WORK_KEYS = ("output", "item")
 
 class _Secret:
     """One value, found as it is, URL-encoded, or escaped for JSON or HTML, even twice over."""
-
-    __slots__ = ("_pattern", "_value", "clue", "is_token")
 
     def __init__(self, value: str, is_token: bool) -> None:
         self._value = value
@@ -63,12 +64,14 @@ def _spellings(char: str) -> str:
 class Redactor:
     """Knows the values that went to one agent on a caller's behalf, and that may be secret."""
 
-    __slots__ = ("_clues", "_secrets", "_token_clues")
-
     def __init__(self, headers: Mapping[str, str] | None = None, url: str = "") -> None:
         self._secrets: dict[str, _Secret] = {}
         self._clues: tuple[bytes, ...] = ()
-        self._token_clues: tuple[bytes, ...] = ()
+        # How a token may be spelled in deltas, whole and less the first characters that were not held back.
+        self._forms: list[str] = []
+        self._rests: list[str] = []
+        # Finds where one may begin. A delta without such a place can take the short path.
+        self.token_start = re.compile("(?!)")
         self.learn(headers or {}, url)
 
     def learn(self, headers: Mapping[str, str], url: str) -> None:
@@ -79,19 +82,47 @@ class Redactor:
             for value in _header_values(name, header):
                 is_token = name in credential.secrets and name != "cookie" and len(value) >= MIN_TOKEN_LENGTH
                 found[value] = is_token or found.get(value, False)
+        found |= {form: True for value in found if found[value] for form in _in_base64(value)}
         ranked = sorted((each for each in found if len(each) >= MIN_LENGTH), key=lambda each: (found[each], len(each)))
         secrets = {each: _Secret(each, found[each]) for each in reversed(ranked[-MAX_VALUES:])}
         earlier = [pair for pair in self._secrets.items() if pair[0] not in secrets]
         self._secrets = dict([*secrets.items(), *earlier][:MAX_VALUES])
         self._clues = tuple({each.clue.encode() for each in self._secrets.values()})
-        self._token_clues = tuple({each.clue.encode() for each in self._secrets.values() if each.is_token})
+        tokens = [value for value, each in self._secrets.items() if each.is_token]
+        self._forms = sorted(
+            {form for each in tokens for form in (each, quote(each, safe=""), each.replace("/", "\\/"))}
+        )
+        self._rests = [form[cut:] for form in self._forms for cut in range(1, _HEAD)]
+        starts = [re.escape(form[:_HEAD]) for form in self._forms]
+        starts += [
+            rf"{re.escape(form[:size])}\Z(?<![A-Za-z0-9].{{{size}}})"
+            for form in self._forms
+            for size in range(1, _HEAD)
+        ]
+        starts += [
+            rf"\A{re.escape(rest[:size])}" + r"\Z" * (size < _HEAD)
+            for rest in self._rests
+            for size in range(1, _HEAD + 1)
+        ]
+        self.token_start = re.compile("|".join(starts) or "(?!)")
 
-    def may_hold_token(self, frame: bytes) -> bool:
-        """Such a delta must not take the short path, which skips `event`. A plain loop is the quickest."""
-        for clue in self._token_clues:  # noqa: SIM110
-            if clue in frame:
-                return True
-        return False
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self._forms)
+
+    def streamed(self, text: str) -> tuple[str, int]:
+        """The text without tokens, and where its end begins if that may yet become one."""
+        if not self.token_start.search(text):
+            return text, len(text)
+        text = self.text(text, tokens_only=True)
+        text = next((MARK + text[len(rest) :] for rest in self._rests if text.startswith(rest)), text)
+        start = max(0, len(text) - max(map(len, self._forms)))
+        while found := self.token_start.search(text, start):
+            end = text[found.start() :]
+            if any(each.startswith(end) for each in (*self._forms, *self._rests)):
+                return text, found.start()
+            start = found.start() + 1
+        return text, len(text)
 
     def text(self, text: str, *, tokens_only: bool = False) -> str:
         for secret in self._secrets.values():
@@ -143,6 +174,12 @@ def _is_work(event: Any) -> bool:
     if not isinstance(event, dict) or dialect.error_in(event):
         return False
     return any(key in event for key in ("item", "item_id", "output_index", "delta", "response", "call_id", "content"))
+
+
+def _in_base64(token: str) -> Iterator[str]:
+    """What comes before it gives it one of three spellings. Their ends also depend on the text around it."""
+    for data in (token.encode(errors="replace")[skipped:] for skipped in range(3)):
+        yield base64.b64encode(data[: len(data) // 3 * 3]).decode()
 
 
 def _header_values(name: str, header: str) -> Iterator[str]:

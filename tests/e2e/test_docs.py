@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.agents.restarts import AGENT_RESTARTED
+from proxy.agents.interface import AGENT_RESTARTED
 from proxy.protocol.model.events import ITEM_REVISED
 from proxy.turn.model import failures
 from proxy.turn.model.errors import STATUS_OF

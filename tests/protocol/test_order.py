@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from proxy.protocol.model.revisions import is_move
 from proxy.protocol.stitch.order import MAX_OVERTAKEN
 from proxy.runtime.driver.catch_up import CatchUp
 from proxy.turn.history.transcript import AgentHistory, with_its_replies
@@ -82,11 +81,11 @@ def test_a_late_item_moves_no_further_than_the_bound():
     assert stitched.requests[1][1:].index(THOUGHT) == 3
 
 
-def test_a_new_holder_finds_its_place_whether_or_not_moves_were_stored():
+def test_a_new_holder_stores_each_entry_that_the_last_one_did_not_even_if_it_is_a_move():
     entries = Stitched().play(*LATE_THOUGHT, message("End", "last")).entries[1:]
-    assert list(map(is_move, entries)) == [False, False, True, False]
-    for stored in (entries[:2], entries[:3]):
-        assert CatchUp([], stored).unseen([], entries) == ([], entries[3:])
+    assert [each.kind for each in entries] == ["output", "output", "revision", "output"]
+    for stored in range(len(entries)):
+        assert CatchUp([], stored).unseen([], entries) == ([], entries[stored:])
 
 
 def history_after(*events):

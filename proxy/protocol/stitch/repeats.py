@@ -31,7 +31,7 @@ class Repeat:
         fixed = {key: value for key, value in shown.items() if key not in ("delta", "sequence_number", "obfuscation")}
         self._opening = jsonio.dumps(fixed)[:-1] + b',"delta":'
 
-    def take(self, chunk: bytes) -> bytes | None:
+    def take(self, chunk: bytes, unless: re.Pattern[str] | None = None) -> bytes | None:
         """If the chunk is one such delta, keep its text and give its JSON for clients, less the closing brace."""
         if self._numbered:
             chunk = _NUMBER.sub(_ANY_NUMBER, chunk, 1)
@@ -47,6 +47,8 @@ class Repeat:
         try:
             text = orjson.loads(literal)
         except ValueError:
+            return None
+        if unless and unless.search(text):
             return None
         self._pieces.append(text)
         return self._opening + (literal if literal.isascii() else jsonio.dumps(text)) + padding

@@ -1,5 +1,6 @@
 """Reads one segment: hands its items to the assembler, and notes how it ended."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,9 +69,9 @@ class SegmentParser:
         "_turn_id",
         "event_count",
         "over",
-        "redact",
         "repeat",
         "report",
+        "screen",
     )
 
     def __init__(self, turn_id: str, stitcher: Stitcher, approved: Iterable[str] = ()) -> None:
@@ -79,8 +80,8 @@ class SegmentParser:
         self.event_count = 0
         # A chunk that this takes need not be fed.
         self.repeat: Repeat | None = None
-        # Takes forwarded credentials out of each event before anything is made of it.
-        self.redact: Callable[[bytes], bytes] = bytes
+        # Takes forwarded credentials out of the events before anything is made of them.
+        self.screen: Callable[[list[tuple[bytes, bytes]]], Iterable[tuple[bytes, bytes]]] = iter
         self._repeat: Repeat | None = None
         self._turn_id = turn_id
         self._stitcher = stitcher
@@ -113,9 +114,9 @@ class SegmentParser:
 
     def feed(self, chunk: bytes) -> None:
         try:
-            self._read(self._parser.events(chunk))
+            self.read(self.screen(self._parser.events(chunk)))
         except sse.EventTooLargeError as error:
-            self._read(error.events_before)
+            self.read(self.screen(error.events_before))
             if not self.over:
                 self._reject(f"one event is larger than the limit of {sse.MAX_EVENT_BYTES // 2**20} MiB")
         self.repeat = self._repeat if self._repeat and self._parser.at_rest and not self.over else None
@@ -151,11 +152,11 @@ class SegmentParser:
         self.report.malformed = reason
         self.over = True
 
-    def _read(self, named_payloads: list[tuple[bytes, bytes]]) -> None:
+    def read(self, named_payloads: Iterable[tuple[bytes, bytes]]) -> None:
         try:
             for name, payload in named_payloads:
                 if not self.over:
-                    self._payload(name, self.redact(payload))
+                    self._payload(name, payload)
         except parts.TooManyError as error:
             self._reject(str(error))
 
@@ -296,6 +297,14 @@ class SegmentParser:
         if event := assembler.checkpoint:
             report.checkpoint = event["item"]
             report.checkpoint_output = event.get(dialect.PLATFORM_OUTPUT)
+
+
+def event_in(payload: bytes) -> Json:
+    """For a look at an event ahead of the parser, which judges whatever is not an object."""
+    with contextlib.suppress(ValueError):
+        if isinstance(event := jsonio.loads_within(payload, MAX_NESTING), dict):
+            return event
+    return {}
 
 
 def _as_finished(bare: Json) -> Json | None:

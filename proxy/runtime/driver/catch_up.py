@@ -3,15 +3,15 @@
 from collections import deque
 from collections.abc import Sequence
 
-from proxy.agents.interface import BrokenLogError
-from proxy.agents.restarts import AGENT_RESTARTED
+from proxy.agents.interface import AGENT_RESTARTED, BrokenLogError
 from proxy.protocol.model import events as event_types
-from proxy.protocol.model.items import Entry
-from proxy.protocol.model.revisions import is_move
+from proxy.protocol.model.items import Entry, string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.inputs import AgentRun
 
 _FROM_THE_AGENT = (event_types.ITEM_REVISED, AGENT_RESTARTED)
+# A hash of an event's place, and its text if it is a delta.
+Sign = tuple[int, str]
 
 
 def run_mark(run: AgentRun, segment: int, left_as: str | None = None) -> Json:
@@ -20,23 +20,20 @@ def run_mark(run: AgentRun, segment: int, left_as: str | None = None) -> Json:
     return {"type": "keepalive", "agent_run": mark | ({"left_as": left_as} if left_as else {})}
 
 
-def sign_of(event: Json) -> int | None:
+def sign_of(event: Json) -> Sign | None:
     """What an event is known by when it is made again. None if the agent's log does not lead to it."""
     if "longtask" in event and event["longtask"].get("event") not in _FROM_THE_AGENT:
         return None
     item_id = event["item"]["id"] if event["type"] == event_types.ITEM_DONE else event.get("item_id")
-    return hash(ascii((event["type"], event.get("output_index"), item_id, event.get("delta"))))
+    return hash(ascii((event["type"], event.get("output_index"), item_id))), string_at(event, "delta")
 
 
 class CatchUp:
     """Owns what the turn's log already has of the segment. The same events, stitched again, give the same again."""
 
-    __slots__ = ("_entry_count", "_signs")
-
-    def __init__(self, signs: Sequence[int], entries: Sequence[Entry]) -> None:
+    def __init__(self, signs: Sequence[Sign], entry_count: int) -> None:
         self._signs = deque(signs)
-        # Moves do not count, because a holder of an older release stored none.
-        self._entry_count = sum(not is_move(entry) for entry in entries)
+        self._entry_count = entry_count
 
     @property
     def is_done(self) -> bool:
@@ -44,15 +41,24 @@ class CatchUp:
 
     def unseen(self, events: Sequence[Json], entries: Sequence[Entry]) -> tuple[Sequence[Json], Sequence[Entry]]:
         """Nothing, until the last stored event has been matched."""
-        counted = [position for position, entry in enumerate(entries) if not is_move(entry)]
-        known_events = min(len(events), len(self._signs))
-        known = min(len(counted), self._entry_count)
-        known_entries = counted[known] if 0 <= known < len(counted) else len(entries)
+        known = min(len(entries), max(0, self._entry_count))
         self._entry_count -= known
-        is_same = all(sign_of(event) == self._signs.popleft() for event in events[:known_events])
-        events = events[known_events:]
-        entries = entries[known_entries:]
-        if not is_same or ((events or entries) and not self.is_done):
+        events = list(filter(None, map(self._unseen_of, events)))
+        if self._entry_count < 0 or ((events or entries[known:]) and not self.is_done):
             self._entry_count = -1
             raise BrokenLogError("the agent's log no longer has the events that it sent before")
-        return events, entries
+        return events, entries[known:]
+
+    def _unseen_of(self, event: Json) -> Json | None:
+        """Deltas are compared as text: a holder with another token holds back other ends of them."""
+        place, text = sign_of(event) or (0, "")
+        while self._signs:
+            stored_place, stored = self._signs.popleft()
+            if stored_place != place or not (text.startswith(stored) or stored.startswith(text)):
+                self._entry_count = -1
+                return None
+            if rest := stored[len(text) :]:
+                self._signs.appendleft((place, rest))
+            if not (text := text[len(stored) :]):
+                return None
+        return event | {"delta": text} if text else event

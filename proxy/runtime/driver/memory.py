@@ -10,7 +10,7 @@ from proxy.protocol.model.output import Output
 from proxy.protocol.stitch.stitcher import Stitcher
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
-from proxy.runtime.driver.catch_up import CatchUp, sign_of
+from proxy.runtime.driver.catch_up import CatchUp, Sign, sign_of
 from proxy.store import TurnStore
 from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.inputs import AgentRun
@@ -21,8 +21,6 @@ from proxy.turn.views.shown_items import style_of
 
 class TurnMemory:
     """Owns the turn's output so far, the history for the agent, and the stitcher that adds to both."""
-
-    __slots__ = ("history", "output", "stitcher")
 
     def __init__(self, turn: Turn, ids: Ids, output: Output, history: AgentHistory) -> None:
         self.output = output
@@ -45,7 +43,7 @@ class StoredRun:
 
     run: AgentRun
     items_before: list[Json]
-    signs: list[int] = field(default_factory=list)
+    signs: list[Sign] = field(default_factory=list)
     left_as: str | None = None
 
 
@@ -99,7 +97,7 @@ def rereading_of(turn: Turn, stored: StoredRun, earlier: Sequence[Entry], own: S
     output.items = stored.items_before
     ids = ids_for(turn.id, turn.conversation_id, earlier, before)
     memory = TurnMemory(turn, ids, output, AgentHistory(earlier, before))
-    return Rereading(stored.run, memory, CatchUp(stored.signs, of_run))
+    return Rereading(stored.run, memory, CatchUp(stored.signs, len(of_run)))
 
 
 async def earlier_entries(

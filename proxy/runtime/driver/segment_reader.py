@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from proxy.agents.interface import BrokenLogError
-from proxy.agents.restarts import AGENT_RESTARTED
+from proxy.agents.interface import AGENT_RESTARTED, BrokenLogError
 from proxy.protocol.model.events import notice
 from proxy.protocol.stitch.segment import SegmentParser, SegmentReport
 from proxy.runtime.driver.agent_sender import AgentSender
@@ -16,6 +15,7 @@ from proxy.runtime.log.turn_log import TurnLog
 from proxy.turn.machine import outcomes
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Turn
+from proxy.upstream.split_tokens import SplitTokens
 
 # With this much uncommitted, a burst is read more slowly, so that it does not pile up in memory.
 _SLOW_DOWN_AT = 4 * 2**20
@@ -23,26 +23,6 @@ _SLOW_DOWN_AT = 4 * 2**20
 
 class SegmentReader:
     """Owns the parser and the translator. Events go straight to the log, so reading never waits on store or client."""
-
-    __slots__ = (
-        "_last_event",
-        "_log",
-        "_may_hold_token",
-        "_memory",
-        "_post",
-        "_received",
-        "_rereading",
-        "_restarts",
-        "_segment",
-        "_stitcher",
-        "_trace_id",
-        "is_muted",
-        "last_bytes",
-        "parser",
-        "report_next_event",
-        "run",
-        "translator",
-    )
 
     def __init__(
         self,
@@ -62,15 +42,19 @@ class SegmentReader:
         source = rereading.memory if rereading else memory
         self._stitcher = source.stitcher
         self.parser = SegmentParser(turn.id, source.stitcher, approved)
-        self.parser.redact = sender.redactor.event
-        self._may_hold_token = sender.redactor.may_hold_token
+        self._redactor = sender.redactor
+        self._tokens = SplitTokens(sender.redactor)
+        self.parser.screen = self._tokens.screen
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
-        if self.translator:
-            self.translator.on_restart = self._note_restart
+        self.translator.on_restart = self._note_restart
         self._restarts = 0
         # The run as the log has it.
         self.run = rereading.run if rereading else None
-        self.report_next_event = self.is_muted = False
+        self.translator.run = self.run or self.translator.run
+        self.report_next_event = False
+        self.is_muted = False
+        self.is_closed = False
+        self._is_cut = False
         # Counted beside the log, which lacks the items that are history alone.
         self._received = 0
         self._trace_id: str | None = None
@@ -82,13 +66,18 @@ class SegmentReader:
         return self._log.size > outcomes.MAX_TURN_BYTES or self._received > outcomes.MAX_TURN_BYTES
 
     @property
+    def is_done(self) -> bool:
+        """Nothing more is to be read. The machine may have closed or left the segment at any input."""
+        return self.is_muted or self.parser.over or self.has_overflowed
+
+    @property
     def is_far_ahead_of_store(self) -> bool:
         return self._log.backlog > _SLOW_DOWN_AT
 
     @property
-    def named_run(self) -> inputs.AgentRun | None:
-        """The run as the agent has named it, whether or not the log has that yet."""
-        return (self.run or self.translator.run) if self.translator else None
+    def has_more_log(self) -> bool:
+        ends_here = not self._is_cut and self.translator.ends_with_connection and self.parser.complete
+        return self.translator.run is not None and not (self.parser.over or ends_here)
 
     def progress(self) -> inputs.Progress:
         now = time.monotonic()
@@ -101,25 +90,26 @@ class SegmentReader:
             between_steps=parser.between_steps and not self._rereading,
         )
 
-    def take(self, chunk: bytes) -> None:
+    def take(self, frames: Iterable[bytes]) -> None:
         """Raises BrokenLogError."""
         self.last_bytes = time.monotonic()
-        if self.translator is None:
-            self._take_frame(chunk)
-        else:
-            self.take_frames(self.translator.frames(chunk))
-
-    def take_frames(self, frames: Iterable[bytes]) -> None:
         for frame in frames:
-            if self.run is None:
+            if self.run is None and self.translator.run:
                 self.mark_run()
             self._take_frame(frame)
-            # The machine may just have closed or left the segment.
             if self.is_muted or self.parser.over:
                 break
 
+    def end_of_stream(self, cut: str = "") -> inputs.SegmentEnded:
+        if self.has_overflowed and not self.parser.over:
+            return inputs.SegmentEnded("overflowed")
+        self._is_cut = bool(cut)
+        if not self.is_muted:
+            self.parser.end_of_stream(cleanly=not cut)
+        return inputs.SegmentEnded("stream_ended", cut)
+
     def mark_run(self) -> None:
-        if self.run is None and self.translator and self.translator.run:
+        if self.run is None and self.translator.run and not self.is_closed:
             self.run = self.translator.run
             self._log.append([run_mark(self.run, self._segment)])
             self._post(inputs.RunNamed(self.run))
@@ -127,7 +117,9 @@ class SegmentReader:
     def close(self, ended: inputs.SegmentEnded) -> inputs.SegmentEnded:
         """Close the open items, and say what the segment came to."""
         self.is_muted = True
+        self.is_closed = True
         complete = self.parser.complete
+        self.parser.read(self._tokens.release())
         report = self.parser.close()
         with contextlib.suppress(BrokenLogError):
             self._append()
@@ -152,8 +144,8 @@ class SegmentReader:
     def _take_frame(self, frame: bytes) -> None:
         parser = self.parser
         self._received += len(frame)
-        needs_parser = self.report_next_event or self._rereading or self._may_hold_token(frame)
-        if parser.repeat and not needs_parser and (delta := parser.repeat.take(frame)):
+        needs_parser = self.report_next_event or self._rereading or self._tokens.is_holding
+        if parser.repeat and not needs_parser and (delta := parser.repeat.take(frame, self._redactor.token_start)):
             self._last_event = self.last_bytes
             self._log.append_delta(delta)
             return

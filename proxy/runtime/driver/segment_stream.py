@@ -19,10 +19,18 @@ from proxy.runtime.tasks import MANY_BYTES, MANY_ITEMS, Tasks, off_loop
 from proxy.turn.history.transcript import TooLargeError
 from proxy.turn.model import inputs
 from proxy.turn.model.run import Run
+from proxy.turn.rules import connection
 from proxy.upstream.client import ConnectionLostError, NotSentError
 from proxy.upstream.credentials import CredentialError
 
 _CANCEL_WITHIN = 10
+_HOW: dict[type[Exception], inputs.How] = {
+    TooLargeError: "too_large",
+    UnfitError: "unfit",
+    NotSentError: "not_sent",
+    CredentialError: "not_signed_in",
+}
+_Step = Callable[[], Awaitable[inputs.SegmentEnded | None]]
 
 
 class SegmentStream:
@@ -48,7 +56,8 @@ class SegmentStream:
         # None until the request is built, unless the segment is an earlier holder's.
         self.requests = self._new_requests(rereading=rereading) if rereading else None
         self._task: asyncio.Task[None] | None = None
-        self._is_sent = self._over = False
+        self._is_sent = False
+        self._over = False
 
     def prepare(self, additions: Sequence[Entry]) -> None:
         self._start(lambda: self._prepare(additions))
@@ -65,8 +74,7 @@ class SegmentStream:
     def close(self, left_as: str | None) -> None:
         if left_as and self._run:
             self._log.append([run_mark(self._run, self._turn.segments, left_as)])
-        # A run that has no name yet cannot be cancelled, so `cancel` is left the connection to learn it from.
-        lingers = self._can.can_cancel and self._is_sent and self._run is None
+        lingers = connection.lingers(self._can, self._is_sent, self._run is not None)
         self._end(inputs.SegmentEnded("closed"), keep_connection=lingers)
 
     def detach(self) -> None:
@@ -94,11 +102,11 @@ class SegmentStream:
 
     @property
     def _run(self) -> inputs.AgentRun | None:
-        return self.requests.reader.named_run if self.requests else None
+        return self.requests.reader.translator.run if self.requests else None
 
     def _new_requests(self, approved: Sequence[str] = (), rereading: Rereading | None = None) -> SegmentRequests:
         reader = SegmentReader(self._turn, self._sender, self._log, self._memory, self._post, approved, rereading)
-        return SegmentRequests(self._turn, self._can, self._sender, reader, self._post, self._end_or_lose)
+        return SegmentRequests(self._turn, self._sender, reader, self._post)
 
     async def _prepare(self, additions: Sequence[Entry]) -> None:
         agent = self._sender.agent
@@ -109,40 +117,42 @@ class SegmentStream:
         await self.requests.prepare(url, payload.data)
         self._post(inputs.Prepared(payload.edits, len(payload.data)))
 
-    def _start(self, step: Callable[[], Awaitable[None]]) -> None:
-        self._task = self._tasks.spawn(self._reporting_failures(step))
+    def _start(self, step: _Step) -> None:
+        self._task = self._tasks.spawn(self._report(step))
 
-    async def _reporting_failures(self, step: Callable[[], Awaitable[None]]) -> None:
-        try:
-            await step()
-        except TooLargeError as error:
-            self._end(inputs.SegmentEnded("too_large", str(error)))
-        except UnfitError as error:
-            self._end(inputs.SegmentEnded("unfit", str(error)))
-        except (CredentialError, NotSentError) as error:
-            ended = inputs.SegmentEnded("not_sent" if isinstance(error, NotSentError) else "not_signed_in", str(error))
-            self._end_or_lose(ended, self.requests is not None and self.requests.may_be_running)
-        except ConnectionLostError as error:
-            assert self.requests
-            self.requests.end_of_stream(str(error))
-        except BrokenLogError as error:
-            self._end(inputs.SegmentEnded(error.how, str(error)))
-        except sse.EventTooLargeError:
-            self._end(inputs.SegmentEnded("unreadable", "one event is larger than the limit"))
-        except Exception as error:
-            logger_of(self._turn).exception("segment_crashed")
-            self._end(inputs.SegmentEnded("unreadable", f"the stream could not be read: {type(error).__name__}"))
-
-    def _end_or_lose(self, ended: inputs.SegmentEnded, run_goes_on: bool) -> None:
-        if self._over or not run_goes_on:
+    async def _report(self, step: _Step) -> None:
+        ended = await self._end_of(step)
+        # A step that was detached has nothing to tell.
+        if ended is None or self._over or asyncio.current_task() is not self._task:
+            return
+        requests = self.requests
+        if not (
+            requests and connection.run_goes_on(self._can, ended, requests.may_be_running, requests.reader.has_more_log)
+        ):
             self._end(ended)
             return
-        assert self.requests
         self.detach()
         detail = self._sender.redactor.text(ended.detail) or "the agent's stream ended in the middle"
-        had_news = self.requests.had_news()
+        had_news = requests.reader.translator.has_news
+        requests.reader.translator.has_news = False
         fingerprint = self._sender.fingerprint
         self._post(inputs.Disconnected(detail, had_news, ended.status, ended.retry_after, fingerprint, ended.can_renew))
+
+    async def _end_of(self, step: _Step) -> inputs.SegmentEnded | None:
+        try:
+            return await step()
+        except tuple(_HOW) as error:
+            return inputs.SegmentEnded(next(how for kind, how in _HOW.items() if isinstance(error, kind)), str(error))
+        except ConnectionLostError as error:
+            assert self.requests
+            return self.requests.reader.end_of_stream(str(error))
+        except BrokenLogError as error:
+            return inputs.SegmentEnded(error.how, str(error))
+        except sse.EventTooLargeError:
+            return inputs.SegmentEnded("unreadable", "one event is larger than the limit")
+        except Exception as error:
+            logger_of(self._turn).exception("segment_crashed")
+            return inputs.SegmentEnded("unreadable", f"the stream could not be read: {type(error).__name__}")
 
     def _end(self, ended: inputs.SegmentEnded, *, keep_connection: bool = False) -> None:
         if self._over:
@@ -151,7 +161,6 @@ class SegmentStream:
         if not keep_connection:
             self.detach()
         if requests := self.requests:
-            requests.read_only_the_name()
             ended = replace(requests.reader.close(ended), request_id=requests.request_id)
         ended = replace(
             ended,

@@ -18,6 +18,8 @@ PendingKind = Literal["approval", "question"]
 Verdict = Literal["approve", "deny"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
 T = TypeVar("T")
+# The owner of what a caller with no credential starts.
+NOBODY = "local"
 
 
 @dataclass(frozen=True, slots=True)

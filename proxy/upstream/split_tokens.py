@@ -1,0 +1,86 @@
+"""Takes out a token that an agent spreads over several deltas, by holding back an end that may be its start."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from proxy.protocol.stitch.segment import event_in
+from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
+from proxy.upstream.redaction import MARK, Redactor
+
+# An end that is cut off after this much of a token is taken for the token.
+_LONGEST_SHOWN = 12
+_MAX_ENDS = 256
+_PLACE_KEYS = ("type", "content_index", "summary_index", "command_index")
+_PASSING = ("ping", "keepalive", "response.output_text.annotation.added")
+
+# An event's name and its data.
+Named = tuple[bytes, bytes]
+
+
+@dataclass
+class _End:
+    """The end of one streamed text, and how much of it readers have."""
+
+    name: bytes
+    event: Json
+    field: str | None
+    text: str
+    shown: int
+
+
+class SplitTokens:
+    """Owns the ends that are held back of one segment's streamed texts."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._ends: dict[tuple[str, str | None], _End] = {}
+        # The text of the last delta has such an end, so its next delta must come through `screen`.
+        self.is_holding = False
+
+    def screen(self, events: Iterable[Named]) -> Iterator[Named]:
+        """The events, without any credential."""
+        for name, said in events:
+            payload = self._redactor.event(said)
+            event = event_in(payload) if self._ends or b'"delta"' in payload else {}
+            if self._redactor.has_tokens and isinstance(event.get("delta"), str | dict):
+                yield from self._of_delta(name, payload, event)
+                continue
+            if event.get("type") not in _PASSING:
+                yield from self.release()
+            yield name, payload
+
+    def release(self) -> Iterator[Named]:
+        """Any other event may end a text. If the token goes on after all, its rest is still known."""
+        for end in self._ends.values():
+            if held := end.text[end.shown :]:
+                end.shown = len(end.text)
+                text = held if len(end.text) < _LONGEST_SHOWN else MARK
+                yield end.name, jsonio.dumps(end.event | {"delta": {end.field: text} if end.field else text})
+
+    def _of_delta(self, name: bytes, payload: bytes, event: Json) -> Iterator[Named]:
+        if len(self._ends) > _MAX_ENDS:
+            yield from self.release()
+            self._ends.clear()
+        self.is_holding = False
+        said = event["delta"]
+        if isinstance(said, str):
+            shown: str | Json = self._shown(name, event, None, said)
+        else:
+            shown = said | {key: self._shown(name, event, key, said[key]) for key in said if isinstance(said[key], str)}
+        if shown == said:
+            yield name, payload
+        elif shown:
+            yield name, jsonio.dumps(event | {"delta": shown} | ({"logprobs": []} if "logprobs" in event else {}))
+
+    def _shown(self, name: bytes, event: Json, field: str | None, delta: str) -> str:
+        # Some agents give each delta of an item another id.
+        place = ascii([name, event.get("output_index", event.get("item_id")), *map(event.get, _PLACE_KEYS)])
+        end = self._ends.pop((place, field), None)
+        text, safe = self._redactor.streamed(end.text + delta if end else delta)
+        shown = end.shown if end and text.startswith(end.text) else 0
+        if safe < len(text):
+            self.is_holding = True
+            bare = {key: value for key, value in event.items() if key != "logprobs"}
+            self._ends[place, field] = _End(name, bare, field, text[safe:], max(0, shown - safe))
+        return text[shown:safe]
