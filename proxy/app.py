@@ -76,8 +76,7 @@ async def running(settings: Settings, environ: Mapping[str, str], prompts: Seque
     """Leaving undoes each step in reverse: turns end first, then readers, and the store closes last."""
     server = settings.server
     async with contextlib.AsyncExitStack() as stack:
-        client = Client()
-        stack.push_async_callback(client.close)
+        client = await stack.enter_async_context(Client())
         service = await stack.enter_async_context(open_service(settings, environ, client))
         state = WebState(service, prompts)
         url = metrics_url = await stack.enter_async_context(

@@ -1,8 +1,7 @@
-"""What the commands share: loading settings, running a loop, and saying what is served."""
+"""What the commands share: options, running a loop, and saying what is served."""
 
 import asyncio
 import contextlib
-import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -11,16 +10,9 @@ from typing import Any, TypeVar
 
 import click
 
-from proxy.app import STARTUP_ERRORS
-from proxy.config.loading import load
-from proxy.config.settings import ConfigError, Route, Settings, Webhook
-from proxy.runtime.hooks.receivers import receivers_of
+from proxy.config.settings import Route
 
 T = TypeVar("T")
-
-
-class BadSettings(click.ClickException):
-    exit_code = 2
 
 
 def config_option(*, required: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -34,32 +26,24 @@ def config_option(*, required: bool = False) -> Callable[[Callable[..., None]], 
     )
 
 
-def settings_from(config: Path | None, **flags: Any) -> Settings:
-    try:
-        return load(config, os.environ, **flags)
-    except ConfigError as error:
-        raise BadSettings(str(error)) from None
+def checked_by(check: Callable[[str], str]) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
+    """As a `type`, click would quote the value, and that may be a token pasted in the wrong place."""
 
+    def callback(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+        try:
+            return None if text is None else check(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
 
-def check_secrets(settings: Settings) -> None:
-    """A webhook's secret has a form, so a wrong one can be told from here."""
-    try:
-        receivers_of(settings, os.environ)
-    except ConfigError as error:
-        raise BadSettings(str(error)) from None
+    return callback
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
-    try:
-        if sys.platform == "win32":
-            return asyncio.run(main)
-        import uvloop
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
 
-        return uvloop.run(main)
-    except ConfigError as error:
-        raise BadSettings(str(error)) from None
-    except STARTUP_ERRORS as error:
-        raise click.ClickException(str(error)) from None
+    return uvloop.run(main)
 
 
 def stop_signals() -> asyncio.Queue[None]:
@@ -79,16 +63,3 @@ def describe_route(route: Route) -> str:
     endpoint = f", endpoint {route.endpoint}" if route.endpoint else ""
     endpoint += f", workspace {route.workspace_id}" if route.workspace_id else ""
     return f"{route.name}: {route.match or 'all but databricks-*'} -> {route.upstream}{endpoint} ({how})"
-
-
-def describe_webhook(webhook: Webhook) -> str:
-    """Without its address, which may hold a secret."""
-    routes = f" on {', '.join(webhook.routes)}" if webhook.routes else ""
-    return f"{webhook.receiver}: {', '.join(webhook.events or ['all events'])} of {webhook.turns} turns{routes}"
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
-        if seconds % size == 0:
-            return f"{seconds / size:g} {unit}"
-    return f"{seconds:g} s"

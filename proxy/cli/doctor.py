@@ -1,29 +1,24 @@
 """The `doctor` command."""
 
 import logging
+import os
 from pathlib import Path
 from typing import get_args
 
 import click
 
 from proxy.cli import logs
-from proxy.cli.common import config_option, run, settings_from
+from proxy.cli.common import checked_by, config_option, run
 from proxy.config import spellings
 from proxy.config.kinds import AgentKind
+from proxy.config.loading import load
 from proxy.config.settings import NO_CALLERS
 
 
-def _not_blank(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    if text is not None and not text.strip():
-        raise click.BadParameter("it is empty")
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty")
     return text
-
-
-def _variable_name(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    try:
-        return text and spellings.variable_name(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
@@ -34,28 +29,20 @@ def _variable_name(context: click.Context, option: click.Parameter, text: str | 
 @click.option(
     "--token-env",
     metavar="NAME",
-    callback=_variable_name,
+    callback=checked_by(spellings.variable_name),
     help="The variable that holds a caller's token.  [default: DATABRICKS_TOKEN, for a Databricks host]",
 )
-@click.option("--prompt", callback=_not_blank, help="Run one real turn. The agent will use its tools.")
-@click.option("--steer", callback=_not_blank, help="With --prompt: a message for the first checkpoint, or the end.")
-def doctor(
-    config: Path | None,
-    upstream: str | None,
-    agent: str | None,
-    endpoint: str | None,
-    token_env: str | None,
-    prompt: str | None,
-    steer: str | None,
-) -> None:
+@click.option("--prompt", callback=checked_by(_not_blank), help="Run one real turn. The agent will use its tools.")
+@click.option("--steer", callback=checked_by(_not_blank), help="With --prompt: sent at a checkpoint, or at the end.")
+def doctor(config: Path | None, upstream: str | None, agent: str | None, **asked: str | None) -> None:
     """Try a real agent, and say which kind it looks like and what works. Only --prompt runs the agent."""
     # Imported here so that the other commands start quickly.
     from proxy.cli.diagnosis.examination import Examination
 
-    if steer and not prompt:
+    if asked["steer"] and not asked["prompt"]:
         raise click.UsageError("--steer needs --prompt.")
     # An address alone says nothing of who may call. A file is held to the rules of `serve`.
-    settings = settings_from(config, context=None if config else NO_CALLERS, upstream=upstream, agent=agent)
+    settings = load(config, os.environ, context=None if config else NO_CALLERS, upstream=upstream, agent=agent)
     logs.configure(logging.ERROR)
-    if not run(Examination(settings, endpoint, token_env, prompt, steer).passes()):
+    if not run(Examination(settings, **asked).passes()):
         raise SystemExit(1)

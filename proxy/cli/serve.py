@@ -1,4 +1,4 @@
-"""The `serve` command."""
+"""The `serve` command, and `check`, which says what it would do."""
 
 import asyncio
 import contextlib
@@ -17,9 +17,10 @@ import structlog
 from proxy import __version__
 from proxy.app import Proxy, running
 from proxy.cli import logs
-from proxy.cli.common import config_option, describe_route, describe_webhook, duration, run, settings_from, stop_signals
+from proxy.cli.common import config_option, describe_route, run, stop_signals
 from proxy.config.loading import load
-from proxy.config.settings import ConfigError, Settings
+from proxy.config.settings import ConfigError, Settings, Webhook
+from proxy.runtime.hooks.receivers import receivers_of
 
 _FILES_A_TURN = 2
 _OTHER_FILES = 100
@@ -37,9 +38,26 @@ logger = structlog.get_logger()
 )
 def serve(config: Path | None, **flags: Any) -> None:
     """Run the proxy. SIGHUP reads the file again."""
-    settings = settings_from(config, **flags)
+    settings = load(config, os.environ, **flags)
     logs.configure()
     run(_serve(settings, functools.partial(load, config, os.environ, **flags) if config else None))
+
+
+@click.command()
+@config_option(required=True)
+def check(config: Path) -> None:
+    """Validate a configuration file and print its routes and webhooks."""
+    settings = load(config, os.environ)
+    # A webhook's secret has a form, so a wrong one can be told from here.
+    receivers_of(settings, os.environ)
+    server = settings.server
+    click.echo(f"The settings are valid. The proxy would listen on {server.host}:{server.port}, with these routes:")
+    for route in settings.routes:
+        click.echo(f"  {describe_route(route)}")
+    if settings.webhooks:
+        click.echo("It would send these webhooks:")
+    for webhook in settings.webhooks:
+        click.echo(f"  {_describe_webhook(webhook)}")
 
 
 async def _serve(settings: Settings, read_again: Callable[[], Settings] | None) -> None:
@@ -80,11 +98,10 @@ async def _reload_at_each(hung_up: asyncio.Event, proxy: Proxy, read_again: Call
 
 def _banner(proxy: Proxy) -> str:
     settings = proxy.state.settings
-    store = proxy.state.settings.store
-    kept = f"events for {duration(store.keep_events)}, turns for {duration(store.keep_turns)}"
+    kept = f"events for {_duration(settings.store.keep_events)}, turns for {_duration(settings.store.keep_turns)}"
     rows = [
         *(("Route", describe_route(route)) for route in settings.routes),
-        *(("Webhook", describe_webhook(each)) for each in settings.webhooks),
+        *(("Webhook", _describe_webhook(each)) for each in settings.webhooks),
         ("Store", proxy.state.service.context.store.database.description),
         ("Keeps", f"prompts, answers and tool results ({kept}); never tokens"),
         ("Your app", f"base_url={proxy.url}/serving-endpoints"),
@@ -102,14 +119,26 @@ def _raise_file_limit(max_turns: int) -> None:
 
     wanted = _FILES_A_TURN * max_turns + _OTHER_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY:
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (max(soft, wanted) if hard == resource.RLIM_INFINITY else hard, hard)
-            )
-        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        if limit < wanted:
-            fits = max(0, limit - _OTHER_FILES) // _FILES_A_TURN
-            logger.warning(
-                "open_file_limit_low", limit=limit, turns_that_fit=fits, fix=f"ulimit -n {wanted}, or lower max_turns"
-            )
+    if soft == resource.RLIM_INFINITY:
+        return
+    raised = max(soft, wanted) if hard == resource.RLIM_INFINITY else hard
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+        soft = raised
+    if soft < wanted:
+        fix = f"ulimit -n {wanted}, or lower max_turns"
+        fits = max(0, soft - _OTHER_FILES) // _FILES_A_TURN
+        logger.warning("open_file_limit_low", limit=soft, turns_that_fit=fits, fix=fix)
+
+
+def _describe_webhook(webhook: Webhook) -> str:
+    """Without its address, which may hold a secret."""
+    routes = f" on {', '.join(webhook.routes)}" if webhook.routes else ""
+    return f"{webhook.receiver}: {', '.join(webhook.events or ['all events'])} of {webhook.turns} turns{routes}"
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):
+        if seconds % size == 0:
+            return f"{seconds / size:g} {unit}"
+    return f"{seconds:g} s"

@@ -1,9 +1,11 @@
 """The `simulate` command: the simulated agents alone."""
 
-import os
-import socket
+from typing import Any
 
 import click
+
+from proxy.app import listening
+from proxy.cli.common import run, stop_signals
 
 
 def _parse_tokens(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
@@ -14,16 +16,6 @@ def _parse_tokens(context: click.Context, option: click.Parameter, pairs: tuple[
             raise click.BadParameter("write it as TOKEN=USER")
         tokens[token] = user
     return tokens or None
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family)
-    except (OSError, UnicodeError) as error:
-        code = getattr(error, "errno", None) or 0
-        reason = os.strerror(code) if code > 0 else "unknown host"
-        raise click.ClickException(f"Cannot listen on {host}:{port}: {reason}. Try another --host or --port.") from None
 
 
 @click.command()
@@ -46,24 +38,21 @@ def _listen(host: str, port: int) -> socket.socket:
     help="Accept this bearer token as this user. Repeatable. Without it, any request is accepted.",
 )
 @click.option("--lifecycle", is_flag=True, help="Send complete Responses streams, not the Supervisor's bare ones.")
-def simulate(
-    host: str, port: int, pace: float, history_key: str, tokens: dict[str, str] | None, lifecycle: bool
-) -> None:
+def simulate(host: str, port: int, **options: Any) -> None:
     """Run a simulated Supervisor, background server and Genie agent to test apps on."""
     # Imported here so that the other commands start quickly.
-    from aiohttp import web
-
     from proxy.simulator import SCENARIOS, Simulator
 
     try:
-        simulator = Simulator(pace, history_key, tokens, lifecycle)
+        simulator = Simulator(**options)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    listener = _listen(host, port)
-    url_host = f"[{host}]" if ":" in host else host
-    lines = [f"Simulated Supervisor listening on http://{url_host}:{listener.getsockname()[1]}", "", "Scenarios:"]
-    lines += [f"  {scenario.name:<13} {scenario.prompt}" for scenario in SCENARIOS]
-    # run_app calls `print` once it serves and handles signals. The backlog lets a thousand tasks start together.
-    web.run_app(
-        simulator.app, sock=listener, backlog=4096, access_log=None, print=lambda _: click.echo("\n".join(lines))
-    )
+    scenarios = "\n".join(f"  {scenario.name:<13} {scenario.prompt}" for scenario in SCENARIOS)
+
+    async def serve() -> None:
+        signals = stop_signals()
+        async with listening(simulator.app, host, port) as url:
+            click.echo(f"Simulated Supervisor listening on {url}\n\nScenarios:\n{scenarios}")
+            await signals.get()
+
+    run(serve())

@@ -110,7 +110,7 @@ class Reply:
         self._response.close()
 
 
-class Client:
+class Client(contextlib.AbstractAsyncContextManager["Client"]):
     def __init__(self) -> None:
         # A connection is never used twice: a request lost on a stale one could not be told from one that ran.
         self._session = aiohttp.ClientSession(
@@ -123,7 +123,7 @@ class Client:
         # Read here and not by trust_env, which would also send passwords from netrc.
         self._proxies = urllib.request.getproxies_environment()
 
-    async def close(self) -> None:
+    async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
     async def send(

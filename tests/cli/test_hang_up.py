@@ -47,9 +47,15 @@ async def test_a_hang_up_reads_the_file_again_and_a_mistake_changes_nothing(agen
 async def test_without_a_file_it_drains_even_though_the_terminal_is_gone(agent, http, tmp_path):
     terminal, errors = pty.openpty()
     command = [*COMMAND, "serve", "--upstream", agent.url, "--port", "0"]
-    with subprocess.Popen(
-        command, cwd=tmp_path, env=clean_environ(), stdout=subprocess.PIPE, stderr=errors, text=True
-    ) as process:
+    # Under nohup, the tests ignore the signal, and a child would inherit that. It inherits no handler.
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
+    try:
+        process = subprocess.Popen(
+            command, cwd=tmp_path, env=clean_environ(), stdout=subprocess.PIPE, stderr=errors, text=True
+        )
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    with process:
         try:
             api = Api(http, process.stdout.readline().split()[-1])
             stream = await api.stream(background=True)

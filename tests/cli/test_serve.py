@@ -131,7 +131,7 @@ def test_starting_imports_nothing_that_only_other_commands_or_extras_need():
 async def test_the_demo_shows_a_stitched_turn_and_leaves_no_file(http, tmp_path):
     # A company's HTTP proxy must not come between the demo's own parts.
     with Server("demo", cwd=tmp_path, environ={"http_proxy": "http://127.0.0.1:1", "no_proxy": ""}) as demo:
-        assert "segment 3" in demo.output and "The agent got 3." in demo.output
+        assert "segment 3" in demo.output and "The agent got 3." in demo.output and "<name>" not in demo.output
         before, after = demo.output.split("\n-- the connection was cut; the proxy read on from the agent's log --\n")
         assert (before + after).count(story.BEFORE_FAULT) == 1 > before.count(story.BEFORE_FAULT)
         assert "The turn outlived the cut." in after

@@ -2,19 +2,17 @@ import json
 import re
 import socket
 import subprocess
-import sys
 from urllib.request import Request, urlopen
 
 from click.testing import CliRunner
 
-from proxy.cli.simulate import simulate
+from proxy.cli import main
 from tests.simulator.agent_client import PATH, body, user
-
-COMMAND = [sys.executable, "-c", "from proxy.cli.simulate import simulate; simulate()"]
+from tests.support.processes import COMMAND
 
 
 def test_it_serves_on_the_printed_address_and_stops_with_a_stream_held():
-    arguments = ["--port", "0", "--pace", "0", "--token", "one==analyst"]
+    arguments = ["simulate", "--port", "0", "--pace", "0", "--token", "one==analyst"]
     with subprocess.Popen(COMMAND + arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = re.search(r"http://\S+", process.stdout.readline())[0]
@@ -30,7 +28,7 @@ def test_it_serves_on_the_printed_address_and_stops_with_a_stream_held():
 
 def test_a_taken_port_is_one_line():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = CliRunner().invoke(simulate, ["--port", str(taken.getsockname()[1])])
+        result = CliRunner().invoke(main, ["simulate", "--port", str(taken.getsockname()[1])])
     assert result.exit_code == 1
     assert len(result.output.splitlines()) == 1
     assert "in use" in result.output

@@ -29,7 +29,7 @@ def get(monkeypatch, stack):
         if remote:
             monkeypatch.setattr(client_module, "is_loopback", lambda host: False)
         client = Client()
-        stack.push_async_callback(client.close)
+        stack.push_async_exit(client)
         with contextlib.closing(await client.send("GET", url, {})) as reply:
             return reply.status
 

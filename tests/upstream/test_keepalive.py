@@ -10,7 +10,7 @@ from proxy.upstream.client import Client
 @pytest.mark.skipif(sys.platform != "linux", reason="the option has another name elsewhere")
 async def test_a_silent_connection_is_probed_after_a_minute(agent, stack):
     client = Client()
-    stack.push_async_callback(client.close)
+    stack.push_async_exit(client)
     sending = asyncio.create_task(client.send("POST", agent.url, {}))
     await (await agent.next_call()).send()
     reply = await sending

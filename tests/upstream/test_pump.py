@@ -36,7 +36,7 @@ async def test_a_reply_that_is_closed_in_the_packet_of_its_headers_is_let_go(sta
         closed.set()
 
     client = Client()
-    stack.push_async_callback(client.close)
+    stack.push_async_exit(client)
     server = await stack.enter_async_context(await asyncio.start_server(answer_and_stay, "127.0.0.1", 0))
     take = Closer(await client.send("GET", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/", {}))
     with contextlib.suppress(ConnectionLostError):
@@ -63,7 +63,7 @@ async def pumped(stack, headers, reads):
         await closed.wait()
         writer.close()
 
-    stack.push_async_callback(client.close)
+    stack.push_async_exit(client)
     server = await stack.enter_async_context(await asyncio.start_server(answer, "127.0.0.1", 0))
     stack.callback(closed.set)
     reply = await client.send("GET", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/", {})

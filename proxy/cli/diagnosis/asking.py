@@ -40,10 +40,7 @@ async def ask(client: Client, url: str, headers: Mapping[str, str]) -> Answer:
                 data = await reply.short_body()
     except TimeoutError:
         raise ConnectionLostError(f"{urlsplit(url).netloc} gave no answer in {TIMEOUT} s") from None
-    body = None
-    with contextlib.suppress(ValueError):
-        body = jsonio.loads(data)
     detour = "a web page" if reply.content_type == "text/html" else ""
     if 300 <= reply.status < 400:
         detour = f"a redirect to {reply.headers.get('Location', '').partition('?')[0]}"
-    return Answer(reply.status, body if isinstance(body, dict) else {}, detour)
+    return Answer(reply.status, jsonio.object_in(data), detour)

@@ -1,6 +1,5 @@
 """The order of `doctor`'s checks. Each runs only if those before it found no fault."""
 
-import contextlib
 import os
 from dataclasses import dataclass
 
@@ -43,9 +42,7 @@ class Examination:
         else:
             self._check_options(route)
             report.add(Finding("ok", "Route", describe_route(route)))
-            async with contextlib.AsyncExitStack() as stack:
-                client = Client()
-                stack.push_async_callback(client.close)
+            async with Client() as client:
                 credential = await self._probe(report, Probes(client, self.settings, route, bool(self.prompt)), route)
                 conclusion = "" if report.failed else await self._try_turn(report, route, credential)
         if report.failed:

@@ -89,7 +89,7 @@ class _TappedReply(Reply):
 
     async def short_body(self) -> bytes:
         body = await super().short_body()
-        self._note_error(_parsed(body))
+        self._note_error(jsonio.object_in(body))
         return body
 
     def _feed(self, chunk: bytes) -> None:
@@ -103,7 +103,7 @@ class _TappedReply(Reply):
             self._note_sequel("[DONE]")
             return
         seen = self._seen
-        event = _parsed(payload)
+        event = jsonio.object_in(payload)
         seen.events += 1
         seen.last_event = time.monotonic() - self._started
         seen.first_event = seen.first_event or seen.last_event
@@ -122,10 +122,3 @@ class _TappedReply(Reply):
     def _note_error(self, value: Json) -> None:
         if dialect.error_in(value):
             self._seen.error_keys = list(value)
-
-
-def _parsed(data: bytes) -> Json:
-    with contextlib.suppress(ValueError):
-        if isinstance(value := jsonio.loads(data), dict):
-            return value
-    return {}

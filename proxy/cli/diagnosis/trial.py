@@ -68,9 +68,7 @@ async def run_turn(
     signals = stop_signals()
     tap = Tap(cuts=route.agent in _REATTACHING)
     printer = _NewsPrinter()
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback(tap.close)
-        service = await stack.enter_async_context(open_service(settings, os.environ, tap))
+    async with tap, open_service(settings, os.environ, tap) as service, contextlib.AsyncExitStack() as stack:
         await service.start()
         caller = Caller(settings, Directory(tap), {}, Credential(credential), name="doctor")
         handle = await service.gateway.start(caller, Ask(careful, request, [user_message(prompt)]))

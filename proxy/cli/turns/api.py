@@ -2,20 +2,44 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, Awaitable
+from enum import IntEnum
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from proxy.cli.turns.exits import CommandError, Exit
+import click
+
+from proxy.cli.turns.terminal import one_line
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError, Reply
 from proxy.upstream.redaction import Redactor
 
+T = TypeVar("T")
+
 # Four of the proxy's heartbeats.
 _PATIENCE = 60
 _MAX_REPLY = 512 * 2**20
 _PAGE = 100
+
+
+class Exit(IntEnum):
+    NO_ANSWER = 1
+    BAD_INPUT = 2
+    NOT_FOUND = 3
+    NOT_ALLOWED = 4
+    UNAVAILABLE = 5
+    INTERRUPTED = 130
+
+
+class CommandError(click.ClickException):
+    def __init__(self, status: Exit, message: str, code: str = "") -> None:
+        super().__init__(one_line(message))
+        self.exit_code = status  # type: ignore[misc]
+        # The API's own code, if it gave one.
+        self.code = code
+
+
 _EXITS = {400: Exit.BAD_INPUT, 401: Exit.NOT_ALLOWED, 403: Exit.NOT_ALLOWED}
 
 
@@ -26,10 +50,7 @@ class TurnsApi:
         self._client = client
         self._url = url
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
-
-    @property
-    def has_token(self) -> bool:
-        return bool(self._headers)
+        self.has_token = bool(token)
 
     async def turn(self, turn_id: str) -> Json:
         return self._own(await self._json("GET", f"/{turn_id}"))
@@ -52,12 +73,12 @@ class TurnsApi:
 
     async def events(self, turn_id: str, cursor: int) -> AsyncGenerator[Json]:
         """Those after the cursor, for as long as one connection lasts."""
-        return self._events_in(await self._send("GET", f"/{turn_id}", stream="true", starting_after=cursor))
+        return self.events_in(await self._send("GET", f"/{turn_id}", stream="true", starting_after=cursor))
 
-    async def _events_in(self, reply: Reply) -> AsyncGenerator[Json]:
+    async def events_in(self, reply: Reply) -> AsyncGenerator[Json]:
         with contextlib.closing(reply):
             parser = sse.Parser()
-            while chunk := await self._read(reply):
+            while chunk := await self._patiently(reply.read()):
                 for payload in parser.feed(chunk):
                     if payload != sse.DONE_PAYLOAD:
                         yield self._parsed(payload)
@@ -65,27 +86,21 @@ class TurnsApi:
     async def _json(self, method: str, path: str, **query: Any) -> Json:
         with contextlib.closing(await self._send(method, path, **query)) as reply:
             body = bytearray()
-            while len(body) < _MAX_REPLY and (chunk := await self._read(reply)):
+            while len(body) < _MAX_REPLY and (chunk := await self._patiently(reply.read())):
                 body += chunk
         return self._parsed(bytes(body))
 
     async def _send(self, method: str, path: str, **query: Any) -> Reply:
         url = f"{self._url}/responses{path}?{urlencode(query, errors='replace')}".removesuffix("?")
-        with self._connection_errors():
-            reply = await asyncio.wait_for(self._client.send(method, url, self._headers), _PATIENCE)
+        reply = await self._patiently(self._client.send(method, url, self._headers))
         if reply.status == 200:
             return reply
         with contextlib.closing(reply):
             raise self._refusal(reply.status, await reply.short_body())
 
-    async def _read(self, reply: Reply) -> bytes:
-        with self._connection_errors():
-            return await asyncio.wait_for(reply.read(), _PATIENCE)
-
-    @contextlib.contextmanager
-    def _connection_errors(self) -> Iterator[None]:
+    async def _patiently(self, step: Awaitable[T]) -> T:
         try:
-            yield
+            return await asyncio.wait_for(step, _PATIENCE)
         except (NotSentError, ConnectionLostError) as error:
             raise CommandError(Exit.UNAVAILABLE, str(error)) from None
         except TimeoutError:
@@ -106,10 +121,9 @@ class TurnsApi:
         return CommandError(_EXITS.get(status, Exit.UNAVAILABLE), message, code)
 
     def _parsed(self, data: bytes) -> Json:
-        with contextlib.suppress(ValueError):
-            if isinstance(value := jsonio.loads(data), dict):
-                return value
-        raise self._stranger()
+        if not (value := jsonio.object_in(data)):
+            raise self._stranger()
+        return value
 
     def _listed(self, page: Json) -> list[Json]:
         if not isinstance(data := page.get("data"), list):
@@ -122,4 +136,4 @@ class TurnsApi:
         return response
 
     def _stranger(self) -> CommandError:
-        return CommandError(Exit.UNAVAILABLE, f"{self._url} is not a longtask-proxy, or is an older one. Check --url.")
+        return CommandError(Exit.UNAVAILABLE, f"{self._url} is not a longtask-proxy. Check --url.")

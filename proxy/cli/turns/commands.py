@@ -1,7 +1,6 @@
 """The `turns` group and its options."""
 
 import asyncio
-import contextlib
 import functools
 import io
 import os
@@ -13,9 +12,9 @@ from typing import Any, get_args
 
 import click
 
+from proxy.cli.common import checked_by
 from proxy.cli.turns import views
-from proxy.cli.turns.api import TurnsApi
-from proxy.cli.turns.exits import CommandError, Exit
+from proxy.cli.turns.api import CommandError, Exit, TurnsApi
 from proxy.cli.turns.following import LiveText, read_to_end
 from proxy.cli.turns.terminal import note, one_line, print_json
 from proxy.config import spellings
@@ -54,18 +53,6 @@ def _token(variable: str | None) -> str | None:
     return token
 
 
-def _checked_by(check: Callable[[str], str]) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
-    """As a `type`, click would quote the value, and that may be a token pasted in the wrong place."""
-
-    def callback(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
-        try:
-            return None if text is None else check(text)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
 def _with_api(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Add the options that all of the commands have, and run the command with the API that they name."""
 
@@ -75,22 +62,20 @@ def _with_api(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
         envvar="LONGTASK_URL",
         show_envvar=True,
         metavar="URL",
-        callback=_checked_by(_address),
+        callback=checked_by(_address),
         help="The proxy's address.",
     )
     @click.option(
         "--token-env",
         metavar="NAME",
-        callback=_checked_by(spellings.variable_name),
+        callback=checked_by(spellings.variable_name),
         help=f"The variable that holds your token or key.  [default: {_TOKEN_VARIABLE}, if set]",
     )
     @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
     @functools.wraps(command)
     def run(url: str, token_env: str | None, **options: Any) -> None:
         async def main() -> None:
-            async with contextlib.AsyncExitStack() as stack:
-                client = Client()
-                stack.push_async_callback(client.close)
+            async with Client() as client:
                 await command(TurnsApi(client, url, _token(token_env)), **options)
 
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -103,7 +88,7 @@ def _with_api(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return run
 
 
-_id_argument = click.argument("turn_id", metavar="ID", callback=_checked_by(_turn_id))
+_id_argument = click.argument("turn_id", metavar="ID", callback=checked_by(_turn_id))
 
 
 @click.group()

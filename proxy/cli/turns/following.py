@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import click
 
-from proxy.cli.turns.api import TurnsApi
-from proxy.cli.turns.exits import CommandError, Exit
+from proxy.cli.turns.api import CommandError, Exit, TurnsApi
 from proxy.cli.turns.terminal import harmless, note
 from proxy.protocol.model import events
 from proxy.protocol.model.items import string_at

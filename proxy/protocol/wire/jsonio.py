@@ -44,6 +44,14 @@ def loads(data: bytes) -> Any:
         raise TooDeepError("the JSON is nested too deeply") from None
 
 
+def object_in(data: bytes) -> Json:
+    """Empty, unless the data is a JSON object."""
+    try:
+        return value if isinstance(value := loads(data), dict) else {}
+    except ValueError:
+        return {}
+
+
 def loads_within(data: bytes, depth: int) -> Any:
     """Parse what came from outside. A value nested past `depth` could be read here and then never written."""
     value = loads(data)
