@@ -335,7 +335,7 @@ class Settings(Section):
             raise ValueError("there is no route; give --upstream URL, or a [[routes]] table with an upstream")
         auth = self.auth
         names = [route.name for route in self.routes]
-        if (auth.admins or auth.operators or auth.allow) and auth.asks_workspaces and not self.workspaces:
+        if (auth.admins or auth.operators or auth.allow) and auth.asks_workspaces and not self.asked_workspaces:
             fix = "auth.identity or auth.workspace" if auth.identity == "auto" else "auth.workspace"
             raise ValueError(f"auth.admins, auth.operators and auth.allow need callers with names; set {fix}")
         for index, route in enumerate(self.routes):
@@ -380,11 +380,6 @@ class Settings(Section):
     @property
     def on_loopback(self) -> bool:
         return spellings.is_loopback(self.server.host)
-
-    @property
-    def workspaces(self) -> list[str]:
-        """The hosts that are shown callers' tokens."""
-        return list(dict.fromkeys(each.origin for each in self.asked_workspaces))
 
     @property
     def asked_workspaces(self) -> list[Workspace]:

@@ -57,16 +57,15 @@ async def forward(
     state = request.app[STATE]
     # A reload while the caller is looked up must not change which headers are held back.
     identity = state.service.gateway.identity
+    target = route or state.settings.routes[0]
+    query = request.rel_url.raw_query_string
     owner = "signing in"
+    added = {}
     if not path.startswith(_SIGN_IN_PATHS):
         # An agent that checks no credential of its own must not be open to those whom the proxy turns away.
-        owner = (
-            await identity.caller(request.headers.items(), request.rel_url.raw_query_string, request.remote)
-        ).plain_owner
-    target = route or state.settings.routes[0]
-    url = addresses.relay_url(target, path, is_agent_call, matched=route is not None)
-    url = addresses.with_query(url, request.rel_url.raw_query_string)
-    added = {} if path.startswith(_SIGN_IN_PATHS) else workspace_header(target.workspace_id)
+        owner = (await identity.caller(request.headers.items(), query, request.remote)).plain_owner
+        added = workspace_header(target.workspace_id)
+    url = addresses.with_query(addresses.relay_url(target, path, is_agent_call, matched=route is not None), query)
     outgoing = identity.outgoing(request.headers.items())
     kept = (pair for pair in outgoing if pair[0].lower() not in (*_NOT_FORWARDED, *added))
     headers = [*kept, *added.items()]

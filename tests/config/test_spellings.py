@@ -63,4 +63,4 @@ def test_origins_and_hosts_are_spelled_as_browsers_send_them():
     [("a.cloud.databricks.com", True), (HOST, True), ("notdatabricks.com", False), ("a.databricks.com.b.org", False)],
 )
 def test_auto_identity_asks_only_databricks_hosts(upstream, asked):
-    assert Settings(routes=[{"upstream": upstream}]).workspaces == [f"https://{upstream}"] * asked
+    assert Settings(routes=[{"upstream": upstream}]).asked_workspaces == [(f"https://{upstream}", None)] * asked
