@@ -40,7 +40,7 @@ def play_with_short_cut(pieces, **options):
         if stitched.segment.repeat and (unclosed := stitched.segment.repeat.take(piece)):
             assert len(unclosed.decode().splitlines()) == 1
             assert "sequence_number" not in json.loads(unclosed + b"}")
-            stitched.events.append(json.loads(unclosed + b"}") | {"sequence_number": len(stitched.events)})
+            stitched.append(unclosed + b"}")
             taken += 1
         else:
             stitched.feed(piece)

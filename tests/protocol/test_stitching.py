@@ -67,9 +67,9 @@ def test_the_fold_of_the_log_equals_the_holders_output_after_every_event(pieces,
     stitched, folded, seen = Stitched(events=form), Output(), 0
     for event in (event for piece in pieces for event in piece):
         stitched.feed(event)
-        for logged in stitched.events[seen:]:
+        for logged in stitched.log[seen:]:
             folded.apply(logged)
-        seen = len(stitched.events)
+        seen = len(stitched.log)
         assert folded.snapshot() == stitched.output.snapshot()
 
 

@@ -71,7 +71,9 @@ async def test_a_poll_shows_the_text_so_far(begin):
 
 
 async def test_nothing_but_a_delta_is_shown_before_the_store_has_it(begin, monkeypatch):
-    api, stream, call = await begin(events="bare")
+    api, stream, call = await begin()
+    await call.send(wire.delta("H"))
+    await stream.until("response.output_text.delta")
     database = api.proxy.state.service.context.store.database
     append, reached, released = database.append, asyncio.Event(), asyncio.Event()
 
@@ -81,13 +83,13 @@ async def test_nothing_but_a_delta_is_shown_before_the_store_has_it(begin, monke
         return await append(batches)
 
     monkeypatch.setattr(database, "append", held_append)
-    await call.send(wire.delta("Hi"), wire.message("Hi"), wire.delta("More", "m2"))
+    await call.send(wire.delta("i"), wire.message("Hi"), wire.delta("More", "m2"))
     await stream.until("response.output_text.delta")
     await reached.wait()
     assert (await api.get(f"/v1/responses/{stream.id}", expect=503))["error_code"] == "store_unavailable"
-    assert b"output_item.done" not in stream.raw + stream.response.content.read_nowait()
+    assert b".done" not in stream.raw + stream.response.content.read_nowait()
     released.set()
-    assert (await stream.next())["type"] == "response.output_item.done"
+    assert (await stream.next())["type"] == "response.output_text.done"
 
 
 async def test_events_expire_before_the_turn_and_neither_under_a_running_one(agent, begin):

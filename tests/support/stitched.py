@@ -7,7 +7,7 @@ from proxy.config.settings import Route
 from proxy.protocol.model.ids import Ids
 from proxy.protocol.model.output import Output
 from proxy.protocol.stitch.segment import SegmentParser
-from proxy.protocol.wire import jsonio
+from proxy.protocol.wire import jsonio, sse
 from proxy.runtime.driver.memory import TurnMemory
 from proxy.turn.history import history_edits, transcript
 from proxy.turn.machine import next_step, outcomes
@@ -15,15 +15,17 @@ from proxy.turn.model.inputs import SegmentEnded
 from proxy.turn.model.record import Options, Request, Turn
 from proxy.turn.model.run import Attempt, Run
 from proxy.turn.rules.follow_up import additions_of
+from proxy.turn.views.stream import View
 from tests.support import wire
 from tests.support.well_formed import assert_well_formed
 
 
 class Stitched:
-    """`events` is what clients get, `entries` what is kept, and `requests` the history that each segment is sent."""
+    """`events` is what clients get, `log` and `entries` what is kept, and `requests` each segment's history."""
 
     def __init__(self, route=None, **options):
         self.route = Route(upstream="http://127.0.0.1", max_segments=1000, **route or {})
+        self.log = []
         self.events = []
         self.requests = []
         self.segment = None
@@ -33,6 +35,7 @@ class Stitched:
         turn = Turn("resp_1", "key owner", request, 1, 1, holder="here")
         history = transcript.AgentHistory([], self.entries)
         self.memory = TurnMemory(turn, Ids("resp_1", self.entries), self.output, history)
+        self._view = View(request)
         self._apply(next_step.begin(turn))
 
     def feed(self, *events):
@@ -83,4 +86,8 @@ class Stitched:
     def _keep(self, events, entries):
         self.entries = [*self.entries, *entries]
         for event in events:
-            self.events.append(json.loads(jsonio.dumps(event)) | {"sequence_number": len(self.events)})
+            self.append(jsonio.dumps(event))
+
+    def append(self, payload):
+        self.log.append(json.loads(payload) | {"sequence_number": len(self.log)})
+        self.events += [each.data for each in self._view.show(sse.frame(jsonio.dumps(self.log[-1])))]

@@ -12,6 +12,9 @@ ITEM_DONE = "response.output_item.done"
 ANNOTATION = "response.output_text.annotation.added"
 ITEM_REVISED = "item_revised"
 TERMINAL_TYPES = ("response.completed", "response.incomplete", "response.failed")
+# Marks an event that the agent left out, and that only completes the lifecycle of an item or a part.
+MADE_UP_KEY = "made_up"
+MADE_UP = {MADE_UP_KEY: True}
 
 
 def notice(name: str, **fields: Any) -> Json:
@@ -31,18 +34,15 @@ def error_frame(code: str, message: str, longtask: Json) -> Json:
     return {"type": "error", **error, "error": {"type": "server_error", **error}, "longtask": longtask}
 
 
-def whole_item(index: int, item: Json, full: bool) -> list[Json]:
+def whole_item(index: int, item: Json) -> list[Json]:
     """An item of the proxy's own. A message also gets a delta, for apps that show nothing else."""
-    inner: list[Json] = []
+    told: list[Json] = [{**MADE_UP, "type": ITEM_ADDED, "output_index": index, "item": parts.as_opened(item)}]
     if type_of(item) == "message":
         address = {"item_id": item["id"], "output_index": index, "content_index": 0}
-        inner = [{"type": "response.output_text.delta", **address, "delta": text_of(item)}]
-        if full:
-            inner = [
-                {"type": "response.content_part.added", **address, "part": parts.TEXT.part("")},
-                *inner,
-                {"type": "response.output_text.done", **address, "text": text_of(item)},
-                {"type": "response.content_part.done", **address, "part": item["content"][0]},
-            ]
-    added = [{"type": ITEM_ADDED, "output_index": index, "item": parts.as_opened(item)}] if full else []
-    return [*added, *inner, {"type": ITEM_DONE, "output_index": index, "item": item}]
+        told += [
+            {**MADE_UP, "type": "response.content_part.added", **address, "part": parts.TEXT.part("")},
+            {"type": "response.output_text.delta", **address, "delta": text_of(item)},
+            {**MADE_UP, "type": "response.output_text.done", **address, "text": text_of(item)},
+            {**MADE_UP, "type": "response.content_part.done", **address, "part": item["content"][0]},
+        ]
+    return [*told, {"type": ITEM_DONE, "output_index": index, "item": item}]

@@ -118,8 +118,7 @@ class Assembler:
             self._revise(told, whole)
         elif progress.field and not told and len(self._unclaimed) < MAX_OPEN_ITEMS:
             _note_progress(self._unclaimed.setdefault(sign, Draft(0, {}, {})), progress.field, event)
-        if not self._stitcher.hides_tools:
-            self.carry(event)
+        self.carry(event)
 
     def carry(self, event: Any) -> None:
         """Pass on an event that clients would raise on, with the address that its item has for them."""
@@ -128,8 +127,6 @@ class Assembler:
             place = self._place(event)
             found = (self._indexes.get(sign) for sign in ((item_id, place), place, item_id))
             if (index := next((each for each in found if each is not None), None)) is not None:
-                if index < 0:
-                    return
                 address = {"output_index": index, "item_id": self._stitcher.output.items[index]["id"]}
                 event = event | {key: value for key, value in address.items() if key in event}
         self._stitcher.events.append(events.carried(event))

@@ -28,34 +28,14 @@ _ID_KEYS = ("id", "call_id", "approval_request_id")
 
 @dataclass(frozen=True, slots=True)
 class Style:
-    full: bool = True
     next_actions: bool = False
     keep_approval_ids: bool = True
-    # Says which items are for the transcript and the agent alone.
-    hides: Callable[[Json], bool] | None = None
     # A message that came whole is also given as deltas, for apps that show nothing else.
     fills_deltas: bool = False
 
 
 class Stitcher:
-    """Owns what clients are told of a turn's items. It collects in `events`, and what is kept in `entries`.
-
-    A hidden item has a negative index. It takes no place in the output, and `take` leaves its events out.
-    """
-
-    __slots__ = (
-        "_hidden_count",
-        "_ids",
-        "_keep",
-        "_last_message",
-        "_shown_calls",
-        "_style",
-        "drafts",
-        "entries",
-        "events",
-        "output",
-        "suggestions",
-    )
+    """Owns a turn's items as the log has them. It collects in `events`, and what is kept in `entries`."""
 
     def __init__(self, ids: Ids, output: Output, style: Style, keep: Callable[[list[Entry]], None]) -> None:
         self.output = output
@@ -66,28 +46,18 @@ class Stitcher:
         self._keep = keep
         self._style = style
         self._last_message = -1
-        # The open items, shown or hidden.
-        self.drafts = dict(output.drafts)
-        self._hidden_count = 0
-        self._shown_calls = {call_key(item) for item in output.items if style.hides and calls.call_kind(item)}
+        self.drafts = output.drafts
         for item in output.items:
             ids.reserve(item)
 
     @property
-    def hides_tools(self) -> bool:
-        return self._style.hides is not None
-
-    @property
     def item_count(self) -> int:
-        """With the hidden items that this stitcher has seen."""
-        return len(self.output.items) + self._hidden_count
+        return len(self.output.items)
 
     def take(self) -> tuple[list[Json], Sequence[Entry]]:
         """The events and entries since the last call. The entries also go to `keep`, for the history."""
         events = self.events
         self.events = []
-        if self._hidden_count:
-            events = [event for event in events if type(index := event.get("output_index")) is not int or index >= 0]
         if not self.entries:
             return events, ()
         entries = self.entries
@@ -99,15 +69,9 @@ class Stitcher:
         opened = parts.as_opened(for_clients(item, self._ids.assign(item)))
         if agent_event and type_of(item) == CALL and item.get("arguments") is None:
             opened["arguments"] = ""
-        if self._is_hidden(opened):
-            self._hidden_count += 1
-            draft = Draft(-self._hidden_count, opened, item)
-        else:
-            draft = self.output.open(opened, item)
-        self.drafts[draft.index] = draft
-        if agent_event or self._style.full:
-            added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}
-            self.events.append((agent_event or {}) | added)
+        draft = self.output.open(opened, item)
+        added = {"type": events.ITEM_ADDED, "output_index": draft.index, "item": self._as_streamed(opened, item)}
+        self.events.append((agent_event or events.MADE_UP) | added)
         return draft
 
     def delta(self, draft: Draft, kind: PartKind, event: Json) -> Part:
@@ -115,8 +79,7 @@ class Stitcher:
         text = event["delta"]
         if part.holdback is not None:
             text = event["delta"] = part.holdback.feed(text)
-            # On a bare stream, the first delta is all that tells of its item.
-            if not text and (self._style.full or part.pieces):
+            if not text:
                 return part
         part.pieces.append(text)
         event["item_id"] = draft.item["id"]
@@ -147,8 +110,8 @@ class Stitcher:
                 part.holdback = suggestions.Holdback()
             if kind is parts.OTHER:
                 part.opening = event["part"]
-            if announce and self._style.full:
-                self._announce(draft, part, {})
+            if announce:
+                self._announce(draft, part, events.MADE_UP)
         return part
 
     def identify(self, draft: Draft, finished: Json) -> Json:
@@ -173,9 +136,7 @@ class Stitcher:
         for part in draft.parts.values():
             self._close_part(draft, part, shown, had_block)
         streamed = self._as_streamed(shown, item)
-        self.drafts.pop(draft.index, None)
-        if draft.index >= 0:
-            self.output.finish(draft.index, streamed)
+        self.output.finish(draft.index, streamed)
         self.events.append(event | {"output_index": draft.index, "item": streamed})
         entry = Entry("output", shown, sent)
         self.entries.append(entry)
@@ -197,10 +158,9 @@ class Stitcher:
         shown = merged(entry.shown, shown)
         if substance(shown) == substance(entry.shown):
             return entry
-        if index >= 0:
-            streamed = self._as_streamed(shown, sent)
-            self.output.finish(index, streamed)
-            self.events.append(events.notice(events.ITEM_REVISED, output_index=index, item=streamed))
+        streamed = self._as_streamed(shown, sent)
+        self.output.finish(index, streamed)
+        self.events.append(events.notice(events.ITEM_REVISED, output_index=index, item=streamed))
         self.entries.append(revision(entry := Entry("output", shown, sent)))
         return entry
 
@@ -208,7 +168,7 @@ class Stitcher:
         """End a segment. Streamed text goes into the history; half a call would not be valid there."""
         for draft in list(self.drafts.values()):
             item = draft.as_told() | {"status": status}
-            has_text = type_of(item) == "message" and (text_of(item) or _has_refusal(item))
+            has_text = type_of(item) == "message" and (text_of(item) or parts.REFUSAL.texts_in(item))
             if not has_text:
                 item["status"] = "incomplete"
             if calls.call_kind(item) is calls.FUNCTION:
@@ -223,15 +183,6 @@ class Stitcher:
             for index, part in enumerate(texts):
                 event = {"type": "response.output_text.delta", "content_index": index, "delta": string_at(part, "text")}
                 self.delta(draft, parts.TEXT, event)
-
-    def _is_hidden(self, opened: Json) -> bool:
-        """A client that was shown a call must see its result too, or it would run the call again."""
-        hides = self._style.hides
-        if hides is None or (calls.result_kind(opened) and call_key(opened) in self._shown_calls):
-            return False
-        if not (is_hidden := hides(opened)) and calls.call_kind(opened):
-            self._shown_calls.add(call_key(opened))
-        return is_hidden
 
     def _announce(self, draft: Draft, part: Part, agent_event: Json) -> None:
         if not part.announced:
@@ -268,15 +219,10 @@ class Stitcher:
         if kind is not parts.OTHER:
             closings = {f"{kind.text_events}.done": {kind.text_key: string_at(final, kind.text_key)}} | closings
         for event_type, content in closings.items():
-            if self._style.full or event_type in part.agent_done_events:
-                self.events.append(part.agent_done_events.get(event_type, {"type": event_type}) | address | content)
+            said = part.agent_done_events.get(event_type) or events.MADE_UP | {"type": event_type}
+            self.events.append(said | address | content)
 
 
 def _part_at(finished: object, part: Part) -> Json | None:
     found = finished[part.index] if isinstance(finished, list) and part.index < len(finished) else None
     return found if isinstance(found, dict) and parts.kind_of(found) is part.kind else None
-
-
-def _has_refusal(message: Json) -> bool:
-    content = message.get("content")
-    return isinstance(content, list) and any(isinstance(part, dict) and part.get("refusal") for part in content)

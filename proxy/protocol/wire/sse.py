@@ -103,7 +103,7 @@ def frame_of_slices(slices: Iterable[bytes]) -> bytes:
 
 def payloads_of(frames: bytes) -> list[bytes]:
     """The inverse of `frame`, for a run of frames that the proxy wrote."""
-    return [each[6:] for each in frames.split(FRAME_END)[:-1]]
+    return frames[6:-2].split(b"\n\ndata: ") if frames else []
 
 
 def skip_frames(frames: bytes, count: int) -> bytes:

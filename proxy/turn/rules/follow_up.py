@@ -25,7 +25,7 @@ def message_entry(kind: EntryKind, item_id: str, text: str) -> Entry:
 def add_item(change: Change, items: Sequence[Json], item: Json) -> None:
     """Put an item of the proxy's making on the stream, after `items` and whatever the change has added."""
     index = len(items) + len(change.new_items)
-    change.events += events.whole_item(index, item, change.turn.request.options.events == "full")
+    change.events += events.whole_item(index, item)
     change.new_items.append(item)
 
 

@@ -8,7 +8,8 @@ from proxy.protocol.model.items import APPROVAL_REQUEST, is_message, type_of
 from proxy.protocol.wire.jsonio import Json
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would double the cost of making one for each delta.
+@dataclass(slots=True)
 class Event:
     """One that is of no kind below matters only to a client of the Responses API."""
 
@@ -121,7 +122,7 @@ _BY_TYPE: dict[str, type[Event]] = {
 _BY_NOTICE: dict[str, type[Event]] = {"waiting": Waiting, events.ITEM_REVISED: Revised}
 
 
-def event_of(data: Json, *, with_notices: bool = True) -> Event:
+def event_of(data: Json, with_notices: bool = True) -> Event:
     name = data["type"]
     if kind := _BY_TYPE.get(name):
         return kind(data)

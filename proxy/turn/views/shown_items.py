@@ -1,10 +1,12 @@
-"""Which of the agent's items clients are shown, on the stream and in `output`."""
+"""Which of a turn's items clients are shown, on the stream and in `output`."""
 
 from collections.abc import Sequence
 
+from proxy.protocol.model import events
 from proxy.protocol.model.calls import call_kind, result_kind
 from proxy.protocol.model.ids import OWN_PREFIX
-from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, call_key, type_of
+from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, call_key, string_at, type_of
+from proxy.protocol.stitch import progress
 from proxy.protocol.stitch.stitcher import Style
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request, Turn
@@ -12,16 +14,13 @@ from proxy.turn.rules import approvals
 
 
 def style_of(request: Request) -> Style:
-    options = request.options
-    hides = None if options.tools_in_stream else _OwnTools(request).include
-    is_full = options.events == "full"
-    keeps_ids = options.approvals != "hold"
-    return Style(is_full, options.next_actions, keeps_ids, hides, request.fills_deltas)
+    return Style(request.options.next_actions, request.options.approvals != "hold", request.fills_deltas)
 
 
 def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
     """The items of the stream that are also in the Response."""
-    kept = [item for item in items if not (str(item.get("call_id")).startswith(OWN_PREFIX) and _is_step(item))]
+    hiding = Hiding(turn.request)
+    kept = [item for item in items if not (_is_own_step(item) or hiding.hides(item))]
     if turn.request.options.tools_in_output:
         return kept
     tools = approvals.client_tools(turn.request)
@@ -29,26 +28,69 @@ def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
     return [item for item in kept if not _is_step(item) or call_key(item) in asked or tools.runs(item)]
 
 
-def _is_step(item: Json) -> bool:
-    return bool(call_kind(item) or result_kind(item)) or type_of(item) == APPROVAL_REQUEST
-
-
-class _OwnTools:
-    """Tells the agent's own tool items from those that a client must act on, by what is known when they begin."""
+class Hiding:
+    """A step of the view. It leaves out the items that a client asked not to see, and closes the gaps."""
 
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._options = request.options
         self._tools = approvals.client_tools(request)
-        self._asks_in_text = request.options.approvals == "text"
+        self._shown_calls: set[str] = set()
+        # By an item's index in the log: the one that clients know, or None.
+        self._indexes: dict[int, int | None] = {}
+        self._hidden_ids: set[str] = set()
 
-    def include(self, item: Json) -> bool:
-        request = self._request
+    def __call__(self, event: Json) -> Sequence[Json]:
+        subject = self._subject_of(event) if event["type"] == "keepalive" else event
+        if subject is None:
+            return ()
+        index = subject.get("output_index")
+        if type(index) is not int:
+            return (event,)
+        # An item is judged by what is known when it begins.
+        if index not in self._indexes and subject is event:
+            is_hidden = event["type"] in (events.ITEM_ADDED, events.ITEM_DONE) and self.hides(event["item"])
+            self._indexes[index] = None if is_hidden else index - len(self._hidden_ids)
+            if is_hidden:
+                self._hidden_ids.add(event["item"]["id"])
+        subject["output_index"] = shown = self._indexes.get(index, index)
+        return () if shown is None else (event,)
+
+    def hides(self, item: Json) -> bool:
+        """Ask in the order of the output."""
+        if type_of(item) == "message":
+            item_id = string_at(item, "id")
+            return not self._options.failure_text and item_id.startswith(OWN_PREFIX) and item_id.endswith("_message")
+        # A client that was shown a call must see its result too, or it would run the call again.
+        if self._options.tools_in_stream or (result_kind(item) and call_key(item) in self._shown_calls):
+            return False
+        if not (is_hidden := self._is_for_the_agent(item)) and call_kind(item):
+            self._shown_calls.add(call_key(item))
+        return is_hidden
+
+    def _subject_of(self, keepalive: Json) -> Json | None:
+        """What in it may name an item. None if it tells of a hidden one."""
+        inner = keepalive.get("longtask") or keepalive.get("agent_event")
+        if not isinstance(inner, dict):
+            return keepalive
+        is_of_a_tool = string_at(inner, "type") in progress.BY_EVENT_TYPE and not self._options.tools_in_stream
+        return None if is_of_a_tool or string_at(inner, "item_id") in self._hidden_ids else inner
+
+    def _is_for_the_agent(self, item: Json) -> bool:
         kind = type_of(item)
-        if kind == APPROVAL_REQUEST or approvals.is_question(request, item):
-            return self._asks_in_text
-        if call := call_kind(item):
+        if kind == APPROVAL_REQUEST or approvals.is_question(self._request, item):
+            return self._options.approvals == "text"
+        if (call := call_kind(item)) and not _is_own_step(item):
             may_be_the_clients = call.named and not item.get("name") and bool(self._tools)
             return not (may_be_the_clients or self._tools.runs(item))
         # A generated image is the answer itself.
         is_hosted = kind.endswith(("_call", "_call_output")) and kind != "image_generation_call"
         return is_hosted or _is_step(item) or kind in (APPROVAL_RESPONSE, "mcp_list_tools", "tool_search_output")
+
+
+def _is_step(item: Json) -> bool:
+    return bool(call_kind(item) or result_kind(item)) or type_of(item) == APPROVAL_REQUEST
+
+
+def _is_own_step(item: Json) -> bool:
+    return string_at(item, "call_id").startswith(OWN_PREFIX) and _is_step(item)

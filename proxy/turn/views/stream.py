@@ -1,29 +1,59 @@
 """The log holds what happened. This decides what one reader is shown of it, from the turn's options."""
 
+from collections.abc import Callable, Sequence
+from itertools import chain
+
 from proxy.protocol.wire import jsonio, sse
+from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request
+from proxy.turn.views.bare import Bare
 from proxy.turn.views.events import Event, event_of
+from proxy.turn.views.shown_items import Hiding
+
+# Gets each event in turn, which it may change, and gives those to show in its place. It may keep state, and must
+# depend on nothing but the request and the events. The last event's Response comes shaped, by `response_of`.
+Step = Callable[[Json], Sequence[Json]]
+
+
+def _steps_of(request: Request) -> list[Step]:
+    options = request.options
+    steps: list[Step] = []
+    if not (options.tools_in_stream and options.failure_text):
+        steps.append(Hiding(request))
+    if options.events == "bare":
+        steps.append(Bare())
+    return steps
 
 
 class View:
     """Made for each reader. The same log gives every reader the same events under the same numbers."""
 
-    __slots__ = ("_after", "_options")
-
     def __init__(self, request: Request, after: int = -1) -> None:
-        self._options = request.options
+        self._steps = _steps_of(request)
+        self._with_notices = request.options.notices
         self._after = after
-
-    @property
-    def changes_nothing(self) -> bool:
-        """Whether the log's bytes are already the stream of a Responses client."""
-        return self._options.notices
-
-    @property
-    def reads_after(self) -> int:
-        """Where in the log to begin, to show what follows the reader's cursor."""
-        return self._after
+        # Whether the log's bytes are already the stream of a Responses client.
+        self.changes_nothing = self._with_notices and not self._steps
+        # Where in the log to begin, to show what follows the reader's cursor. Steps need all that came before.
+        self.reads_after = -1 if self._steps else after
+        self._last_read = -1
+        self._next_number = 0
 
     def show(self, frames: bytes) -> list[Event]:
-        with_notices = self._options.notices
-        return [event_of(jsonio.loads(each), with_notices=with_notices) for each in sse.payloads_of(frames)]
+        shown = []
+        for payload in sse.payloads_of(frames):
+            event = jsonio.loads(payload)
+            read = event["sequence_number"]
+            # Where the log's numbers jump, as after a takeover, these jump to the same place.
+            number = self._next_number if read == self._last_read + 1 else read
+            events: Sequence[Json] = (event,)
+            for step in self._steps:
+                events = step(events[0]) if len(events) == 1 else [*chain.from_iterable(map(step, events))]
+            for each in events:
+                each["sequence_number"] = number
+                if number > self._after:
+                    shown.append(event_of(each, self._with_notices))
+                number += 1
+            self._last_read = read
+            self._next_number = number
+        return shown
