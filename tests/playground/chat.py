@@ -89,6 +89,14 @@ class Chat:
         await expect(self.page.get_by_role("dialog")).to_be_hidden()
         await expect(self.page.locator("#title")).not_to_be_empty()
 
+    async def switch_to(self, carry=True, **fields):
+        """Connect as another owner, in a tab that has the work of the one before."""
+        await self.try_to_connect(**fields)
+        await expect(self.verdict).to_contain_text("another owner")
+        if not carry:
+            await self.page.get_by_label("Take my unsent text along").uncheck()
+        await self.connect()
+
     async def try_to_connect(self, extra=None, **fields):
         """The simulator's options are extra request fields."""
         dialog = self.page.get_by_role("dialog")

@@ -43,22 +43,19 @@ async def test_a_user_sees_her_own_turns_and_filters_them(visit_as):
     await expect(chat.lines).to_have_text(
         [
             re.compile(r"^waitingPublishfor an answerOwner adaRoute salesAge \d+ sTokens "),
-            re.compile(r"^failedresp_\w+agent_errorOwner ada"),
+            re.compile(r"^failedWhy\?agent_errorOwner ada"),
         ]
     )
     await expect(page.get_by_label("Owner")).to_be_hidden()
     await page.get_by_label("State").select_option("Any")
     await page.get_by_label("Started").select_option("Last hour")
     await expect(chat.lines).to_have_count(3)
-    await page.get_by_label("Failure code").fill(" agent_error ")
-    await page.keyboard.press("Enter")
+    await page.get_by_label("Failure code").select_option("agent_error")
     await page.reload()
     await expect(chat.lines).to_contain_text(["failed"])
     await expect(chat.lines).to_have_count(1)
 
-    await page.get_by_label("Route").fill("a&b")
-    await page.keyboard.press("Enter")
-    await expect(chat.alert).to_contain_text("no route has this name")
+    await expect(page.get_by_label("Route").get_by_role("option")).to_have_text(["Any", "sales"])
     await chat.button("Clear").click()
     await chat.lines.filter(has_text="Publish").click()
     await page.get_by_role("link", name="Open the conversation").click()
@@ -77,10 +74,10 @@ async def test_a_user_sees_her_own_turns_and_filters_them(visit_as):
 async def test_an_admin_reads_everyones_turns_and_is_offered_nothing_else(visit_as):
     chat = await visit_as("amy")
     await expect(chat.lines).to_have_count(3)
-    await chat.page.get_by_label("Owner").fill("ada")
-    await chat.page.keyboard.press("Enter")
-    await expect(chat.lines).to_have_count(2)
+    await expect(chat.lines.locator(".name")).to_have_text(["Why?"] * 3)
+    await chat.page.get_by_label("Owner").fill(" AD")
     await chat.lines.filter(has_text="waiting").click()
+    await expect(chat.lines).to_have_count(2)
     await expect(chat.segments).to_have_count(1)
     await expect(chat.button("Stop this turn")).to_have_count(0)
     await chat.is_accessible()
@@ -114,7 +111,7 @@ async def test_an_operator_stops_a_turn_on_a_phone_and_its_owner_is_told_who(vis
 async def test_a_turn_opens_to_its_segments_and_their_request_ids(agent, open_chat):
     chat = await open_chat(agent, device=CLIPBOARD)
     await chat.page.get_by_role("link", name="Activity").click()
-    await expect(chat.page.get_by_role("main")).to_contain_text("Nothing is running, waiting or failed.")
+    await expect(chat.page.get_by_role("main")).to_contain_text("Nothing is running, waiting, failed or cut short.")
     await chat.api.start()
     usage = {"type": "response.completed", "response": {"usage": {"input_tokens": 1200, "output_tokens": 34}}}
     await (await agent.next_call()).finish(*wire.step(), wire.checkpoint(), usage)
@@ -134,6 +131,20 @@ async def test_a_turn_opens_to_its_segments_and_their_request_ids(agent, open_ch
     first, second = [await bar.bounding_box() for bar in bars]
     assert first["x"] < second["x"]
     assert await chat.copied("Copy the request id <u>req-2") == "<u>req-2"
+
+
+@pytest.mark.soak
+async def test_a_turn_cut_short_is_listed_and_stop_stands_above_the_segments(simulator, open_chat):
+    chat = await open_chat(simulator, device=PHONE)
+    await (await chat.api.stream("Too long", **scenario("output_limit", "cut"))).rest()
+    await chat.api.start("Many", **scenario(segments=27, hold="tool:27"))
+    await simulator.wait("task", "holding")
+    await chat.visit("activity")
+    await expect(chat.lines).to_contain_text(["runningMany", "cut shortToo long"])
+    await chat.lines.first.tap()
+    await expect(chat.segments).to_have_count(27)
+    stop, segment = [await each.bounding_box() for each in (chat.button("Stop this turn"), chat.segments.first)]
+    assert stop["y"] < segment["y"]
 
 
 @pytest.mark.soak

@@ -100,8 +100,8 @@ async def test_the_list_shows_each_state_and_doubts_it_after_three_failed_refres
         created = await chat.api.post("/v1/conversations", {"metadata": {"title": title}})
         hold_it = {"longtask": {"approvals": "hold"}}
         await chat.api.start(conversation=created["id"], **hold_it, **scenario(name, title, hold=hold))
-    await expect(chat.listed).to_have_text(["Dworking", "Cstuck", "Bawaiting you", "A"])
-    await expect(chat.page.locator("#summary")).to_have_text("1 working · 1 stuck · 1 awaiting you")
+    await expect(chat.listed).to_have_text(["Dworking", "Csilent", "Bawaiting you", "A"])
+    await expect(chat.page.locator("#summary")).to_have_text("1 working · 1 silent · 1 awaiting you")
 
     held = await chat.delay(LIST)
 
@@ -114,7 +114,7 @@ async def test_the_list_shows_each_state_and_doubts_it_after_three_failed_refres
     third = await next_refresh()
     await expect(chat.listed.first).to_have_text("Dworking")
     await third.abort()
-    await expect(chat.listed).to_have_text(["Dworking (uncertain)", "Cstuck (uncertain)", "Bawaiting you", "A"])
+    await expect(chat.listed).to_have_text(["Dworking (uncertain)", "Csilent (uncertain)", "Bawaiting you", "A"])
     await (await next_refresh()).continue_()
     await expect(chat.listed.first).to_have_text("Dworking")
 
@@ -136,6 +136,7 @@ async def gone(ask):
 async def test_continue_in_new_takes_the_messages_along(gone, simulator):
     old = gone.conversation
     await gone.button("Continue in new").click()
+    await gone.restore()
     await gone.ends(turns=2)
     await expect(gone.said).to_have_text(["Why?", "And by product?"])
     await expect(gone.failures).to_have_count(0)

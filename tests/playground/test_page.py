@@ -93,7 +93,7 @@ async def test_a_proxy_with_keys_asks_for_one(simulator, open_chat):
     await chat.say("A quick one?")
     await expect(chat.page.get_by_role("table")).to_be_visible()
     await expect(chat.alert).to_have_count(0)
-    await chat.try_to_connect(key="")
+    await chat.switch_to(key="")
     await chat.is_("Not signed in")
     await expect(chat.turns).to_have_count(0)
 
@@ -127,6 +127,11 @@ async def test_it_fits_a_phone_and_follows_the_colour_scheme(simulator, open_cha
     for element in (chat.feed, chat.page.locator("html")):
         assert await element.evaluate("(element) => element.scrollWidth") == 340
     assert max(await colour(chat.page.locator("body"), "backgroundColor")) < 60
+
+    assert (await chat.page.locator("#title").bounding_box())["width"] > 150
+    for control in await chat.page.locator("header button").all():
+        place = await control.bounding_box()
+        assert min(place["width"], place["height"]) >= 44
 
     await expect(chat.listed).to_be_hidden()
     await chat.button("Conversations").tap()

@@ -23,14 +23,14 @@ async def test_a_stall_is_a_yellow_warning_that_counts_minutes_and_clears_by_its
     chat = stalled
     red, green, blue = await colour(chat.stall, "backgroundColor")
     assert min(red, green) > blue + 30
-    await expect(chat.listed).to_have_text("Why?stuck")
+    await expect(chat.listed).to_have_text("Why?silent")
     await chat.is_("Silent")
     await chat.page.reload()
     await chat.button("Check").click()
     await expect(chat.stall).to_contain_text("still running")
     await chat.page.clock.set_fixed_time(time.time() + 180)
     await expect(chat.stall).to_contain_text("3 minutes")
-    await expect(chat.listed).to_contain_text("stuck 3 min")
+    await expect(chat.listed).to_contain_text("silent 3 min")
 
     await simulator.release("task")
     await expect(chat.tool_states).to_have_text(["done", "done", "running"])

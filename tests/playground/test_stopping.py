@@ -71,7 +71,7 @@ async def test_stop_waits_three_seconds_for_the_turns_id(simulator, open_chat, i
 
 @pytest.mark.soak
 @pytest.mark.parametrize("status", ["running", "ended", "no answer"])
-async def test_without_confirmation_in_20_seconds_the_status_decides(ask, status):
+async def test_a_stop_with_no_reply_in_20_seconds_blocks_unless_the_turn_has_ended(ask, status):
     chat = await ask("long", {"clock": True}, hold="tool")
     await chat.deafen()
     held = await chat.delay("**/cancel")
@@ -80,14 +80,16 @@ async def test_without_confirmation_in_20_seconds_the_status_decides(ask, status
     if status == "ended":
         await chat.api.stop(await chat.turn_id())
     elif status == "no answer":
-        await chat.cut_off(STATUS)
+        await chat.delay(STATUS)
     await chat.pass_time(20)
-    await chat.is_("Working" if status == "running" else "Ready")
-    if status == "running":
-        await expect(chat.stop).to_be_enabled()
+    if status == "ended":
+        await chat.shows("This answer was stopped")
+        await expect(chat.button("Unlock")).to_have_count(0)
     else:
-        await chat.shows("This answer was stopped" if status == "ended" else "Closed on this page")
-    await expect(chat.button("Unlock")).to_have_count(0)
+        await chat.is_("thread blocked")
+        await chat.pass_time(60)
+        await chat.button("Unlock").click()
+        await chat.is_("Stop is not confirmed yet")
 
 
 @pytest.fixture
@@ -129,7 +131,7 @@ async def test_unlock_needs_no_network_and_sends_the_queue(blocked):
     await chat.api.stop(await chat.turn_id())
     async with chat.page.expect_request(START):
         await chat.button("Unlock").click()
-    await chat.is_("Ready")
+    await chat.is_("Stop is not confirmed yet")
     await expect(chat.button("Unlock")).to_have_count(0)
     await expect(chat.queued).to_have_text(["Next?"])
     await chat.restore()
@@ -144,7 +146,7 @@ async def test_after_unlock_a_turn_that_still_runs_comes_back_and_the_queue_wait
     async with chat.page.expect_response(START) as refusal:
         await chat.button("Unlock").click()
     assert (await refusal.value).status == 409
-    await chat.is_("Working")
+    await chat.is_steerable()
     await expect(chat.queued).to_have_text(["Next?"])
     await simulator.release("task")
     await chat.ends(turns=2)
@@ -222,3 +224,9 @@ async def test_a_stop_that_the_proxy_refuses_blocks_nothing_but_a_gateways_error
     await chat.stop.click()
     await (await held.get()).fulfill(status=502, body="Bad Gateway")
     await chat.is_("thread blocked")
+    # As the proxy answers until it has stored the Stop.
+    await (await held.get()).fulfill(status=503, json={"error": {"code": "store_unavailable", "message": "Not yet."}})
+    again = await held.get()
+    await chat.is_("thread blocked")
+    await again.continue_()
+    await expect(chat.failures).to_contain_text("This answer was stopped")

@@ -224,11 +224,12 @@ async def test_each_kind_of_failure_block_stays_in_its_old_turn(agent, open_chat
     ("name", "action", "message"),
     [("timeout", "Resend", "Why?"), ("output_limit", "Continue", re.compile("^Continue the task"))],
 )
-async def test_continue_and_resend_show_as_ordinary_messages(ask, name, action, message):
+async def test_resend_shows_as_her_message_and_continue_as_the_proxys(ask, name, action, message):
     chat = await ask(name)
     await chat.button(action).click()
     await chat.ends(turns=2)
     await expect(chat.said).to_have_text(["Why?", message])
+    await expect(chat.page.locator(".by-proxy")).to_have_count(int(action == "Continue"))
     await expect(chat.turns.last).to_contain_text(ANSWER_END)
     await expect(chat.failures).to_have_count(1)
 

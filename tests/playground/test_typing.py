@@ -39,6 +39,7 @@ async def test_the_view_does_not_jump_for_a_reader_who_scrolled_up(ask, simulato
     await expect(chat.button("Jump to latest")).to_be_visible()
     before = await chat.tool_states.nth(4).bounding_box()
     await chat.say("Only EMEA")
+    await expect(chat.page.locator("#hint")).to_contain_text("Your steer stands at the end")
     await expect(chat.steer).to_contain_text("Will be read")
     await simulator.release("task")
     await chat.ends()

@@ -47,7 +47,7 @@ async def test_the_next_user_finds_nothing_of_the_one_before(workspace, open_cha
     await chat.say("Secret in the queue")
     await chat.box.fill("Secret draft")
 
-    await chat.connect(token="bob-1")
+    await chat.switch_to(token="bob-1", carry=False)
     await chat.shows("What should the agent work on?")
     await expect(chat.box).to_be_empty()
     await chat.page.go_back()

@@ -1,8 +1,9 @@
-"""`GET /playground/caller`: who the page's user is, and what she may do with other people's turns."""
+"""`GET /playground/caller`: who the page's user is, what she may do, and what her turns can come to."""
 
 from aiohttp import web
 
 from proxy.gateway.callers import Caller, digest
+from proxy.turn.model import failures
 from proxy.web.replies import json_reply
 from proxy.web.state import caller_of
 
@@ -18,4 +19,7 @@ async def serve_caller(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     # Digests, because the page only compares them, and an owner's name holds the workspace's address.
     owners = [digest(owner) for owner in await caller.reached_owners()]
-    return json_reply({"owners": owners, "name": await caller.shown_name(), "role": await _role(caller)})
+    limits = {"idle_timeout", "max_duration"}
+    routes = {route.name: route.model_dump(include=limits) for route in caller.settings.routes if route.mode == "turns"}
+    who = {"owners": owners, "name": await caller.shown_name(), "role": await _role(caller)}
+    return json_reply(who | {"routes": routes, "failure_codes": sorted(failures.TABLE)})

@@ -15,7 +15,7 @@ import { Settling } from "./view/settling.js";
 import { Sidebar } from "./view/sidebar.js";
 import { drawTabTitle } from "./view/tab.js";
 
-/** A conversation's id, `ACTIVITY`, or null for a new conversation. */
+/** A conversation's or a turn's id, `ACTIVITY`, or null for a new conversation. */
 const placeInAddress = () => /^#([\w-]+)$/.exec(location.hash)?.[1] ?? null;
 
 /** For another user. Only a new page is sure to hold nothing of the one before. */
@@ -64,6 +64,7 @@ async function start(config) {
   // A page that the browser kept for Back may be an earlier user's.
   addEventListener("pageshow", (event) => event.persisted && location.reload());
   addEventListener("online", () => desk.comeBack());
+  addEventListener("offline", () => desk.refresh());
   document.addEventListener("visibilitychange", () => desk.setVisible(!document.hidden));
   // A dialog or the drawer may have opened or closed.
   ["click", "close"].forEach((type) => addEventListener(type, redraw, { capture: true }));

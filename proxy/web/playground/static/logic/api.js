@@ -67,6 +67,9 @@ export class Api {
   post = (path, body, options) => this.call("POST", `../v1/${path}`, { body, ...options });
   delete = (path) => this.call("DELETE", `../v1/${path}`);
 
+  /** A turn's newest input items, steers and answers. */
+  inputsOf = async (turnId) => (await this.get(`responses/${turnId}/input_items`, { limit: PAGE })).data;
+
   /** The first pages of a list, as `{data, hasMore}`. */
   async list(path, pages, query) {
     const data = [];

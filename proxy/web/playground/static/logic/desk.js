@@ -3,8 +3,9 @@
 import { Activity, ACTIVITY } from "./activity.js";
 import { Api, sleep } from "./api.js";
 import { Connection } from "./connection.js";
+import { isTurnId, LoneTurn } from "./lone.js";
 import { Roster } from "./roster.js";
-import { forgetAll, load, save } from "./saved.js";
+import { forgetAll, load, loadAll, save } from "./saved.js";
 import { LOOK_EVERY } from "./stalls.js";
 import { storageName, Thread } from "./thread.js";
 
@@ -20,7 +21,7 @@ export class Desk {
 
   constructor(connection, onChange) {
     Object.assign(this, { connection, onChange, api: new Api(() => connection.headers()) });
-    this.roster = new Roster(this.api);
+    this.roster = new Roster(this.api, connection);
     this.activity = new Activity(this.api, onChange);
   }
 
@@ -44,7 +45,7 @@ export class Desk {
     }
   }
 
-  /** A conversation's id, `ACTIVITY`, or null for a new conversation. */
+  /** A conversation's or a turn's id, `ACTIVITY`, or null for a new conversation. */
   goTo(place) {
     const { activity } = this;
     activity.shown = place === ACTIVITY;
@@ -65,12 +66,26 @@ export class Desk {
     if (visible) this.refresh();
   }
 
-  /** Leave nothing in the tab for the next user's page but her choices. Returns the place to open, if any. */
-  handOver(choices, caller) {
+  /** All that was typed in this tab and has reached no agent, also in conversations not opened since a reload. */
+  get unsentTexts() {
+    const { current, connection } = this;
+    const last = current.turns.at(-1);
+    // A question that was refused for want of a token is still to be asked.
+    const isRefused = connection.isAnonymous && last?.status.failure?.code === "agent_access_denied";
+    const refused = isRefused ? last.rows.list.filter((row) => row.kind === "input") : [];
+    const textsOf = ({ queue = [], sending = [], answers = [], draft }) => [
+      ...[...queue, ...sending, ...answers].map(({ text }) => text),
+      draft,
+    ];
+    const texts = [...refused.map(({ text }) => text), ...loadAll(storageName("")).flatMap(textsOf)];
+    return texts.filter((text) => text?.trim());
+  }
+
+  /** Leave nothing in the tab for the next user's page but her choices, and these texts. Returns the place to open. */
+  handOver(choices, caller, texts) {
     const { connection, current } = this;
-    // Somebody who opens a link, or starts to type, and only then signs in is still the same person.
+    // Somebody who opens a link and only then signs in is still the same person.
     const id = current.turns.length ? null : current.id;
-    const texts = connection.isAnonymous ? [...current.queue.takeAll(), current.draft].filter(Boolean) : [];
     forgetAll();
     // On a copy, so that this page's queues can never go out with the next user's token.
     new Connection(connection.config).choose({ endpoint: connection.chosen.endpoint, ...choices }, caller);
@@ -134,10 +149,11 @@ export class Desk {
     const thread = this.#replace(old);
     const rows = old.turns.flatMap((turn) => turn.rows.list).filter((row) => ["user", "message"].includes(row.type));
     const items = rows.map(({ type, text }) => ({ role: type === "user" ? "user" : "assistant", content: text }));
-    Object.assign(thread, { metadata: old.metadata, chosenEndpoint: old.endpoint });
+    Object.assign(thread, { metadata: { title: old.metadata.title }, chosenEndpoint: old.endpoint });
     thread.seed = items.filter((item) => item.content).slice(-MOST_SEED_ITEMS);
     if (draft) thread.giveBack(draft);
-    texts.forEach((text) => thread.send(text));
+    texts.forEach((text) => thread.queue.add(text));
+    thread.changed();
     if (!texts.length) this.#attempt(thread, null, () => thread.create("Continued conversation"));
   }
 
@@ -166,13 +182,15 @@ export class Desk {
       if (thread !== this.current) error.message = `“${thread.metadata.title}” —${error.message}`;
       this.current.fail(error, aftermath);
     }
+    this.roster.forgetOlder();
     await this.refresh();
   }
 
   #thread(id) {
     let thread = this.threads.find((each) => each.id === id);
     if (!thread) {
-      thread = new Thread({ api: this.api, connection: this.connection, onChange: (it) => this.#changed(it) }, id);
+      const Kind = isTurnId(id) ? LoneTurn : Thread;
+      thread = new Kind({ api: this.api, connection: this.connection, onChange: (it) => this.#changed(it) }, id);
       this.threads.push(thread);
     }
     return thread;

@@ -10,7 +10,10 @@ export class Queue {
   /** Sending was refused or failed, and waits for news of the conversation. */
   #paused = false;
 
-  /** An entry is `{text, key, tried}`. The proxy may already have one that was tried; its key then finds that turn. */
+  /**
+   * An entry is `{text, key, tried}`. The proxy may already have one that was tried; its key then finds that turn.
+   * Text typed while a turn starts also has `corrects`, the key of that start, and becomes its steer.
+   */
   constructor(thread, entries = []) {
     this.thread = thread;
     this.entries = entries;
@@ -18,6 +21,16 @@ export class Queue {
 
   get waiting() {
     return this.entries.filter((entry) => entry !== this.starting);
+  }
+
+  /** The start that is under way, or that is to be tried again. */
+  get opening() {
+    const [first] = this.entries;
+    return this.starting ?? (first?.tried && !first.stopWanted && !this.thread.liveTurn ? first : null);
+  }
+
+  correct(text, at) {
+    this.entries.push({ text, key: newKey(), corrects: this.opening.key, at });
   }
 
   add(text) {
@@ -33,7 +46,7 @@ export class Queue {
   edit(entry) {
     if (!this.entries.includes(entry)) return;
     this.remove(entry);
-    this.thread.giveBack(entry.text);
+    this.thread.giveBack([entry, ...this.#takeCorrections(entry)].map(({ text }) => text).join("\n"));
   }
 
   takeAll() {
@@ -47,6 +60,7 @@ export class Queue {
   sendNext() {
     const { thread } = this;
     const [next] = this.entries;
+    if (next?.corrects && !this.starting) return this.edit(next);
     if (!next || this.starting || this.#paused || !thread.loaded || thread.gone || thread.stopping.blocked) return;
     if (next.tried || !thread.liveTurn) this.#start(next);
   }
@@ -65,6 +79,12 @@ export class Queue {
     if (entry.text) this.edit(entry);
   }
 
+  #takeCorrections({ key }) {
+    const corrections = this.entries.filter(({ corrects }) => corrects === key);
+    corrections.forEach((entry) => this.remove(entry));
+    return corrections;
+  }
+
   async #start(entry) {
     const { thread } = this;
     this.starting = Object.assign(entry, { tried: true });
@@ -81,6 +101,7 @@ export class Queue {
       const turn = thread.started(response, entry.text);
       if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
       if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);
+      else this.#takeCorrections(entry).forEach(({ text, at }) => thread.steering.send(turn, text, at));
     } catch (error) {
       if (entry.stopWanted && error.mayPass) thread.stopping.watchFor(entry.text);
       if (!entry.abandoned) this.#refused(entry, error);

@@ -21,9 +21,11 @@ export class Roster {
   #loaded = false;
   #watched = true;
   #seen = new Set();
+  /** Conversations beyond the pages read, by the id of their waiting turn. */
+  #older = new Map();
 
-  constructor(api) {
-    this.api = api;
+  constructor(api, connection) {
+    Object.assign(this, { api, connection });
   }
 
   get uncertain() {
@@ -45,8 +47,9 @@ export class Roster {
     const attempt = (this.#newest += 1);
     try {
       const { data, hasMore } = await this.api.list("conversations", this.pages, { mine: true });
+      const waiting = hasMore ? await this.#waitingBeyond(data) : [];
       if (attempt !== this.#newest) return false;
-      const entries = data.map((entry) => ({ ...entry, state: stateOf(entry.longtask) }));
+      const entries = [...waiting, ...data].map((entry) => ({ ...entry, state: stateOf(entry.longtask) }));
       Object.assign(this, { entries, hasMore, error: null });
       if (this.#watched || !this.#loaded) this.#see();
       this.#loaded = true;
@@ -57,6 +60,24 @@ export class Roster {
       this.#failures += 1;
       return false;
     }
+  }
+
+  forgetOlder() {
+    this.#older.clear();
+  }
+
+  /** A conversation that waits for her is listed however old it is. */
+  async #waitingBeyond(listed) {
+    const { name, role } = this.connection.caller;
+    const query = { state: "waiting", summary: true, ...(role !== "user" && { owner: name }) };
+    const { data: turns } = await this.api.list("responses", 1, query);
+    const older = new Map();
+    for (const { id, conversation } of turns) {
+      if (!conversation || listed.some((entry) => entry.id === conversation.id)) continue;
+      older.set(id, this.#older.get(id) ?? (await this.api.get(`conversations/${conversation.id}`)));
+    }
+    this.#older = older;
+    return [...older.values()];
   }
 
   #see() {

@@ -1,17 +1,10 @@
 // A turn's items as rows. The transcript and the stream both feed it, and an item seen twice is still one row.
 
-import { queryIn } from "./content.js";
+import { queryIn, textOf } from "./content.js";
 import { asText } from "./json.js";
 
 const OWN_PREFIX = "ltp_";
 const AGENT_MARKER = /^\s*<name>([^<>]*)<\/name>\s*$/;
-
-function textOf(content) {
-  if (!Array.isArray(content)) return asText(content);
-  return content
-    .map((part) => asText(part?.text ?? part?.refusal ?? part?.filename ?? `[${asText(part?.type)}]`))
-    .join("");
-}
 
 /** A message is one section, unless it has queries: then each part is one, so that a table stands in its place. */
 function message({ content }, whole) {
@@ -44,6 +37,10 @@ function describe(item, kind) {
       return [item.id, { type: "reasoning", text: textOf(item.summary) || textOf(item.content) }];
     case "function_call":
       return [`call:${item.call_id}`, call(item)];
+    case "mcp_call": {
+      const output = item.error ?? item.output ?? undefined;
+      return [`call:${item.approval_request_id ?? item.id}`, { ...call(item), output: output && textOf(output) }];
+    }
     case "mcp_approval_request":
       return [`call:${item.id}`, { ...call(item), asks: true }];
     case "mcp_approval_response":
@@ -60,6 +57,7 @@ function describe(item, kind) {
 export class Rows {
   list = [];
   #byKey = new Map();
+  #foretold = new Set();
   #lastOfTranscript = null;
   #lastOfStream = null;
 
@@ -90,6 +88,12 @@ export class Rows {
   opened(item) {
     const [key, fields] = this.#describe(item);
     if (key && !this.#byKey.has(key)) this.#put(key, { ...fields, open: true });
+  }
+
+  /** An item that the status names before the stream has got to it. It stays last until then. */
+  foretold(item) {
+    const [key, fields] = this.#describe(item);
+    if (key) this.#foretold.add(this.#add(key, fields, this.list.length));
   }
 
   grew(itemId, type, delta) {
@@ -128,14 +132,15 @@ export class Rows {
   // A result belongs to a row further up, and must not pull what follows back there.
   #lower = (row, other) => (this.list.lastIndexOf(row) > this.list.lastIndexOf(other) ? row : other);
 
-  #put(key, fields, position = this.list.length) {
+  #put(key, fields, position = this.list.length - this.#foretold.size) {
     const row = this.#byKey.get(key);
+    this.#foretold.delete(row);
     this.update(row, fields);
     return row ?? this.#add(key, fields, position);
   }
 
   #add(key, fields, position) {
-    const row = { version: 0, ...fields };
+    const row = { key, version: 0, ...fields };
     if (row.kind === "recovery") this.leaveBehind(position);
     this.#byKey.set(key, row);
     this.list.splice(position, 0, row);

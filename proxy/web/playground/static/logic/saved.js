@@ -11,11 +11,16 @@ export const visitorSecret = () => (localStorage[`${PREFIX}visitor`] ??= newKey(
 
 export const load = (name) => parsed(sessionStorage.getItem(PREFIX + name)) ?? {};
 
+const namesFrom = (start) =>
+  Object.keys(sessionStorage)
+    .filter((key) => key.startsWith(PREFIX + start))
+    .map((key) => key.slice(PREFIX.length));
+
+export const loadAll = (start) => namesFrom(start).map(load);
+
 export const forget = (name) => sessionStorage.removeItem(PREFIX + name);
 
-export function forgetAll() {
-  for (const key of Object.keys(sessionStorage)) if (key.startsWith(PREFIX)) sessionStorage.removeItem(key);
-}
+export const forgetAll = () => namesFrom("").forEach(forget);
 
 /** Until the page is loaded anew, nothing more is saved. A late reply must not bring back what was forgotten. */
 export function seal() {

@@ -12,14 +12,28 @@ export class Stalls {
   verdict = null;
   #checkedAt = -Infinity;
 
-  constructor(thread) {
-    this.thread = thread;
+  /** `tool` is `{key, name, since}` of the oldest tool that runs. Events have no time, so the page notes its own. */
+  constructor(thread, tool = null) {
+    Object.assign(this, { thread, tool });
   }
 
   /** When the silence began, if the proxy suspects a stall. */
   get since() {
     const turn = this.thread.liveTurn;
     return (turn?.running && turn.status.stalled_since) || null;
+  }
+
+  /** When the stall or the wait for a tool began. */
+  get quietSince() {
+    return this.since ?? (this.thread.liveTurn?.running && this.tool ? this.tool.since : null);
+  }
+
+  noteTool() {
+    const { liveTurn: turn, loaded } = this.thread;
+    if (!loaded) return;
+    const row = turn?.rows.list.find((each) => each.type === "tool" && turn.toolState(each) === "running");
+    if (row?.key === this.tool?.key) return;
+    this.tool = row ? { key: row.key, name: row.name, since: Date.now() / 1000 } : null;
   }
 
   look() {
@@ -30,7 +44,7 @@ export class Stalls {
   }
 
   async check() {
-    const { thread, since } = this;
+    const { thread, quietSince: since } = this;
     if (this.checking || !thread.liveTurn) return;
     this.checking = true;
     this.#checkedAt = Date.now();

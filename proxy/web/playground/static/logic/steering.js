@@ -5,6 +5,7 @@ import { newKey, sleep } from "./api.js";
 const REMEMBERED = 300;
 const TRIES = 2;
 const WHILE_UNREACHABLE = 2_000;
+const SETTLED = { wants: "settled" };
 
 /** The turn's steers that hold this text, each as often as it does. The proxy joins texts with a line break. */
 const holdersOf = (turn, text) =>
@@ -18,8 +19,9 @@ export class Steering {
   #takingBack = new Set();
 
   /**
-   * `claims` says, by steer id, what this tab wants done with the text: `keep`, `edit`, `hurry`, `withdraw`, or it is
-   * `settled`. `sending` has the texts that the proxy has yet to accept, each with a key to send it again.
+   * `claims` says, by steer id, what this tab `wants` done with the text: `keep`, `edit`, `hurry` or `withdraw`. Then
+   * it is `settled`, or `offered` for the box. To take a steer back, a claim has the `length` of the text that she saw.
+   * `sending` has the texts that the proxy has yet to accept, each with a key to send it again.
    * `unstoppable` is an endpoint whose agent has shown that it cannot be stopped after a step.
    */
   constructor(thread, claims = [], sending = [], unstoppable = null) {
@@ -44,7 +46,7 @@ export class Steering {
     const turn = thread.turns.find(({ id }) => id === next.turnId);
     try {
       const steer = await this.#deliver(turn, next);
-      if (!this.claims.has(steer.id)) this.claims.set(steer.id, "keep");
+      if (!this.claims.has(steer.id)) this.claims.set(steer.id, { wants: "keep" });
       if (next.at === "step" && steer.at !== "step") this.unstoppable = turn?.endpoint ?? null;
       turn?.noteSteer(steer);
     } catch (error) {
@@ -65,31 +67,38 @@ export class Steering {
 
   /** Act on the steers that have reached their end, whether a reply or the stream told of it. */
   settle(turn) {
-    for (const { id, text, state } of turn.steers.values()) {
-      const claim = this.claims.get(id) ?? "settled";
-      if (claim === "settled" || state === "pending" || state === "reading") continue;
-      if (state === "withdrawn" && claim === "withdraw") continue;
-      this.claims.set(id, "settled");
-      if (state === "withdrawn" && claim === "hurry") this.send(turn, text, "step");
-      else if (state === "withdrawn" && claim === "edit") this.thread.giveBack(text);
-      else if (state === "returned")
-        this.thread.giveBack(text, "The agent did not read this, so it is back in the box.");
+    for (const steer of turn.steers.values()) {
+      const { id, text, state } = steer;
+      const claim = this.claims.get(id) ?? SETTLED;
+      if (["settled", "offered"].includes(claim.wants) || state === "pending" || state === "reading") continue;
+      this.claims.set(id, SETTLED);
+      if (state === "withdrawn") this.#withdrawn(turn, steer, claim);
+      if (state === "returned") this.thread.giveBack(text, "The agent did not read this, so it is back in the box.");
     }
   }
 
   /** Steers that no box here will get by itself: withdrawn here, sent by another tab, or in a turn closed here. */
   unread(turn) {
-    return [...turn.steers.values()].filter(({ id, state }) => {
-      const claim = this.claims.get(id);
-      if (state === "withdrawn") return claim === "withdraw";
-      return claim !== "settled" && (state === "returned" || (turn.closedHere && state === "pending"));
+    return [...turn.steers.values()].flatMap((steer) => {
+      const { state, text } = steer;
+      const { wants, length } = this.claims.get(steer.id) ?? {};
+      if (state === "withdrawn") return wants === "offered" ? { ...steer, text: text.slice(0, length) } : [];
+      return wants !== "settled" && (state === "returned" || (turn.closedHere && state === "pending")) ? steer : [];
     });
   }
 
   reclaim(steer) {
-    if (this.claims.get(steer.id) === "settled") return;
-    this.claims.set(steer.id, "settled");
+    if (this.claims.get(steer.id)?.wants === "settled") return;
+    this.claims.set(steer.id, SETTLED);
     this.thread.giveBack(steer.text);
+  }
+
+  /** Text that joined the steer after she pressed was not hers to take back, so it is sent again. */
+  #withdrawn(turn, { id, text, at }, { wants, length = text.length }) {
+    if (wants === "hurry") return this.send(turn, text, "step");
+    if (text.length > length) this.send(turn, text.slice(length + 1), at);
+    if (wants === "edit") this.thread.giveBack(text.slice(0, length));
+    if (wants === "withdraw") this.claims.set(id, { wants: "offered", length });
   }
 
   /** A lost reply says nothing of the request. So this fails only once the proxy has shown that it lacks the text. */
@@ -110,11 +119,11 @@ export class Steering {
     }
   }
 
-  async #takeBack(turn, steer, claim) {
+  async #takeBack(turn, steer, wants) {
     const { thread } = this;
     if (this.isTakingBack(steer)) return;
     this.#takingBack.add(steer.id);
-    this.claims.set(steer.id, claim);
+    this.claims.set(steer.id, { wants, length: steer.text.length });
     thread.changed();
     try {
       turn.noteSteer(await thread.api.delete(`responses/${turn.id}/steer/${steer.id}`));

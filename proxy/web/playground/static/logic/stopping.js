@@ -1,7 +1,6 @@
-// Stop. One that does not reach the proxy is sent again until it does, and blocks the conversation meanwhile.
+// Stop. One that the proxy does not confirm is sent again until it does, and blocks the conversation meanwhile.
 
 const WAIT_FOR_ID = 3_000;
-const WAIT_FOR_CONFIRMATION = 20_000;
 
 export class Stopping {
   #asked = null;
@@ -16,7 +15,8 @@ export class Stopping {
   }
 
   get underWay() {
-    return Boolean(this.thread.queue.starting?.stopWanted || this.#asked?.turn.live);
+    const { queue, liveTurn } = this.thread;
+    return Boolean(queue.starting?.stopWanted) || this.#asked === liveTurn?.id;
   }
 
   /** Any end of the turn lifts the block, and so does a newer turn. */
@@ -44,23 +44,16 @@ export class Stopping {
 
   async cancel(turn) {
     const { thread } = this;
-    const asked = (this.#asked = { turn });
-    const giveUp = () => {
-      if (this.#asked === asked) this.#asked = null;
-      thread.changed();
-    };
-    const timer = setTimeout(async () => {
-      if (turn.live && (await thread.check(turn)) !== "running") turn.closeHere();
-      giveUp();
-    }, WAIT_FOR_CONFIRMATION);
-    this.owed = turn.id;
+    this.#asked = this.owed = turn.id;
     this.#blocks = false;
-    const error = await this.#send(turn);
-    // The proxy may have recorded this Stop, so the timer decides.
-    if (error?.reachedProxy && error.mayPass) return;
-    if (this.#asked === asked) this.#blocks = this.owed === turn.id;
-    clearTimeout(timer);
-    giveUp();
+    await this.#send(turn);
+    if (this.#asked === turn.id) {
+      this.#asked = null;
+      this.#blocks = this.owed === turn.id;
+    }
+    thread.changed();
+    // Its reply may be all that was lost.
+    if (this.blocked) thread.check(turn);
   }
 
   async sendAgain() {
@@ -93,23 +86,20 @@ export class Stopping {
     this.thread.changed();
   }
 
-  /** Resolves to the error, if there was one. */
   async #send(turn) {
     const { thread } = this;
     let error = null;
     this.#sending += 1;
     try {
-      const patience = 3 * WAIT_FOR_CONFIRMATION;
-      thread.told(turn, await thread.api.post(`responses/${turn.id}/cancel`, undefined, { patience }));
+      thread.told(turn, await thread.api.post(`responses/${turn.id}/cancel`));
     } catch (caught) {
       error = caught;
     }
     this.#sending -= 1;
     // After a 401 the Stop waits for a fresh token.
-    if (error?.mayPass || error?.status === 401) return error;
+    if (error?.mayPass || error?.status === 401) return;
     if (this.owed === turn.id) this.owed = null;
     if (error?.status === 404) turn.closeHere();
     else thread.problem = error;
-    return error;
   }
 }

@@ -1,7 +1,7 @@
 // One conversation: its turns, what the user has typed, and how the page agrees with the proxy on both.
 
 import { Answering } from "./answering.js";
-import { sleep } from "./api.js";
+import { newKey, sleep } from "./api.js";
 import { Following } from "./following.js";
 import { Queue } from "./queue.js";
 import { forget, load, save } from "./saved.js";
@@ -24,6 +24,7 @@ export class Thread {
   missing = false;
   gone = false;
   deleting = false;
+  startsTurns = true;
   problem = null;
   hint = null;
   /** Earlier messages for a conversation that is yet to be created. */
@@ -36,17 +37,20 @@ export class Thread {
   #reading = Promise.resolve();
   #lastLive = null;
   #saved = null;
+  /** Marks the conversation that an earlier try may have created. */
+  #creationKey;
 
   /** `id` is null until the first message creates the conversation. */
   constructor({ api, connection, onChange }, id) {
     Object.assign(this, { api, connection, onChange, id, loaded: id === null });
-    const { draft = "", queue, claims, sending, unstoppable, answers, stop } = load(storageName(id));
+    const { draft = "", queue, claims, sending, unstoppable, answers, stop, tool, creation } = load(storageName(id));
+    this.#creationKey = creation;
     this.draft = draft;
     this.queue = new Queue(this, queue);
     this.steering = new Steering(this, claims, sending, unstoppable);
     this.answering = new Answering(this, answers);
     this.stopping = new Stopping(this, stop);
-    this.stalls = new Stalls(this);
+    this.stalls = new Stalls(this, tool);
     this.following = new Following(this);
   }
 
@@ -70,9 +74,13 @@ export class Thread {
     );
   }
 
-  /** Whether text typed now becomes a steer. */
-  get steerable() {
-    return Boolean(this.liveTurn?.running) && !this.stopping.underWay && !this.stopping.blocked;
+  /** What text typed now does: `answer`, `steer`, `queue` or `send`. Null if it can do nothing here. */
+  get mode() {
+    const isStopping = this.stopping.underWay || this.stopping.blocked;
+    if (!isStopping && this.answering.question) return "answer";
+    if (!isStopping && (this.liveTurn?.running || this.queue.opening)) return "steer";
+    if (!this.startsTurns) return null;
+    return this.busy ? "queue" : "send";
   }
 
   /** Only the thread on screen holds a stream, because a browser allows six connections to a host over all its tabs. */
@@ -91,6 +99,7 @@ export class Thread {
     this.#lastLive = live;
     this.following.set(this.#shown ? live : null);
     for (const part of [this.steering, this.answering, this.stopping]) this.turns.forEach((turn) => part.settle(turn));
+    this.stalls.noteTool();
     this.steering.sendNext();
     this.queue.sendNext();
     this.#save();
@@ -104,9 +113,12 @@ export class Thread {
   }
 
   send(text, at) {
+    const { mode, liveTurn } = this;
     this.hint = this.problem = null;
-    if (this.steerable) this.steering.send(this.liveTurn, text, at);
-    else this.queue.add(text);
+    if (mode === "answer") this.answering.reply(text);
+    else if (mode !== "steer") this.queue.add(text);
+    else if (this.queue.opening && !liveTurn?.running) this.queue.correct(text, at);
+    else this.steering.send(liveTurn, text, at);
     this.changed();
   }
 
@@ -132,12 +144,17 @@ export class Thread {
   async create(firstMessage) {
     if (this.id) return;
     const title = this.metadata.title ?? [...firstMessage.trim().replace(/\s+/g, " ")].slice(0, LONGEST_TITLE).join("");
-    const created = await this.api.post("conversations", { metadata: { title }, items: this.seed });
+    const made = this.#creationKey && (await this.#madeBefore());
+    const metadata = { title, key: (this.#creationKey ??= newKey()) };
+    this.#save();
+    let created = made || (await this.api.post("conversations", { metadata, items: this.seed }));
+    if (created.metadata.title !== title) created = await this.api.post(`conversations/${created.id}`, { metadata });
     if (this.id) return;
+    this.#creationKey = undefined;
     forget(storageName(null));
     Object.assign(this, { id: created.id, metadata: created.metadata });
     this.#saved = null;
-    if (this.seed.length) await this.#readTranscript();
+    if (this.seed.length) await this.readTranscript();
     this.changed();
   }
 
@@ -147,7 +164,7 @@ export class Thread {
     if (text) turn.rows.openWith(text);
     this.missing = false;
     this.told(turn, response, -1);
-    this.#readTranscript().catch(() => {});
+    this.readTranscript().catch(() => {});
     return turn;
   }
 
@@ -155,7 +172,7 @@ export class Thread {
   told(turn, response, askedAt) {
     const wasUnfinished = !turn.ended;
     turn.adopt(response, askedAt);
-    if (wasUnfinished && turn.ended) this.#readTranscript().catch(() => {});
+    if (wasUnfinished && turn.ended) this.readTranscript().catch(() => {});
     this.changed();
   }
 
@@ -173,6 +190,15 @@ export class Thread {
     }
   }
 
+  /** Read what the transcript lacks of an old turn: its times, and where its checkpoints were. */
+  async fillIn(turn) {
+    if (!turn.startedAt) await this.check(turn);
+    if (!turn.ended || turn.checkpoints.length >= turn.status.checkpoints) return;
+    const segments = await this.api.get(`responses/${turn.id}/segments`).catch(() => null);
+    if (segments) turn.markCheckpoints(segments.data);
+    this.onChange(this);
+  }
+
   /** Take the proxy's word for which turn is current, and catch up with it. Resolves to whether that worked. */
   async sync() {
     if (!this.id) return true;
@@ -185,7 +211,7 @@ export class Thread {
       Object.assign(this, { metadata: conversation.metadata, missing: false, gone: false });
       const { state, last_response_id: lastId } = conversation.longtask;
       this.#unfinishedId = state === "idle" ? null : lastId;
-      await this.#readTranscript();
+      await this.readTranscript();
       const current = this.turns.findLast((turn) => turn.id);
       const unsure = this.turns.filter((turn) => turn.live || (turn === current && (!turn.ended || !turn.startedAt)));
       worked = !(await Promise.all(unsure.map((turn) => this.check(turn)))).includes("no answer");
@@ -221,6 +247,11 @@ export class Thread {
     Object.assign(this, { missing: true, gone: true, loaded: true });
   }
 
+  async #madeBefore() {
+    const { data } = await this.api.list("conversations", 1, { mine: true });
+    return data.find(({ metadata }) => metadata.key === this.#creationKey);
+  }
+
   /** The turn with this id, made at `position` if it is new. Items that belong to no turn get one with a null id. */
   #turn(id, position) {
     const known = id ? this.turns.findLast((turn) => turn.id === id) : this.turns[position - 1];
@@ -232,7 +263,7 @@ export class Thread {
   }
 
   /** Reads on from the last item read. One read at a time, so that items arrive in their order. */
-  #readTranscript() {
+  readTranscript() {
     const read = async () => {
       for (let more = true; more;) {
         const query = { order: "asc", limit: 100, ...(this.#lastItemId && { after: this.#lastItemId }) };
@@ -257,12 +288,14 @@ export class Thread {
     const { draft, queue, steering, answering, stopping } = this;
     const state = {
       draft,
-      queue: queue.entries.map(({ text, key, tried, stopWanted }) => ({ text, key, tried, stopWanted })),
+      queue: queue.entries,
       claims: [...steering.claims],
       sending: steering.sending,
       unstoppable: steering.unstoppable,
       answers: answering.drafts,
       stop: stopping.owed,
+      tool: this.stalls.tool,
+      creation: this.#creationKey,
     };
     const serialised = JSON.stringify(state);
     if (serialised !== this.#saved) save(storageName(this.id), state);

@@ -21,7 +21,7 @@ export const awaitsStopVerdict = ({ state, agent_stopped: verdict, ended_at: end
 export class Turn {
   rows = new Rows();
   /** The Response's `longtask` object, kept up to date by notices. A turn known only from the transcript has ended. */
-  status = { state: "completed", pending: [], next_actions: [], checkpoints: 0, failure: null };
+  status = { state: "completed", pending: [], next_actions: [], never_returned: [], checkpoints: 0, failure: null };
   steers = new Map();
   /** The number of rows before each checkpoint that the stream told of. */
   checkpoints = [];
@@ -60,6 +60,11 @@ export class Turn {
     return this.live && !this.waiting;
   }
 
+  /** A turn also waits for a token after a restart, which loses all of them. Then the one in this tab will do. */
+  get needsFreshToken() {
+    return this.waiting && this.status.waiting_for === "credential" && this.status.credential_refused !== false;
+  }
+
   get silence() {
     return Date.now() - this.heardAt;
   }
@@ -68,10 +73,36 @@ export class Turn {
     return [...this.steers.values()].find((steer) => this.live && steer.state === "pending");
   }
 
+  /** The approvals and questions that wait for an answer. */
+  get asks() {
+    return this.live ? this.status.pending.filter((ask) => !ask.answer) : [];
+  }
+
+  /** The steers that came back unread, and that the agent has not been told since. */
+  get missedSteers() {
+    const steers = [...this.steers.values()];
+    const wasRead = (text, later) => later.some((steer) => steer.state === "read" && steer.text.includes(text));
+    return steers.filter(({ state, text }, index) => state === "returned" && !wasRead(text, steers.slice(index)));
+  }
+
+  /** Place the checkpoints of a turn whose stream this page did not read. */
+  markCheckpoints(segments) {
+    const tools = this.rows.list.flatMap((row, position) => (row.type === "tool" ? [position] : []));
+    let steps = 0;
+    this.checkpoints = [];
+    for (const segment of segments) {
+      steps = Math.min(steps + (segment.steps ?? 0), tools.length);
+      if (segment.outcome === "checkpoint") this.checkpoints.push((tools[steps - 1] ?? 0) + 1);
+    }
+    this.version += 1;
+  }
+
   toolState(row) {
     if (row.output !== undefined) return "done";
     if (row.approved === false) return "denied";
     const unapproved = row.asks && !row.approved;
+    const mayHaveRun = row.leftBehind || this.status.never_returned.some((id) => this.rows.call(id) === row);
+    if (row.approved && this.status.failure && !mayHaveRun) return "approved, not run";
     if (!this.live || row.leftBehind) return unapproved ? "not approved" : "never returned";
     if (row.approved && this.waiting) return "approved";
     return unapproved || this.waiting ? "waiting" : "running";
@@ -99,7 +130,8 @@ export class Turn {
   }
 
   fromTranscript(item) {
-    if (item.type === "longtask_failure") this.status.failure = item.failure;
+    const { type, failure, never_returned } = item;
+    if (type === "longtask_failure") Object.assign(this.status, { failure, never_returned });
     this.rows.fromTranscript(item);
     this.version += 1;
   }
@@ -155,8 +187,10 @@ export class Turn {
       case "stalled":
       case "active":
         return this.#set({ stalled_since: notice.stalled_since ?? null });
-      case "waiting":
-        return this.#set({ state: "waiting", waiting_for: notice.waiting_for, pending: notice.pending });
+      case "waiting": {
+        const { waiting_for, pending, credential_refused } = notice;
+        return this.#set({ state: "waiting", waiting_for, pending, credential_refused });
+      }
       case "answered": {
         const pending = this.status.pending.map((ask) =>
           ask.id === notice.id ? { ...ask, answer: notice.answer } : ask,
@@ -172,7 +206,7 @@ export class Turn {
   #set(fields) {
     Object.assign(this.status, fields);
     for (const { id, kind, item, answer } of fields.pending ?? []) {
-      if (!this.rows.call(id)) this.rows.finished(item);
+      if (!this.rows.call(id)) this.rows.foretold(item);
       const given = kind === "question" ? { answered: true, output: answer?.text } : { approved: answer?.approve };
       this.rows.update(this.rows.call(id), { isQuestion: kind === "question", ...(answer && given) });
     }

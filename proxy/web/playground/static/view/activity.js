@@ -9,17 +9,11 @@ const SCOPES = {
   admin: "Everyone's turns. As an admin you can read them, and stop only your own.",
   operator: "Everyone's turns. As an operator you can stop any of them.",
 };
-const WAITS = { answers: "for an answer", credential: "for a fresh token", agent: "for the agent" };
-// Each of these fields offers the values that the list has had.
-const OFFERED = {
-  route: ({ route }) => route,
-  owner: ({ owner }) => owner,
-  code: ({ failure }) => failure?.code,
-};
+const WAITS = { answers: "for an answer", credential: "for its owner's token", agent: "for the agent" };
 
 /** The badge's words and its tone. */
 function badgeOf({ state, stalled_since: stalledSince }) {
-  if (state === "running") return stalledSince ? ["stuck", "stalled"] : ["running", "working"];
+  if (state === "running") return stalledSince ? ["silent", "stalled"] : ["running", "working"];
   return [state === "completed" ? "finished" : (ENDS[state] ?? state), state];
 }
 
@@ -55,20 +49,17 @@ function line(toggle) {
 export class ActivityView {
   #form = byId("filters");
   #lines = new Map();
-  #offered = Object.fromEntries(Object.keys(OFFERED).map((name) => [name, new Set()]));
 
   constructor(desk, dialog) {
     const { activity } = desk;
     Object.assign(this, { desk, dialog, details: new Details(desk) });
-    const filter = (filters) => {
-      activity.filter(filters);
-      this.#fillForm();
+    this.#form.oninput = () => {
+      activity.filter(Object.fromEntries([...new FormData(this.#form)].map(([name, value]) => [name, value.trim()])));
     };
-    this.#form.onchange = () => {
-      filter(Object.fromEntries([...new FormData(this.#form)].map(([name, value]) => [name, value.trim()])));
-    };
+    this.#form.onsubmit = (event) => event.preventDefault();
     byId("unfilter").onclick = () => {
-      filter();
+      activity.filter();
+      this.#fillForm();
       this.#form.elements.state.focus();
     };
     byId("older-turns").onclick = () => activity.showOlder();
@@ -89,14 +80,15 @@ export class ActivityView {
     byId("columns").hidden = !turns.length;
     const words = error && [listed && "This list is not up to date.", connection.explain(error)].filter(Boolean);
     const connect = () => error.isRefusal && button("Connection", () => this.dialog.open());
-    const empty = isFiltered ? "No turn matches these filters." : "Nothing is running, waiting or failed.";
+    const empty = isFiltered ? "No turn matches these filters." : "Nothing is running, waiting, failed or cut short.";
     const note = !error && !turns.length && (listed ? empty : "Loading…");
     pieces(byId("activity-news"), [
       error && [words, () => banner("warning", words.join(" "), connect())],
+      activity.isVague && ["vague", () => banner("info", "More owners match than are listed. Type more of the name.")],
       note && [note, () => el("p.note", note)],
     ]);
     this.#drawLines(turns);
-    this.#offer(turns);
+    this.#offer();
   }
 
   #drawLines(turns) {
@@ -104,7 +96,7 @@ export class ActivityView {
     const titles = new Map(roster.entries.map(({ id, metadata }) => [id, titleOf(metadata)]));
     this.#lines = new Map(turns.map(({ id }) => [id, this.#lines.get(id) ?? line(() => activity.toggle(id))]));
     for (const turn of turns) {
-      const title = titles.get(turn.conversation?.id) ?? turn.id;
+      const title = titles.get(turn.conversation?.id) ?? activity.titles.of(turn);
       const details = turn === activity.opened?.turn && this.details.draw(activity.opened, title);
       this.#lines.get(turn.id).update(turn, title, details);
     }
@@ -117,11 +109,15 @@ export class ActivityView {
     if (focused !== document.activeElement) (focused.isConnected ? focused : byId("activity")).focus();
   }
 
-  #offer(turns) {
-    for (const [name, seen] of Object.entries(this.#offered)) {
-      turns.forEach(({ longtask }) => seen.add(OFFERED[name](longtask)));
-      const options = [...seen].sort().map((value) => value && [value, () => el("option", { value })]);
-      pieces(this.#form.elements[name].list, options);
+  #offer() {
+    const { activity, connection } = this.desk;
+    const { owner, route, code } = this.#form.elements;
+    const options = (values) => values.map((value) => [value, () => el("option", { value }, value || "Any")]);
+    pieces(owner.list, options([...activity.owners].sort()));
+    pieces(route, options(["", ...Object.keys(connection.caller.routes ?? {})]));
+    pieces(code, options(["", ...(connection.caller.failure_codes ?? [])]));
+    for (const select of [route, code]) {
+      if (select.value !== activity.filters[select.name]) select.value = activity.filters[select.name];
     }
   }
 

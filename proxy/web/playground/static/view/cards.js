@@ -3,28 +3,31 @@
 import { asText } from "../logic/json.js";
 import { button, el, icon, isSendKey } from "./dom.js";
 import { fields, questionIn } from "./rows.js";
+import { quoted } from "./words.js";
 
+const ACTIONS = { resend: "Resend", continue: "Continue" };
 const ABOUT_THE_TOKEN = ["agent_access_denied", "agent_credential_expired"];
 
 /** Until the proxy has taken an answer, the card is off. If it does not, the card keeps what was typed. */
 export function askCard({ id, kind, item }, turn, answering) {
-  const controls = el("div.asks");
-  const give = async (given) => {
-    if (card.ariaBusy === "true") return;
-    card.ariaBusy = "true";
-    if (!(await answering.give(turn, id, given))) card.ariaBusy = "false";
-  };
+  const give = (given) => answering.give(turn, id, given);
   const title = kind === "approval" ? "Approval needed" : "The agent has a question";
-  const card = el("div.card", { role: "group", ariaLabel: title }, el("h2", title), controls);
   const typed = {
     value: answering.draftOf(turn, id)?.text ?? "",
     oninput: (event) => answering.type(turn, id, event.target.value),
   };
-  controls.append(...(kind === "approval" ? approval(item, give) : question(item, give, typed)));
+  const controls = kind === "approval" ? approval(item, give, turn.missedSteers) : question(item, give, typed);
+  const isOff = answering.isGiving(id);
+  const card = el("div.card", { role: "group", ariaLabel: title, ariaBusy: String(isOff) }, el("h2", title));
+  card.append(el("div.asks", controls));
+  card.querySelectorAll("button, textarea").forEach((control) => (control.disabled = isOff));
   return card;
 }
 
-function approval(item, give) {
+const missed = ({ text }) =>
+  el("p.missed", "The agent has not read ", el("bdi", quoted(text)), ". Approve runs this as it stands, without that.");
+
+function approval(item, give, missedSteers) {
   return [
     el(
       "p",
@@ -34,6 +37,7 @@ function approval(item, give) {
       "?",
     ),
     fields(asText(item.arguments ?? {})),
+    ...missedSteers.map(missed),
     el(
       "p.actions",
       button("Approve", () => give({ approve: true }), { style: "primary" }),
@@ -62,7 +66,9 @@ function question(item, give, typed) {
   });
   const onsubmit = (event) => {
     event.preventDefault();
-    give({ text: input.value });
+    // Spaces alone are no answer, and the browser then asks for one.
+    if (!input.value.trim()) input.value = "";
+    if (input.reportValidity()) give({ text: input.value });
   };
   return [
     asked ? el("p.asked", { dir: "auto" }, asked) : fields(asText(item.arguments)),
@@ -82,7 +88,7 @@ export function failureBlock({ code, severity, message, action, detail }, { act,
     icon(mark),
     el("div.what", el("p", message), el("details", el("summary", "Details"), el("p", el("code", code), " ", detail))),
     !isTakenUp && ABOUT_THE_TOKEN.includes(code) && button("Connection", connect),
-    !isTakenUp && action && button(action === "resend" ? "Resend" : "Continue", () => act(action), { disabled: busy }),
+    !isTakenUp && act && action && button(ACTIONS[action], () => act(action), { disabled: busy }),
     isTakenUp && el("p.note", "Taken up below"),
   );
 }

@@ -1,12 +1,20 @@
 // The box, its buttons, the status line, and the banners above them.
 
 import { minutesSince } from "../logic/stalls.js";
-import { banner, button, byId, isSendKey, pieces, restFocus, setText } from "./dom.js";
+import { banner, button, byId, el, isSendKey, pieces, restFocus, setText } from "./dom.js";
 
 const WAITING = {
   answers: "Awaiting your answer",
   agent: "Waiting for the agent to take the turn back",
-  credential: "Waiting for a fresh token",
+  credential: "Waiting for the proxy to pick the turn up again",
+};
+// The send button's label, the placeholder and the usual hint.
+const MODES = {
+  answer: ["Reply", "Answer the agent's question…", "Enter answers the question above"],
+  steer: ["Steer", "Steer the agent…", "Enter steers"],
+  queue: ["Queue", "Queue a message…", "It is sent when this turn ends"],
+  send: ["Send", "Ask the agent…", "Enter sends · Shift+Enter adds a line"],
+  null: ["Send", "The app that began this turn goes on from it", ""],
 };
 
 /** The status line's text and its tone. */
@@ -16,8 +24,10 @@ function statusOf(thread, { roster, otherOwner }) {
   if (roster.error?.isRefusal) return ["Not signed in", "error"];
   if (thread.stopping.blocked) return ["thread blocked", "error"];
   if (thread.stopping.underWay) return ["Stopping…", "working"];
+  if (thread.stopping.owed) return ["Stop is not confirmed yet", "warning"];
   if (thread.following.lost) return ["Connection lost. Reconnecting…", "warning"];
   if (turn?.waiting && otherOwner) return ["Waiting", "waiting"];
+  if (turn?.needsFreshToken) return ["Waiting for a fresh token", "waiting"];
   if (turn?.waiting) return [WAITING[turn.status.waiting_for], "waiting"];
   if (thread.stalls.since) return [minutes ? `Silent for ${minutes} min` : "Silent", "warning"];
   if (turn?.retry) return ["The agent is busy. Trying again…", "warning"];
@@ -25,15 +35,8 @@ function statusOf(thread, { roster, otherOwner }) {
   if (thread.queue.starting) return ["Starting…", "working"];
   if (thread.missing && !thread.turns.length) return ["Not found", "warning"];
   if (!thread.loaded) return [thread.problem ? "Not loaded" : "Loading…", "idle"];
+  if (roster.error) return [roster.error.reachedProxy ? "The proxy is not ready" : "Not connected", "warning"];
   return ["Ready", "idle"];
-}
-
-/** The send button's label, the placeholder and the usual hint. */
-function modeOf(thread) {
-  const sooner = thread.steering.canHurry ? " · Ctrl+Enter steers after this step" : "";
-  if (thread.steerable) return ["Steer", "Steer the agent…", `Enter steers${sooner}`];
-  if (thread.busy) return ["Queue", "Queue a message…", "It is sent when this turn ends"];
-  return ["Send", "Ask the agent…", "Enter sends · Shift+Enter adds a line"];
 }
 
 export class Composer {
@@ -77,16 +80,18 @@ export class Composer {
       pieces(byId("banners"), []);
       if (matchMedia("(pointer: fine)").matches) this.#box.focus();
     }
-    const [label, placeholder, usualHint] = modeOf(thread);
+    const { mode } = thread;
+    const [label, placeholder, usualHint] = MODES[mode];
+    const sooner = mode === "steer" && thread.steering.canHurry ? " · Ctrl+Enter steers after this step" : "";
     const [status, tone] = statusOf(thread, this.desk);
     document.body.classList.toggle("read-only", Boolean(this.desk.otherOwner));
     if (this.#box.placeholder !== placeholder) this.#box.placeholder = placeholder;
     setText(byId("send"), label);
-    byId("send").disabled = !thread.draft.trim();
+    byId("send").disabled = !mode || !thread.draft.trim();
     Object.assign(byId("stop"), { hidden: !thread.busy, disabled: thread.stopping.underWay });
     setText(byId("status"), status);
     byId("status").className = tone;
-    setText(byId("hint"), thread.hint ?? usualHint);
+    setText(byId("hint"), thread.hint ?? usualHint + sooner);
     byId("hint").className = thread.hint ? "news" : "";
     pieces(byId("banners"), this.#banners(thread));
   }
@@ -103,7 +108,7 @@ export class Composer {
     const blocked = () =>
       banner(
         "error",
-        "Stop has not reached the proxy, and is sent again until it does. New messages wait in the queue.",
+        "The proxy has not confirmed Stop, which is sent again until it does. New messages wait in the queue.",
         button("Unlock", () => thread.stopping.unlock()),
       );
     const gone = () =>
@@ -114,28 +119,32 @@ export class Composer {
         button("New thread", () => desk.startAfresh(thread), { title: "Start with no history" }),
         button("Cancel", () => desk.stay(thread)),
       );
+    const subject = thread.startsTurns ? "conversation" : "turn";
     const unseen = () =>
       banner(
         "warning",
         desk.connection.isAnonymous
-          ? "This tab has no token. If the conversation was started with one, enter it to see it."
-          : "This conversation is gone, or belongs to another token.",
+          ? `This tab has no token. If the ${subject} was started with one, enter it to see it.`
+          : `This ${subject} is gone, or belongs to another token.`,
         connect(),
         button("New thread", () => desk.startAfresh(thread)),
       );
     const words = problem && desk.connection.explain(problem);
     const trouble = () => banner("warning", words, problem.isRefusal ? connect() : button("Dismiss", dismiss));
-    const needsToken = thread.liveTurn?.status.waiting_for === "credential" && !otherOwner && !problem?.isRefusal;
+    const needsToken = thread.liveTurn?.needsFreshToken && !otherOwner && !problem?.isRefusal;
     const renew = desk.connection.isAnonymous ? "Sign in again" : "Save a new one in Connection";
     const token = () => banner("warning", `The agent needs a fresh token. ${renew}, and this turn goes on.`, connect());
+    const whole = () => el("a.button", { href: `#${thread.conversationId}` }, "Open the conversation");
+    const part = () => banner("info", "This is one turn of a conversation.", whole());
     return [
       otherOwner && [
         { otherOwner },
-        () => banner("info", `This conversation is ${otherOwner}'s. You can only read it.`),
+        () => banner("info", `This ${subject} is ${otherOwner}'s. You can only read it.`),
       ],
+      thread.conversationId && ["part", part],
       needsToken && ["token", token],
       thread.stopping.blocked && ["blocked", blocked],
-      thread.gone && (thread.turns.length ? ["gone", gone] : ["unseen", unseen]),
+      thread.gone && (thread.turns.length && thread.startsTurns ? ["gone", gone] : ["unseen", unseen]),
       problem && [[words], trouble],
     ];
   }
@@ -155,7 +164,7 @@ export class Composer {
 
   #submit(at) {
     const thread = this.desk.current;
-    if (thread.draft.trim() && this.feed.send(thread.draft, at)) thread.type("");
+    if (thread.mode && thread.draft.trim()) this.feed.send(null, at);
   }
 
   #fit() {

@@ -1,10 +1,13 @@
 // The Connection dialog. It asks the proxy about credentials before it keeps them.
 
 import { parsed } from "../logic/json.js";
-import { askAbout, button, byId, el, setText } from "./dom.js";
+import { askAbout, button, byId, el, icon, setText } from "./dom.js";
 import { quoted, titleOf } from "./words.js";
 
 const CREDENTIAL = /^[!-~]*$/;
+const ANOTHER_OWNER =
+  "To the proxy this is another owner. The conversations so far stay with the old one, and leave this tab. " +
+  "Save again to switch.";
 
 /** As people paste it: with spaces around it, or with the word Bearer. */
 const bare = (input) => input.value.trim().replace(/^Bearer\s+/i, "");
@@ -18,20 +21,23 @@ export class ConnectionDialog {
   #check = null;
   /** A token that the workspace would not take. A second Save keeps it, since it may be good for one agent alone. */
   #doubted = null;
+  /** She has been told what another owner's credentials do to this tab. */
+  #warned = false;
 
   /** `startOver` loads the page anew, at the given place or at none. */
   constructor(desk, startOver) {
     Object.assign(this, { desk, startOver });
+    byId("connect").prepend(icon("sliders"));
     byId("connect").onclick = () => this.open();
     this.#offerRoutes(desk.connection.config.endpoints);
-    this.#form.oninput = () => this.#validate();
+    this.#form.oninput = ({ target }) => target.name === "carry" || this.#validate();
     this.#form.elements.token.onchange = () => this.#listEndpoints();
     // It stays open until the proxy has answered.
     this.#form.addEventListener("submit", (event) => event.preventDefault());
   }
 
   draw(thread) {
-    setText(byId("connect"), thread.endpoint || "Choose an endpoint");
+    setText(byId("endpoint"), thread.endpoint || "Choose an endpoint");
     const busy = Boolean(this.#thread?.busy);
     this.#form.elements.endpoint.disabled = byId("routes-here").hidden = busy;
     setText(
@@ -84,6 +90,8 @@ export class ConnectionDialog {
     extra.setCustomValidity(isObject ? "" : "Give one JSON object.");
     if (!isObject) extra.closest("details").open = true;
     this.#check = null;
+    this.#warned = false;
+    byId("carry-field").hidden = true;
     this.#say("");
   }
 
@@ -104,16 +112,32 @@ export class ConnectionDialog {
       this.#doubted = credentials.token;
       return this.#say(`${doubt} Save again to keep it anyway.`, "refused");
     }
+    if (this.#mustWarn(caller)) return this.#warn();
     this.#keep(credentials, caller);
+  }
+
+  /** Somebody with no token who has only begun to type loses nothing. */
+  #mustWarn(caller) {
+    const { connection, roster, unsentTexts } = this.desk;
+    const hasWork = roster.entries.length > 0 || (!connection.isAnonymous && unsentTexts.length > 0);
+    return connection.isSomeoneElse(caller) && hasWork && !this.#warned;
+  }
+
+  #warn() {
+    this.#warned = true;
+    byId("carry-field").hidden = !this.desk.unsentTexts.length;
+    this.#form.elements.carry.checked = true;
+    this.#say(ANOTHER_OWNER, "refused");
   }
 
   #keep(credentials, caller) {
     const { desk } = this;
     const { connection, current } = desk;
-    const { endpoint, extra } = this.#form.elements;
+    const { endpoint, extra, carry } = this.#form.elements;
     const choices = { ...credentials, extra: parsed(extra.value) ?? {} };
     if (!this.#thread.busy) choices.endpoint = this.#thread.chosenEndpoint = endpoint.value.trim();
-    if (connection.isSomeoneElse(caller)) return this.startOver(desk.handOver(choices, caller));
+    const texts = this.#warned && !carry.checked ? [] : desk.unsentTexts;
+    if (connection.isSomeoneElse(caller)) return this.startOver(desk.handOver(choices, caller, texts));
     connection.choose(choices, caller);
     this.#dialog.close();
     current.problem = null;

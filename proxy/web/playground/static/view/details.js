@@ -30,7 +30,8 @@ function copyable(name, id) {
   return id && el("p.copyable", el("span", name), el("code", id), copy);
 }
 
-function segment({ index, reason, outcome, status, attempts, restarts, steps, usage, ...ids }) {
+function segment({ index, reason, outcome, status, attempts, restarts, steps, usage, detail, ...ids }) {
+  const isBroken = outcome && !(outcome in OUTCOMES);
   const facts = joined(
     OUTCOMES[outcome] ?? outcome,
     status && status !== 200 && `HTTP ${status}`,
@@ -42,7 +43,9 @@ function segment({ index, reason, outcome, status, attempts, restarts, steps, us
   return el(
     "li",
     el("p", el("strong", `${index}. ${REASONS[reason] ?? "Not recorded"}`), el("span.took"), el("span", facts)),
-    el("div.axis", el(`i.${outcome ? (outcome in OUTCOMES ? "over" : "broken") : "open"}`)),
+    el("div.axis", el(`i.${outcome ? (isBroken ? "broken" : "over") : "open"}`)),
+    detail && el("p.why", detail),
+    isBroken && !ids.request_id && el("p.note", "The agent gave no request id."),
     copyable("Request id", ids.request_id),
     copyable("Trace id", ids.trace_id),
   );
@@ -58,7 +61,7 @@ export class Details {
   #standing = el("div");
   #segments = el("ol.segments", { ariaLabel: "Segments" });
   #actions = el("div.actions");
-  #element = el("div.details", this.#facts, this.#standing, this.#segments, this.#actions);
+  #element = el("div.details", this.#actions, this.#facts, this.#standing, this.#segments);
 
   constructor(desk) {
     this.desk = desk;
@@ -88,8 +91,9 @@ export class Details {
         style: "danger",
         disabled: stopping,
       });
+    const place = conversation?.id ?? id;
     pieces(this.#actions, [
-      conversation && [conversation, () => el("a.button", { href: `#${conversation.id}` }, "Open the conversation")],
+      [place, () => el("a.button", { href: `#${place}` }, conversation ? "Open the conversation" : "Open the turn")],
       mayStop && [[id, name, stopping], stop],
     ]);
     return this.#element;

@@ -6,6 +6,7 @@ const ICONS = {
   pulse: "M3 12h4l3-7l4 14l3-7h4",
   chevron: "M9 6l6 6l-6 6",
   menu: "M4 6h16M4 12h16M4 18h16",
+  sliders: "M4 8h9M17 8h3M15 5v6M4 16h3M11 16h9M9 13v6",
   pencil: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
   bin: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   tick: "M5 12.5l4.5 4.5L19 7.5",

@@ -7,6 +7,11 @@ import { tail } from "./tail.js";
 import { TurnView } from "./turn.js";
 
 const NEAR_THE_END = 24;
+const OUT_OF_SIGHT = {
+  steer: "Your steer stands at the end of the turn.",
+  answer: "Your answer stands at the end of the turn.",
+  queue: "Your message is queued at the end.",
+};
 
 export class Feed {
   #scroller = byId("scroller");
@@ -37,7 +42,7 @@ export class Feed {
       for (const { target } of seen.filter((each) => each.isIntersecting)) {
         const { thread, turn } = this.#turnOf.get(target);
         this.sightings.unobserve(target);
-        if (turn.id && !turn.startedAt) thread.check(turn);
+        if (turn.id) thread.fillIn(turn);
       }
     });
   }
@@ -47,16 +52,16 @@ export class Feed {
     this.keepAtEnd();
   }
 
-  /** False if there is nowhere to send to yet. */
+  /** Send this text, or else the box's. */
   send(text, at) {
     const thread = this.desk.current;
-    if (!thread.endpoint) {
-      this.dialog.open();
-      return false;
-    }
+    const { draft, mode } = thread;
+    if (!thread.endpoint) return this.dialog.open();
     if (!thread.busy) this.toLatest();
-    thread.send(text, at);
-    return true;
+    if (!text) thread.type("");
+    thread.send(text ?? draft, at);
+    // A reader who has scrolled up stays there, and still learns where her text went.
+    if (!this.#atEnd) thread.hint ??= OUT_OF_SIGHT[mode];
   }
 
   draw(thread) {
@@ -83,7 +88,7 @@ export class Feed {
     ]);
     pieces(
       byId("tail"),
-      tail(thread, (text) => this.#pick(text)),
+      tail(thread, this.desk.connection, (text) => this.#pick(text)),
     );
   }
 

@@ -21,7 +21,8 @@ export class Header {
     const title = thread.id ? (isKnown ? titleOf(thread.metadata) : "Conversation") : "New conversation";
     const { shown } = this.desk.activity;
     setText(byId("title"), shown ? "Activity" : title);
-    byId("rename").hidden = byId("delete").hidden = shown || !thread.id || !thread.loaded || thread.missing;
+    const isConversation = thread.id && thread.startsTurns && thread.loaded && !thread.missing;
+    byId("rename").hidden = byId("delete").hidden = shown || !isConversation;
     byId("rename").disabled = thread.deleting;
     byId("delete").disabled = thread.busy || thread.deleting;
   }

@@ -1,6 +1,6 @@
 // A query that Genie ran: its SQL, and its first rows as a table.
 
-import { withoutBlankEnds } from "../logic/content.js";
+import { repeatsQuery, withoutBlankEnds } from "../logic/content.js";
 import { asText } from "../logic/json.js";
 import { el, scrolling } from "./dom.js";
 import { counted } from "./words.js";
@@ -30,11 +30,10 @@ export function queryBlock(query) {
   );
 }
 
-/** Genie also writes the rows into the part's text. One table is enough, unless that one holds more. */
+/** Genie also writes the rows into the part's text. One table is enough, unless that one says anything else. */
 export function dropRepeatedTable(prose, query) {
-  const [written, another] = prose.querySelectorAll("table");
-  if (!written || another) return;
-  const [head, ...body] = written.rows;
-  const isRepeat = head.cells.length === query.columns.length && body.length <= shownRows(query).length;
-  if (isRepeat) written.parentElement.remove();
+  for (const written of prose.querySelectorAll("table")) {
+    const cells = [...written.rows].map((row) => [...row.cells].map((cell) => cell.textContent));
+    if (repeatsQuery(cells, query.columns, shownRows(query))) written.parentElement.remove();
+  }
 }

@@ -7,6 +7,7 @@ import { message } from "./message.js";
 const TOOL_ICONS = { running: "ring", waiting: "pause", approved: "tick", done: "tick" };
 const USER_NOTES = {
   steer: "Read while working",
+  continue: "Sent by the proxy, for Continue",
   recovery: "Sent by the proxy, after a broken step",
   time_limit: "Sent by the proxy, because the agent reached its time limit",
 };
@@ -49,7 +50,7 @@ export function bubble(text, note, ...extras) {
 
 function user({ text, kind }) {
   const element = bubble(text, USER_NOTES[kind]);
-  if (["recovery", "time_limit"].includes(kind)) {
+  if (["continue", "recovery", "time_limit"].includes(kind)) {
     element.classList.add("by-proxy");
     setText(element.firstChild, "The proxy: ");
   }
@@ -72,6 +73,7 @@ function tool(row) {
     row.output !== undefined && el("p", "Result"),
     row.output !== undefined && fields(row.output),
     element.dataset.state === "never returned" && el("p", "No result came back. The tool may or may not have run."),
+    element.dataset.state === "approved, not run" && el("p", "The turn ended before the agent got the approval."),
   ]);
   const update = (state) => {
     element.dataset.state = state;

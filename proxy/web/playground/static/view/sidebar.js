@@ -2,10 +2,10 @@
 
 import { minutesSince } from "../logic/stalls.js";
 import { byId, el, icon, pieces, setText } from "./dom.js";
-import { ENDS, titleOf } from "./words.js";
+import { ENDS, titleOf, when } from "./words.js";
 
 // In the order of their priority in the summary.
-const STATES = { working: "working", stalled: "stuck", waiting: "awaiting you" };
+const STATES = { working: "working", stalled: "silent", waiting: "awaiting you" };
 
 export class Sidebar {
   constructor(desk) {
@@ -28,11 +28,12 @@ export class Sidebar {
     const { entries, hasMore, uncertain } = this.desk.roster;
     const list = entries.map((entry) => {
       const { state } = entry;
+      const { updated_at: updatedAt } = entry.longtask;
       const isUnsure = uncertain && ["working", "stalled"].includes(state);
       const minutes = state === "stalled" && minutesSince(entry.longtask.stalled_since);
       const words = [STATES[state] ?? ENDS[state], minutes && `${minutes} min`, isUnsure && "(uncertain)"];
       const label = words.filter(Boolean).join(" ");
-      const facts = [entry.id, titleOf(entry.metadata), label, isUnsure ? "uncertain" : state];
+      const facts = [entry.id, titleOf(entry.metadata), label, isUnsure ? "uncertain" : state, when(updatedAt)];
       return [facts, () => this.#entry(...facts)];
     });
     const focused = document.activeElement.closest("#list a");
@@ -51,9 +52,10 @@ export class Sidebar {
     byId("older").hidden = !hasMore;
   }
 
-  #entry(id, title, label, tone) {
+  #entry(id, title, label, tone, date) {
     const name = el("span.name", { dir: "auto" }, title);
-    return el("li", el("a", { href: `#${id}`, title }, name, label && el(`span.badge.${tone}`, label)));
+    const link = el("a", { href: `#${id}`, title }, name, label && el(`span.badge.${tone}`, label));
+    return el("li", link, el("time", date));
   }
 
   #setOpen(open) {

@@ -1,9 +1,9 @@
-// What stands under the newest turn: a stall warning, pending steers, suggestions and the queue.
+// What stands under the newest turn: a long silence, pending steers, suggestions and the queue.
 
 import { minutesSince } from "../logic/stalls.js";
 import { button, el, icon } from "./dom.js";
 import { bubble } from "./rows.js";
-import { counted } from "./words.js";
+import { counted, duration } from "./words.js";
 
 const WHEN_READ = {
   checkpoint: "Will be read at the next checkpoint, or at the end",
@@ -20,23 +20,40 @@ function dimmed(kind, ...contents) {
   return element;
 }
 
-function stallWarning({ stalls, stopping }) {
-  const minutes = minutesSince(stalls.since);
-  const silence = minutes ? counted(minutes, "minute") : "less than a minute";
-  const verdict = stalls.verdict?.since === stalls.since && VERDICTS[stalls.verdict.found];
-  const text = `WARNING: The agent has been silent for ${silence}. It may still be working.`;
+const minutes = (seconds) => (seconds % 60 ? duration(seconds) : counted(seconds / 60, "minute"));
+
+/** When the proxy ends a silent turn, by the limits of its route. */
+function givingUp({ idle_timeout: idle, max_duration: longest }) {
+  if (idle) return `The proxy gives up when the agent has sent nothing for ${minutes(idle)}.`;
+  return `The proxy gives up when the turn has run for ${duration(longest)}.`;
+}
+
+/** A suspected stall is a warning. A tool may be silent for long, so that is only a note. */
+function silence({ stalls, stopping }, limits) {
+  const { since, tool, checking } = stalls;
+  const passed = minutesSince(stalls.quietSince ?? Infinity);
+  if (!since && !passed) return null;
+  const long = passed ? counted(passed, "minute") : "less than a minute";
+  const text = [
+    since && `WARNING: The agent has been silent for ${long}. It may still be working.`,
+    !since && `The tool ${tool.name} has been running for at least ${long}.`,
+    limits && givingUp(limits),
+    stalls.verdict?.since === stalls.quietSince && VERDICTS[stalls.verdict.found],
+  ]
+    .filter(Boolean)
+    .join(" ");
   const build = () =>
     el(
-      "div.banner.warning.stall",
-      icon("warning"),
-      el("p", text, verdict && ` ${verdict}`),
+      since ? "div.banner.warning.stall" : "div.banner.info.long-tool",
+      icon(since ? "warning" : "info"),
+      el("p", text),
       el(
         "span.actions",
-        button("Check", () => stalls.check(), { disabled: stalls.checking }),
-        button("Stop", () => stopping.stop(), { disabled: stopping.underWay }),
+        button("Check", () => stalls.check(), { disabled: checking }),
+        since && button("Stop", () => stopping.stop(), { disabled: stopping.underWay }),
       ),
     );
-  return [["stall", minutes, verdict, stalls.checking, stopping.underWay], build];
+  return [[text, checking, stopping.underWay], build];
 }
 
 function pendingSteer({ steering }, turn, steer) {
@@ -86,7 +103,7 @@ function queued(thread, entry, why) {
   return dimmed(
     "queued",
     entry.text,
-    el("span", why),
+    el("span", entry.corrects && !thread.gone ? "Will steer the turn once it has started" : why),
     link("Edit", () => queue.edit(entry)),
     link("Remove", remove),
   );
@@ -95,18 +112,19 @@ function queued(thread, entry, why) {
 function whyQueued(thread) {
   if (thread.gone) return "Not sent";
   if (thread.stopping.blocked) return "Queued until the Stop arrives";
+  if (thread.liveTurn?.asks.length) return "Queued: will be sent when you have answered above, and the turn has ended";
   return thread.busy ? "Queued: will be sent when the turn ends" : "Queued: will be sent when the proxy can take it";
 }
 
 /** Pieces for `pieces`. */
-export function tail(thread, send) {
+export function tail(thread, connection, send) {
   const turn = thread.turns.at(-1);
   const { starting, waiting } = thread.queue;
-  const suggestions = turn && !thread.busy && !waiting.length ? turn.status.next_actions : [];
+  const suggestions = turn && thread.mode === "send" && !waiting.length ? turn.status.next_actions : [];
   const buttons = () => suggestions.map((text) => button(text, () => send(text), { dir: "auto" }));
   const why = whyQueued(thread);
   return [
-    thread.stalls.since && stallWarning(thread),
+    silence(thread, connection.caller.routes?.[turn?.status.route]),
     ...(turn ? steers(thread, turn) : []),
     suggestions.length && [
       suggestions,

@@ -19,7 +19,7 @@ export class Timeline {
     );
     const shown = marks
       .slice(-MOST_MARKS)
-      .map((mark, index) => [[index, mark], () => el(`i.${mark.state.split(" ")[0]}`)]);
+      .map((mark, index) => [[index, mark], () => el(`i.${mark.state.replace(/\W+/g, "-")}`)]);
     pieces(this.#marks, shown);
     const passed = Math.max(turn.checkpoints.length, turn.status.checkpoints);
     this.#counts = [steps.length && counted(steps.length, "step"), passed && counted(passed, "checkpoint")];

@@ -41,17 +41,18 @@ export class TurnView {
     if (this.#version !== turn.version) this.#drawRows();
     this.#version = turn.version;
     this.#timeline.tick(turn);
-    const { failure, pending } = turn.status;
+    const { failure } = turn.status;
     const { connect } = this.tools;
     const busy = thread.busy || thread.missing;
-    const act = (action) => {
+    const buildOn = (action) => {
       thread.queue.buildOn(turn, action);
       this.tools.toLatest();
     };
-    const asks = turn.live ? pending.filter((ask) => !ask.answer) : [];
+    const act = thread.startsTurns && buildOn;
+    const factsOf = ({ id }) => [id, thread.answering.isGiving(id), turn.missedSteers];
     pieces(
       this.#asks,
-      asks.map((ask) => [ask.id, () => askCard(ask, turn, thread.answering)]),
+      turn.asks.map((ask) => [factsOf(ask), () => askCard(ask, turn, thread.answering)]),
     );
     const stopped = stopWords(turn.status);
     pieces(this.#below, [

@@ -1,0 +1,72 @@
+"""The page says what is so, also where that is awkward."""
+
+import re
+import time
+
+import pytest
+from playwright.async_api import expect
+
+from tests.support import wire
+
+pytestmark = pytest.mark.soak
+
+
+async def test_it_is_not_ready_while_offline(agent, open_chat):
+    chat = await open_chat(agent)
+    await chat.is_("Ready")
+    await chat.page.context.set_offline(True)
+    await chat.is_("Not connected")
+    await chat.page.context.set_offline(False)
+    await chat.is_("Ready")
+
+
+async def test_a_long_tool_shows_its_time_and_the_limit_and_can_be_checked(ask, simulator):
+    chat = await ask("long", hold="tool")
+    note = chat.page.locator(".long-tool")
+    await expect(chat.tool_states).to_have_text(["running"])
+    await expect(note).to_have_count(0)
+    await chat.page.clock.set_fixed_time(time.time() + 12 * 60 + 1)
+    await chat.page.reload()
+    await expect(note).to_contain_text("search_catalog has been running for at least 12 minutes")
+    await expect(note).to_contain_text("gives up when the agent has sent nothing for 15 minutes")
+    await chat.is_("Working")
+    await chat.button("Check").click()
+    await expect(note).to_contain_text("still running")
+    await simulator.release("task")
+    await chat.ends()
+    await expect(note).to_have_count(0)
+
+
+async def test_a_querys_table_hides_only_its_own_repeat(agent, open_chat):
+    chat = await open_chat(agent)
+    query = {"sql": "SELECT 1", "columns": ["region", "revenue"], "preview_rows": [["EMEA", "1200.5"]]}
+    tables = ["| region | revenue |\n|-|-|\n| EMEA | $1,200.50 |", "| region | target |\n|-|-|\n| EMEA | 1500 |"]
+    parts = [{"type": "output_text", "text": text, "metadata": query} for text in tables]
+    await chat.say("Why?")
+    await (await agent.next_call()).finish(wire.done(wire.message_item("") | {"content": parts}))
+    await expect(chat.page.locator(".prose")).to_have_count(2)
+    await expect(chat.page.locator(".prose table")).to_have_text([re.compile("target")])
+
+
+async def test_checkpoint_marks_outlive_a_reload(ask):
+    chat = await ask("long")
+    for _ in range(2):
+        await chat.ends()
+        await expect(chat.page.locator(".marks i")).to_have_class((["done", "done", "checkpoint"] * 3)[:-1])
+        await chat.page.reload()
+
+
+async def test_the_list_has_dates_and_a_waiting_conversation_however_old(ask):
+    chat = await ask("approval")
+    await chat.is_("Awaiting your answer")
+    for _ in range(51):
+        await chat.api.post("/v1/conversations")
+    await expect(chat.button("Show older")).to_be_visible()
+    await expect(chat.listed.first).to_have_text("Why?awaiting you")
+    await expect(chat.page.locator("#summary")).to_have_text("1 awaiting you")
+    await expect(chat.page.locator("#list time").first).to_have_text(re.compile(r"\d:\d\d"))
+    await chat.page.clock.set_fixed_time(time.time() + 2 * 86400)
+    await expect(chat.page.locator("#list time").first).to_have_text(re.compile(r"^[A-Z][a-z]{2} \d"))
+    await chat.button("Approve").click()
+    await chat.ends()
+    await expect(chat.page.locator("#summary")).to_be_empty()
