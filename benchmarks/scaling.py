@@ -86,7 +86,9 @@ async def stored_turns(start_subject, count):
 
     async def work(subject, readers):
         async with aiohttp.ClientSession() as http:
-            await asyncio.gather(*(user(Api(http, subject.url), range(first, count, 4)) for first in range(4)))
+            await asyncio.gather(
+                *(user(Api(http, subject.url).using("ann"), range(first, count, 4)) for first in range(4))
+            )
 
     return await _cost(start_subject, script, work)
 

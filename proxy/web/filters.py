@@ -21,7 +21,6 @@ from proxy.web.state import caller_of
 _FROM_CLIENTS = {"include", "include[]", "include_obfuscation", "client_version"}
 # A client that needs one of these for its agent sends it with every call.
 _FOR_THE_AGENT = set("api-version o w access_token api-key api_key apikey key sig subscription-key token".split())
-Status = ResponseStatus
 # In the year 5138. Any recent time in milliseconds is later.
 _LATEST = 10**11
 

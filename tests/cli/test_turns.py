@@ -181,3 +181,11 @@ async def test_show_names_the_segment_in_which_the_agent_restarted(agent, start_
     await stream.until("agent_restarted")
     await api.stop(stream.id)
     assert "in segment 1, so its tools may have run twice" in (await turns(api.url, "show", stream.id)).out
+
+
+async def test_a_list_with_no_token_says_why_it_is_empty(agent, start_proxy):
+    api = await start_proxy(agent)
+    await api.start()
+    command = [*COMMAND, "turns", "list", "--url", api.url]
+    listed = await ending(await asyncio.create_subprocess_exec(*command, env=clean_environ(), stdout=PIPE, stderr=PIPE))
+    assert (listed.status, listed.out) == (0, "") and "lists nothing" in listed.err and "LONGTASK_TOKEN" in listed.err

@@ -18,10 +18,10 @@ from proxy.cli.turns.api import CommandError, Exit, TurnsApi
 from proxy.cli.turns.following import LiveText, read_to_end
 from proxy.cli.turns.terminal import note, one_line, print_json
 from proxy.config import spellings
+from proxy.fronts.shapes import ResponseStatus
 from proxy.turn.model.states import STATES
 from proxy.upstream.client import Client
 from proxy.upstream.headers import bare_token
-from proxy.web.filters import Status
 
 _TOKEN_VARIABLE = "LONGTASK_TOKEN"
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -109,7 +109,7 @@ def turns() -> None:
 @turns.command("list")
 @_with_api
 @click.option("--state", type=click.Choice(STATES))
-@click.option("--status", type=click.Choice(get_args(Status)), help="in_progress is running or waiting.")
+@click.option("--status", type=click.Choice(get_args(ResponseStatus)), help="in_progress is running or waiting.")
 @click.option("--route", metavar="NAME")
 @click.option("--owner", metavar="NAME")
 @click.option("--code", metavar="CODE", help="A failure code, such as agent_timeout.")
