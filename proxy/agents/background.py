@@ -1,12 +1,14 @@
 """A Responses server with background mode. A run has a numbered log, which can be read again from any event."""
 
 import re
+import uuid
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
 from proxy.agents.interface import BrokenLogError, Fetch, Translator
-from proxy.agents.supervisor import Supervisor
+from proxy.agents.signs import Log, Signs
+from proxy.agents.supervisor import ENDPOINTS, Supervisor
 from proxy.protocol.model import dialect, events
 from proxy.protocol.model.items import string_at
 from proxy.protocol.stitch.segment import event_in
@@ -20,8 +22,17 @@ from proxy.turn.model.run import Abilities
 from proxy.turn.views.response import endpoint_in
 from proxy.upstream import addresses
 
+_LOG = Log(
+    "a Responses server with background mode",
+    lambda route: f"{route.origin}/responses" if route.is_workspace else route.upstream,
+    lambda upstream: run_url(upstream, f"resp_{uuid.uuid4().hex}"),
+    "response",
+)
+
 
 class Background(Supervisor):
+    signs = Signs(ENDPOINTS, _LOG)
+
     def abilities(self, turn: Turn) -> Abilities:
         return Abilities(reattaches=True, can_cancel=True)
 

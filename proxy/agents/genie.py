@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from proxy.agents import sessions
 from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
+from proxy.agents.signs import Catalog, Signs
 from proxy.protocol.model.items import Entry, is_message, string_at
 from proxy.protocol.stitch.segment import event_in
 from proxy.protocol.stitch.stitcher import Stitcher
@@ -20,6 +21,14 @@ from proxy.turn.model.record import Turn
 from proxy.turn.model.run import Abilities
 from proxy.turn.views.response import endpoint_in
 
+AGENT_ID = re.compile("[0-9a-f]{32}")
+SPACES = Catalog(
+    "/api/2.0/genie/spaces",
+    "spaces",
+    lambda each: f"{string_at(each, 'space_id')} ({string_at(each, 'title')})",
+    "CAN RUN on the agent",
+    ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"),
+)
 _WAY_OUT = (
     "A Genie agent takes only a user's text, and keeps the history itself. Send just the new message and no "
     "system message, with `conversation` or `previous_response_id` to go on from an earlier turn of this agent."
@@ -27,6 +36,7 @@ _WAY_OUT = (
 
 
 class Genie(Agent):
+    signs = Signs(SPACES)
     keeps_history = True
     busy_statuses = (409,)
 

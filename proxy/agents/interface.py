@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from proxy.agents.signs import Signs
 from proxy.config.settings import Route
 from proxy.protocol.model.items import Entry, type_of
 from proxy.protocol.stitch.stitcher import Stitcher
@@ -85,6 +86,7 @@ class Translator:
 class Agent(ABC):
     """One route's agent. The methods that raise NotImplementedError are called only if `abilities` says so."""
 
+    signs: ClassVar[Signs]
     keeps_history: ClassVar[bool] = False
     # Statuses that are no stream, and yet mean that the run has started.
     started_statuses: ClassVar[tuple[int, ...]] = ()

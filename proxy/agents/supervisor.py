@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from proxy.agents.interface import Agent, SegmentRequest
+from proxy.agents.signs import Catalog, Signs
 from proxy.protocol.model import dialect
-from proxy.protocol.model.items import Entry
+from proxy.protocol.model.items import Entry, string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.record import Turn
@@ -12,8 +13,17 @@ from proxy.turn.model.run import Abilities
 from proxy.turn.views.response import endpoint_in
 from proxy.upstream import addresses
 
+ENDPOINTS = Catalog(
+    "/api/2.0/serving-endpoints",
+    "endpoints",
+    lambda each: string_at(each, "name") if string_at(each, "task").startswith("agent/") else "",
+    "CAN QUERY on the endpoint",
+)
+
 
 class Supervisor(Agent):
+    signs = Signs(ENDPOINTS)
+
     def abilities(self, turn: Turn) -> Abilities:
         is_long_task = (self.body(turn).get("databricks_options") or {}).get("long_task") is True
         return Abilities(asks_at_time_limit=is_long_task and self.route.on_time_limit == "continue")

@@ -10,6 +10,7 @@ from proxy.agents.durable import interrupts
 from proxy.agents.durable.agent_bricks import open_steps
 from proxy.agents.durable.log import RECENT_ITEMS, InvocationLog
 from proxy.agents.interface import Agent, SegmentRequest, Translator
+from proxy.agents.signs import Log, Signs
 from proxy.protocol.model.items import (
     APPROVAL_REQUEST,
     APPROVAL_RESPONSE,
@@ -30,8 +31,16 @@ from proxy.turn.model.inputs import AgentRun
 from proxy.turn.model.record import NOBODY, Turn
 from proxy.turn.model.run import Abilities
 
+_LOG = Log(
+    "a DurableAgentServer",
+    lambda route: route.upstream if route.agent == "durable" else route.origin,
+    lambda upstream: invocations_url(upstream, f"/{uuid.uuid4()}"),
+    "invocation",
+)
+
 
 class Durable(Agent):
+    signs = Signs(log=_LOG, can_stop=False)
     keeps_history = True
     # 409 is for an id that it has with another body. The id is this segment's alone, so that run is ours.
     started_statuses = (200, 202, 409)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import click
 
+from proxy.agents import KINDS
 from proxy.cli.common import describe_route
-from proxy.cli.diagnosis import verdicts
-from proxy.cli.diagnosis.probes import Probes
+from proxy.cli.diagnosis import likeness, probes, verdicts
+from proxy.cli.diagnosis.asking import Asker
 from proxy.cli.diagnosis.report import Finding, Report
 from proxy.cli.diagnosis.trial import run_turn
 from proxy.config.settings import Route, Settings
@@ -17,12 +18,6 @@ from proxy.upstream.client import Client, ConnectionLostError, NotSentError
 from proxy.upstream.credentials import CredentialError, own_credential, secret_from
 
 _USUAL_VARIABLE = "DATABRICKS_TOKEN"
-_NEED_A_TURN = {
-    "supervisor": "Streaming, long_task",
-    "background": "Streaming, reattach",
-    "durable": "Streaming, reattach",
-    "genie": "Streaming",
-}
 
 
 @dataclass(frozen=True)
@@ -43,8 +38,9 @@ class Examination:
             self._check_options(route)
             report.add(Finding("ok", "Route", describe_route(route)))
             async with Client() as client:
-                credential = await self._probe(report, Probes(client, self.settings, route, bool(self.prompt)), route)
-                conclusion = "" if report.failed else await self._try_turn(report, route, credential)
+                asker = Asker(client, route, "warn" if self.prompt else "FAIL")
+                await self._probe(report, asker)
+                conclusion = "" if report.failed else await self._try_turn(report, asker)
         if report.failed:
             conclusion = "This does not work yet. Mend what is marked FAIL, and run doctor again."
         click.secho(f"\n{conclusion}", bold=True)
@@ -55,31 +51,34 @@ class Examination:
             raise click.UsageError(f"--token-env does not apply: route {route.name!r} has a credential of its own.")
         if self.prompt and route.mode == "relay":
             raise click.UsageError(f'--prompt does not apply: route {route.name!r} has mode = "relay".')
-        if self.prompt and route.is_workspace and route.agent != "durable" and not (route.endpoint or self.endpoint):
+        has_several = route.is_workspace and KINDS[route.agent].signs.catalog
+        if self.prompt and has_several and not (route.endpoint or self.endpoint):
             raise click.UsageError("--prompt needs --endpoint NAME, to say which agent of the workspace is asked.")
 
-    async def _probe(self, report: Report, probes: Probes, route: Route) -> dict[str, str]:
-        """Gives the credential's headers."""
-        credential: dict[str, str] = {}
+    async def _probe(self, report: Report, asker: Asker) -> None:
+        route = asker.route
         in_url = endpoint_in(route.upstream.removeprefix(route.origin).partition("?")[0])
         name = in_url or route.endpoint or self.endpoint
+        report.add(*probes.pasted_page(route))
+        if report.failed:
+            return
         try:
-            report.add(await probes.address())
+            about_workspace = await asker.get("/.well-known/databricks-config")
+            report.add(probes.address(asker, about_workspace))
+            asker.credential, source = await self._credential(route)
+            report.redactor.learn(asker.credential, "")
+            report.add(*await probes.credential(asker, self.settings, source))
             if not report.failed:
-                credential, source = await self._credential(route)
-                report.redactor.learn(credential, "")
-                report.add(*await probes.credential(credential, source))
+                is_workspace = route.is_workspace and about_workspace.ok
+                report.add(await (likeness.of_workspace(asker, name) if is_workspace else likeness.of_server(asker)))
             if not report.failed:
-                report.add(await probes.kind(credential, name))
-            if not report.failed:
-                report.add(await probes.endpoint(credential, name))
+                report.add(await probes.endpoint(asker, name))
         except (NotSentError, ConnectionLostError) as error:
             fix = "check the address, and whether this machine needs a VPN or HTTPS_PROXY to reach it"
             report.add(Finding("FAIL", "Address", str(error), fix))
         except CredentialError as error:
             fix = "set DATABRICKS_CLIENT_ID and DATABRICKS_CLIENT_SECRET, or give the route a profile"
             report.add(Finding("FAIL", "Credential", str(error), fix))
-        return credential
 
     async def _credential(self, route: Route) -> tuple[dict[str, str], str]:
         if own := own_credential(route, os.environ):
@@ -90,14 +89,16 @@ class Examination:
             return {}, ""
         return {"authorization": f"Bearer {secret_from(os.environ, variable, 'doctor')}"}, f"the token in {variable}"
 
-    async def _try_turn(self, report: Report, route: Route, credential: dict[str, str]) -> str:
+    async def _try_turn(self, report: Report, asker: Asker) -> str:
+        route = asker.route
         if not self.prompt:
-            report.add(Finding("--", _NEED_A_TURN[route.agent], "not tried: only a turn can show that"))
+            also = ", reattach" if asker.signs.log else ", long_task" if route.agent == "supervisor" else ""
+            report.add(Finding("--", f"Streaming{also}", "not tried: only a turn can show that"))
             return 'No fault so far, and the agent was not run. Add --prompt "..." to run it, with its real tools.'
-        ctrl_c = "ends doctor, but this kind of agent runs on" if route.agent == "durable" else "stops it"
+        ctrl_c = "stops it" if asker.signs.can_stop else "ends doctor, but this kind of agent runs on"
         click.echo(f"  ... the agent is running; Ctrl-C {ctrl_c}", err=True)
         try:
-            trial = await run_turn(route, credential, self.endpoint, self.prompt, self.steer)
+            trial = await run_turn(route, asker.credential, self.endpoint, self.prompt, self.steer)
         except RequestError as error:
             report.add(Finding("FAIL", "Turn", f"the proxy refuses it: {error.message}"))
             return ""

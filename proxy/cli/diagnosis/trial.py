@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import click
 
+from proxy.agents import KINDS
 from proxy.cli.common import stop_signals
 from proxy.cli.diagnosis.tap import Seen, Tap
 from proxy.config.settings import NO_CALLERS, Route, Settings
@@ -23,7 +24,6 @@ from proxy.upstream.headers import Credential
 from proxy.upstream.users import Directory
 
 _NEWS = ("continued", "retrying", "stalled", "reattached")
-_REATTACHING = ("background", "durable")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ async def run_turn(
         body["databricks_options"] = {"long_task": True}
     request = Request(route.name, "/responses", body, Options(question_tools=route.question_tools), background=True)
     signals = stop_signals()
-    tap = Tap(cuts=route.agent in _REATTACHING)
+    tap = Tap(cuts=bool(KINDS[route.agent].signs.log))
     printer = _NewsPrinter()
     async with tap, open_service(settings, os.environ, tap) as service, contextlib.AsyncExitStack() as stack:
         await service.start()

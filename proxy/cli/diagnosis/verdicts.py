@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from proxy.agents import KINDS
 from proxy.cli.diagnosis.report import Finding, Mark
 from proxy.cli.diagnosis.tap import Seen
 from proxy.cli.diagnosis.trial import Trial
@@ -35,7 +36,7 @@ def of_turn(trial: Trial) -> Iterator[Finding]:
         yield _streaming(next((each for each in streams if not each.was_cut), streams[0]))
     if streams and trial.route.agent == "supervisor":
         yield _long_task(trial)
-    if streams and trial.route.agent in ("background", "durable"):
+    if streams and KINDS[trial.route.agent].signs.log:
         yield _reattaching(trial)
     yield _outcome(trial)
 
@@ -66,10 +67,9 @@ def _streaming(first: Seen) -> Finding:
 def _long_task(trial: Trial) -> Finding:
     if trial.route.long_task is False:
         return Finding("warn", "long_task", "the route turns it off, so a long task stops early", "long_task = true")
-    if accepted := _accepted_follow_ups(trial):
-        return Finding(
-            "ok", "long_task", f"follow-ups accepted, with the history in {trial.route.history_key}: {accepted}"
-        )
+    if count := _accepted_follow_ups(trial.segments):
+        key = trial.route.history_key
+        return Finding("ok", "long_task", f"follow-ups accepted, with the history in {key}: {count}")
     if any(each.checkpoint for each in trial.segments):
         return Finding("--", "long_task", "a checkpoint came, but no follow-up to it was accepted")
     return Finding("--", "long_task", "accepted, but no checkpoint came; try a task of more than five minutes")
@@ -94,7 +94,7 @@ def _fix(trial: Trial, code: str, detail: str) -> str:
         return _FIXES_ON_OTHER_KINDS.get(code, "")
     if code != "agent_request_rejected":
         return _FIXES.get(code, "")
-    if _accepted_follow_ups(trial):
+    if _accepted_follow_ups(trial.segments):
         return ""
     if trial.segments[-1].follows_checkpoint:
         other = "messages" if trial.route.history_key == "input" else "input"
@@ -104,8 +104,8 @@ def _fix(trial: Trial, code: str, detail: str) -> str:
     return "check that this is a Responses agent's endpoint"
 
 
-def _accepted_follow_ups(trial: Trial) -> int:
-    return sum(each.follows_checkpoint and each.is_stream for each in trial.segments)
+def _accepted_follow_ups(segments: list[Seen]) -> int:
+    return sum(each.follows_checkpoint and each.is_stream for each in segments)
 
 
 def of_open_points(trial: Trial) -> list[Finding]:
@@ -126,14 +126,13 @@ def _after_checkpoint(segments: list[Seen]) -> Finding:
         return Finding("--", topic, "not seen")
     if items := sum(each.items_after_checkpoint for each in paused):
         return Finding("warn", topic, f"did not hold: the agent went on, with more items ({items})")
-    return Finding(
-        "ok", topic, f"held: no more items, only {', '.join(paused[0].after_checkpoint) or 'silence or a cut'}"
-    )
+    sequel = ", ".join(paused[0].after_checkpoint) or "silence or a cut"
+    return Finding("ok", topic, f"held: no more items, only {sequel}")
 
 
 def _several_checkpoints(trial: Trial) -> Finding:
     topic = "Several checkpoints"
-    accepted = _accepted_follow_ups(trial)
+    accepted = _accepted_follow_ups(trial.segments)
     if accepted >= 2:
         return Finding("ok", topic, f"held: {accepted} in one task")
     last = trial.segments[-1]
@@ -148,9 +147,7 @@ def _steer(segments: list[Seen]) -> Finding:
     if any(each.is_stream for each in steered):
         return Finding("ok", topic, "held: a user message after the checkpoint was accepted")
     # Only the same follow-up, accepted without the message, shows that the message was the cause.
-    if any(each.status == 400 for each in steered) and any(
-        each.follows_checkpoint and each.is_stream for each in segments
-    ):
+    if any(each.status == 400 for each in steered) and _accepted_follow_ups(segments):
         return Finding("warn", topic, "did not hold: the message was refused, so such steers are handed back")
     return Finding("--", topic, "not seen; it needs --steer and a checkpoint")
 
