@@ -77,3 +77,12 @@ def test_a_large_text_is_kept_once():
     assert result.shown["output"] is result.sent["output"] is stitched.output.items[1]["output"]
     assert said.shown["content"][0]["text"] is said.sent["content"][0]["text"]
     assert said.shown is stitched.output.items[2]
+
+
+@pytest.mark.parametrize("error", [{"type": "error", "message": "boom"}, b"event: error\ndata: boom\n\n"])
+def test_the_failed_response_after_an_error_gives_its_usage_and_nothing_else_is_read(error):
+    failed = {"type": "response.failed", "response": {"error": {"message": "later"}, "usage": {"input_tokens": 7}}}
+    report, _ = report_of(wire.created(), error, failed)
+    assert (str(report.error), report.usage) == ("boom", {"input_tokens": 7})
+    report, items = report_of(wire.created(), delta("Half"), error, delta("More"), failed)
+    assert (str(report.error), wire.texts(items)) == ("boom", ["Half"])

@@ -5,6 +5,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from proxy.turn.machine import clocks
 from tests.support import wire
 from tests.support.wire import checkpoint, said
 
@@ -67,6 +68,22 @@ async def test_an_error_inside_the_stream_ends_it_in_the_documented_order(begin,
         "longtask": {"failure": block},
     }
     assert response["longtask"]["never_returned"] == ["c1"] and response["error"]["code"] == "agent_error"
+
+
+async def test_an_error_in_an_open_response_waits_for_its_usage(begin):
+    _, stream, call = await begin()
+    await call.send(wire.created(), wire.delta("Half"), {"type": "error", "message": "boom"})
+    await stream.until("response.output_text.delta")
+    await call.finish({"type": "response.failed", "response": {"usage": {"input_tokens": 7}}})
+    response = await stream.final()
+    assert (response["usage"]["input_tokens"], response["longtask"]["failure"]["detail"]) == (7, "boom")
+
+
+async def test_an_error_that_nothing_follows_still_ends_the_turn(begin, monkeypatch):
+    monkeypatch.setattr(clocks, "SILENCE_AT_END", 0.05)
+    _, stream, call = await begin()
+    await call.send(wire.created(), {"type": "error", "message": "boom"})
+    assert (await stream.final())["longtask"]["failure"]["detail"] == "boom"
 
 
 @pytest.mark.parametrize(("events", "code"), [([], "agent_no_answer"), ([b"data: <html>\n\n"], "agent_protocol_error")])

@@ -46,7 +46,7 @@ async def at_a_checkpoint(agent, call, stream):
     "reach", [before_the_headers, in_mid_text, in_a_silent_tool_call, in_a_retry_wait, at_a_checkpoint]
 )
 async def test_stop(agent, start_proxy, reach, monkeypatch):
-    monkeypatch.setattr("proxy.turn.machine.clocks.SILENCE_AFTER_CHECKPOINT", 60)
+    monkeypatch.setattr("proxy.turn.machine.clocks.SILENCE_AT_END", 60)
     api = await start_proxy(agent, failure_text=False)
     chores = proxy_tasks()
     turn_id = await api.start()

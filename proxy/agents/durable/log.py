@@ -42,7 +42,6 @@ class InvocationLog(Translator):
         # The calls of an attempt that crashed get no result. Those of earlier runs may.
         self._open_before = set(history.open_calls)
         self._abandoned = set[str]()
-        self._items_before = stitcher.item_count
         self._has_started = False
         self._failure: Json | None = None
 
@@ -69,7 +68,7 @@ class InvocationLog(Translator):
         if said := [text_of(item) for item in self._own_items() if type_of(item) == "message"]:
             yield from map(_frame, self._template.answer_beyond("".join(said), result.get("output")))
         else:
-            only_text = self._stitcher.item_count > self._items_before
+            only_text = bool(self._own_items())
             yield from map(_frame, self._template.of_output(result.get("output"), only_text))
         yield sse.DONE
 

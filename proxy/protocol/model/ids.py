@@ -37,8 +37,6 @@ def own_id(turn_id: str, name: str) -> str:
 class Ids:
     """Keeps an id where it is usable, replaces it where not, and pairs each result with its own call."""
 
-    __slots__ = ("_calls", "_counts", "_items", "_last_call", "_open_calls", "_owner_id")
-
     def __init__(self, owner_id: str, earlier: Iterable[Entry] = ()) -> None:
         self._owner_id = owner_id
         # A new id has the lowest free number of its prefix, so a holder that replays a segment makes the same ids.

@@ -16,10 +16,6 @@ def revision(entry: Entry, before: str | None = None) -> Entry:
     return Entry("revision", None, record | {"before": before} if before else record)
 
 
-def is_move(entry: Entry) -> bool:
-    return entry.kind == "revision" and "before" in (entry.sent or ())
-
-
 def with_revisions(entries: Iterable[Entry]) -> list[Entry]:
     """The entries with each revision carried out."""
     kept: Revisable[Entry] = Revisable([])
@@ -33,8 +29,6 @@ def with_revisions(entries: Iterable[Entry]) -> list[Entry]:
 
 class Revisable(Generic[T]):
     """Owns a list with a value for each entry, and knows where those of the agent's items are."""
-
-    __slots__ = ("_ids", "_positions", "values")
 
     def __init__(self, values: list[T]) -> None:
         self.values = values

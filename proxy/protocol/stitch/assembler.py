@@ -32,7 +32,7 @@ class Assembler:
         self._order = Order()
         self._clock = count(1)
         self._lifecycle = 0
-        self._in_lifecycle = False
+        self.in_lifecycle = False
         # Since the last terminal event: the items that were finished, and those that were opened.
         self._told: list[Told] = []
         self._begun: dict[Draft, Told | None] = {}
@@ -50,7 +50,7 @@ class Assembler:
 
     def begin_lifecycle(self) -> None:
         self._lifecycle += 1
-        self._in_lifecycle = True
+        self.in_lifecycle = True
         self._finished.begin_lifecycle()
 
     def delta(self, event: Json, kind: PartKind) -> Part | None:
@@ -153,7 +153,7 @@ class Assembler:
             self._early_results[call_key(item)] = event
         else:
             self._release_results(item)
-            self._finish(draft, event, place, may_defer=self._in_lifecycle)
+            self._finish(draft, event, place, may_defer=self.in_lifecycle)
 
     def end_lifecycle(self, listed: list[Json]) -> None:
         """`listed` is the terminal event's `output`. It has the last word on each item."""
@@ -174,7 +174,7 @@ class Assembler:
         self._told = []
         self._begun = {}
         self._lifecycle += 1
-        self._in_lifecycle = False
+        self.in_lifecycle = False
 
     def close(self, is_whole: bool) -> None:
         """In a segment that is whole, an item needs no `done` event if all that it says is there."""

@@ -56,24 +56,6 @@ class SegmentReport:
 class SegmentParser:
     """Owns the reading of one segment's bytes. The same events give the same result, however they are cut."""
 
-    __slots__ = (
-        "_assembler",
-        "_earlier_usage",
-        "_ended_cleanly",
-        "_parser",
-        "_repeat",
-        "_response_id",
-        "_saw_terminal",
-        "_steps",
-        "_stitcher",
-        "_turn_id",
-        "event_count",
-        "over",
-        "repeat",
-        "report",
-        "screen",
-    )
-
     def __init__(self, turn_id: str, stitcher: Stitcher, approved: Iterable[str] = ()) -> None:
         self.report = SegmentReport()
         self.over = False
@@ -87,7 +69,8 @@ class SegmentParser:
         self._stitcher = stitcher
         self._parser = sse.Parser()
         self._steps = Steps(approved)
-        self._saw_terminal = self._ended_cleanly = False
+        self._saw_terminal = False
+        self._ended_cleanly = False
         self._earlier_usage: Json = {}
         self._response_id: Any = None
         self._assembler = Assembler(stitcher, self._steps)
@@ -103,13 +86,17 @@ class SegmentParser:
         return self.over or is_done or report.checkpoint is not None
 
     @property
+    def is_ending(self) -> bool:
+        return self.report.checkpoint is not None or self.report.error is not None
+
+    @property
     def silence_expected(self) -> bool:
         drafts = self._stitcher.drafts.values()
         return self._steps.tool_running or any(each.item["type"].endswith(("_call", "compaction")) for each in drafts)
 
     @property
     def between_steps(self) -> bool:
-        busy = self.over or self.complete or self._parser.mid_event or self._stitcher.drafts
+        busy = self.over or self.report.error or self.complete or self._parser.mid_event or self._stitcher.drafts
         return not busy and self._steps.at_rest
 
     def feed(self, chunk: bytes) -> None:
@@ -129,6 +116,7 @@ class SegmentParser:
             if self.report.malformed:
                 self.report.malformed = None
                 self.over = False
+        self.over = self.over or self.report.error is not None
 
     def begin_again(self) -> None:
         self._assembler.begin_again()
@@ -161,6 +149,11 @@ class SegmentParser:
             self._reject(str(error))
 
     def _payload(self, name: bytes, payload: bytes) -> None:
+        if self.report.error:
+            self.over = True
+            if isinstance(response := event_in(payload).get("response"), dict):
+                self._take_response(response, is_whole=False)
+            return
         if name == b"error":
             self._named_error(payload)
             return
@@ -211,8 +204,15 @@ class SegmentParser:
         except ValueError:
             said = payload.decode(errors="replace")
         if not (isinstance(said, dict) and self._note_side_keys(said)):
-            self.report.error = dialect.describe(said)
-            self.over = True
+            self._fail(dialect.describe(said), {})
+
+    def _fail(self, error: dialect.AgentError, response: Json) -> None:
+        self.report.error = error
+        self._repeat = None
+        # An agent that opened a Response may close it with its next event, which then has the usage.
+        self.over = bool(response) or not self._assembler.in_lifecycle
+        if response:
+            self._take_response(response, is_whole=False)
 
     def _note_side_keys(self, event: Json) -> bool:
         """Keep what rides on an event, and say whether it reports an error."""
@@ -227,10 +227,7 @@ class SegmentParser:
         error = dialect.error_in(event)
         event.pop("error", None)
         if error:
-            self.report.error = error
-            self.over = True
-            if response:
-                self._take_response(response, is_whole=False)
+            self._fail(error, response)
         return error is not None
 
     def _event(self, event: Json) -> None:

@@ -18,8 +18,6 @@ from proxy.protocol.model.items import (
 class Steps:
     """Owns the calls and approvals that have no reply yet, and knows whether a sub-agent is at work."""
 
-    __slots__ = ("_approved", "_hand_off_due", "_in_sub_agent", "_may_hand_off", "_open_calls", "unanswered")
-
     def __init__(self, approved: Iterable[str]) -> None:
         self.unanswered: dict[str, Entry] = {}
         self._open_calls: set[str] = set()

@@ -28,10 +28,10 @@ _ID_KEYS = ("id", "call_id", "approval_request_id")
 
 @dataclass(frozen=True, slots=True)
 class Style:
-    next_actions: bool = False
-    keep_approval_ids: bool = True
+    next_actions: bool
+    keep_approval_ids: bool
     # A message that came whole is also given as deltas, for apps that show nothing else.
-    fills_deltas: bool = False
+    fills_deltas: bool
 
 
 class Stitcher:
@@ -49,10 +49,6 @@ class Stitcher:
         self.drafts = output.drafts
         for item in output.items:
             ids.reserve(item)
-
-    @property
-    def item_count(self) -> int:
-        return len(self.output.items)
 
     def take(self) -> tuple[list[Json], Sequence[Entry]]:
         """The events and entries since the last call. The entries also go to `keep`, for the history."""

@@ -7,7 +7,7 @@ from itertools import takewhile
 from proxy.protocol.model.ids import Ids
 from proxy.protocol.model.items import Entry
 from proxy.protocol.model.output import Output
-from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.stitch.stitcher import Stitcher, Style
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.driver.catch_up import CatchUp, Sign, sign_of
@@ -16,7 +16,6 @@ from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.inputs import AgentRun
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
-from proxy.turn.views.shown_items import style_of
 
 
 class TurnMemory:
@@ -25,7 +24,9 @@ class TurnMemory:
     def __init__(self, turn: Turn, ids: Ids, output: Output, history: AgentHistory) -> None:
         self.output = output
         self.history = history
-        self.stitcher = Stitcher(ids, output, style_of(turn.request), history.extend)
+        options = turn.request.options
+        style = Style(options.next_actions, options.approvals != "hold", turn.request.fills_deltas)
+        self.stitcher = Stitcher(ids, output, style, history.extend)
 
     def take_in(self, change: Change) -> None:
         self.output.items += change.new_items

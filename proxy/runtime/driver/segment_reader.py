@@ -85,7 +85,7 @@ class SegmentReader:
         return inputs.Progress(
             now - self.last_bytes,
             now - self._last_event,
-            has_checkpoint=parser.report.checkpoint is not None,
+            is_ending=parser.is_ending,
             silence_expected=parser.silence_expected,
             between_steps=parser.between_steps and not self._rereading,
         )
@@ -154,7 +154,7 @@ class SegmentReader:
         parser.feed(frame)
         if parser.event_count != events:
             self._last_event = self.last_bytes
-            if not events or self.report_next_event or parser.report.checkpoint or parser.report.item_count != items:
+            if not events or self.report_next_event or parser.is_ending or parser.report.item_count != items:
                 self._post(inputs.Progressed(self.progress(), not events, self._memory.output.items))
             self._append()
 

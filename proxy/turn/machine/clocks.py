@@ -8,7 +8,7 @@ from proxy.turn.model.record_change import Change
 from proxy.turn.model.run import Outcome, Run
 from proxy.turn.rules import steering
 
-SILENCE_AFTER_CHECKPOINT = 2
+SILENCE_AT_END = 2
 NEVER = float("inf")
 
 
@@ -29,7 +29,7 @@ def look_for_stall(run: Run, progress: Progress) -> Commands:
     """Note a stall or its end, and when the segment needs its next look."""
     attempt = run.under_way
     left = run.limits.stall_after - progress.since_event
-    if progress.has_checkpoint or progress.silence_expected or not (run.turn.state == "running" or attempt.accepted):
+    if progress.is_ending or progress.silence_expected or not (run.turn.state == "running" or attempt.accepted):
         left = run.limits.stall_after
     if left <= 0 and attempt.stalled_since is None:
         attempt.stalled_since = run.now - progress.since_event
@@ -64,6 +64,6 @@ def _deadlines(run: Run, progress: Progress) -> list[tuple[float, Outcome]]:
     if limits.idle_timeout:
         silent = Failure("agent_timeout", f"the agent sent nothing for {limits.idle_timeout:g} s (idle_timeout)")
         deadlines.append((limits.idle_timeout - progress.since_bytes, Outcome("broken", silent)))
-    if progress.has_checkpoint:
-        deadlines.append((SILENCE_AFTER_CHECKPOINT - progress.since_event, Outcome("complete")))
+    if progress.is_ending:
+        deadlines.append((SILENCE_AT_END - progress.since_event, Outcome("complete")))
     return deadlines

@@ -44,10 +44,10 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
             return Outcome("broken", Failure("agent_protocol_error", end.detail))
     if end.complete:
         return Outcome("complete")
-    if end.how == "closed" and run.outcome:
-        return run.outcome
     if report.error:
         return Outcome("broken", failures.of_stream_error(report.error))
+    if end.how == "closed" and run.outcome:
+        return run.outcome
     if report.malformed:
         return Outcome("broken", Failure("agent_protocol_error", report.malformed))
     return Outcome("broken", Failure("agent_connection_lost", end.detail or "the agent's stream ended in the middle"))

@@ -116,7 +116,8 @@ class Progress:
 
     since_bytes: float = 0
     since_event: float = 0
-    has_checkpoint: bool = False
+    # A checkpoint or an error has come, so little more can follow.
+    is_ending: bool = False
     silence_expected: bool = False
     between_steps: bool = False
 

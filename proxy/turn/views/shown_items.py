@@ -7,14 +7,9 @@ from proxy.protocol.model.calls import call_kind, result_kind
 from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, call_key, string_at, type_of
 from proxy.protocol.stitch import progress
-from proxy.protocol.stitch.stitcher import Style
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request, Turn
 from proxy.turn.rules import approvals
-
-
-def style_of(request: Request) -> Style:
-    return Style(request.options.next_actions, request.options.approvals != "hold", request.fills_deltas)
 
 
 def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
