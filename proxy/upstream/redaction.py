@@ -19,8 +19,6 @@ MIN_TOKEN_LENGTH = 16
 # A caller chooses the values, so these bound what looking for them costs.
 MAX_VALUES = 64
 _MAX_ESCAPABLE = 64
-# Fewer of a token's first characters than this end many words, and are held back only where a word begins.
-_HEAD = 4
 
 _PLAIN_RUN = re.compile(r"[A-Za-z0-9_.-]+")
 _ESCAPABLE = re.compile(r"([^A-Za-z0-9_.-])")
@@ -67,11 +65,7 @@ class Redactor:
     def __init__(self, headers: Mapping[str, str] | None = None, url: str = "") -> None:
         self._secrets: dict[str, _Secret] = {}
         self._clues: tuple[bytes, ...] = ()
-        # How a token may be spelled in deltas, whole and less the first characters that were not held back.
-        self._forms: list[str] = []
-        self._rests: list[str] = []
-        # Finds where one may begin. A delta without such a place can take the short path.
-        self.token_start = re.compile("(?!)")
+        self.tokens: tuple[str, ...] = ()
         self.learn(headers or {}, url)
 
     def learn(self, headers: Mapping[str, str], url: str) -> None:
@@ -88,41 +82,7 @@ class Redactor:
         earlier = [pair for pair in self._secrets.items() if pair[0] not in secrets]
         self._secrets = dict([*secrets.items(), *earlier][:MAX_VALUES])
         self._clues = tuple({each.clue.encode() for each in self._secrets.values()})
-        tokens = [value for value, each in self._secrets.items() if each.is_token]
-        self._forms = sorted(
-            {form for each in tokens for form in (each, quote(each, safe=""), each.replace("/", "\\/"))}
-        )
-        self._rests = [form[cut:] for form in self._forms for cut in range(1, _HEAD)]
-        starts = [re.escape(form[:_HEAD]) for form in self._forms]
-        starts += [
-            rf"{re.escape(form[:size])}\Z(?<![A-Za-z0-9].{{{size}}})"
-            for form in self._forms
-            for size in range(1, _HEAD)
-        ]
-        starts += [
-            rf"\A{re.escape(rest[:size])}" + r"\Z" * (size < _HEAD)
-            for rest in self._rests
-            for size in range(1, _HEAD + 1)
-        ]
-        self.token_start = re.compile("|".join(starts) or "(?!)")
-
-    @property
-    def has_tokens(self) -> bool:
-        return bool(self._forms)
-
-    def streamed(self, text: str) -> tuple[str, int]:
-        """The text without tokens, and where its end begins if that may yet become one."""
-        if not self.token_start.search(text):
-            return text, len(text)
-        text = self.text(text, tokens_only=True)
-        text = next((MARK + text[len(rest) :] for rest in self._rests if text.startswith(rest)), text)
-        start = max(0, len(text) - max(map(len, self._forms)))
-        while found := self.token_start.search(text, start):
-            end = text[found.start() :]
-            if any(each.startswith(end) for each in (*self._forms, *self._rests)):
-                return text, found.start()
-            start = found.start() + 1
-        return text, len(text)
+        self.tokens = tuple(value for value, each in self._secrets.items() if each.is_token)
 
     def text(self, text: str, *, tokens_only: bool = False) -> str:
         for secret in self._secrets.values():

@@ -6,6 +6,7 @@ import re
 from itertools import pairwise
 
 import pytest
+from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -93,3 +94,17 @@ async def test_a_new_holder_catches_up_whatever_the_last_one_held_back(agent, st
     await (await agent.next_call()).finish(*log)
     assert (await again.final())["status"] == "completed"
     assert wire.streamed_text(again.events) == "".join(pieces).replace(TOKEN, "[redacted]")
+
+
+@pytest.mark.parametrize("kind", ["background", "durable"])
+async def test_an_agent_with_a_log_of_its_own_shows_no_token_either(agent, start_proxy, kind):
+    stream = await (await start_proxy(agent, agent=kind)).using(TOKEN).stream(background=True)
+    pieces = ["It", " is", f" {TOKEN[:5]}", TOKEN[5:20], TOKEN[20:], "."]
+    log = wire.with_cursors([*({"type": "delta", "content": each} for each in pieces), {"type": "run.completed"}])
+    if kind == "background":
+        events = [wire.created(), *map(wire.delta, pieces), wire.completed()]
+        log = [event | {"sequence_number": number} for number, event in enumerate(events)]
+    await (await agent.next_call()).end(*log)
+    if kind == "durable":
+        (await agent.next_call()).respond(web.json_response({"output": "".join(pieces)}))
+    assert wire.texts((await stream.final())["output"]) == ["It is [redacted]."] and b"dapi" not in stream.raw

@@ -42,7 +42,6 @@ class SegmentReader:
         source = rereading.memory if rereading else memory
         self._stitcher = source.stitcher
         self.parser = SegmentParser(turn.id, source.stitcher, approved)
-        self._redactor = sender.redactor
         self._tokens = SplitTokens(sender.redactor)
         self.parser.screen = self._tokens.screen
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
@@ -145,7 +144,7 @@ class SegmentReader:
         parser = self.parser
         self._received += len(frame)
         needs_parser = self.report_next_event or self._rereading or self._tokens.is_holding
-        if parser.repeat and not needs_parser and (delta := parser.repeat.take(frame, self._redactor.token_start)):
+        if parser.repeat and not needs_parser and (delta := parser.repeat.take(frame, self._tokens.start)):
             self._last_event = self.last_bytes
             self._log.append_delta(delta)
             return

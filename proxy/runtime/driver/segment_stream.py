@@ -126,9 +126,8 @@ class SegmentStream:
         if ended is None or self._over or asyncio.current_task() is not self._task:
             return
         requests = self.requests
-        if not (
-            requests and connection.run_goes_on(self._can, ended, requests.may_be_running, requests.reader.has_more_log)
-        ):
+        has_more_log = requests is not None and requests.reader.has_more_log
+        if not (requests and connection.run_goes_on(self._can, ended, requests.may_be_running, has_more_log)):
             self._end(ended)
             return
         self.detach()

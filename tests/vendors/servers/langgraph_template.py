@@ -25,7 +25,7 @@ class ScriptedModel(BaseChatModel):
     def _generate(self, messages, **_):
         raise NotImplementedError("The template always streams.")
 
-    def _stream(self, messages, stop=None, **_):
+    def _stream(self, messages, stop=None, run_manager=None, **_):
         said = [("user" if each.type == "human" else each.type, each.text) for each in messages]
         text, calls = template.reply_to(said, self.endpoint)
         chunks = [
