@@ -35,6 +35,8 @@ AGENTS = [
     Abilities(reattaches=True, knows_repeats=True),
 ]
 PLAIN, _, REATTACHING, _ = AGENTS
+CAME = inputs.ReadersChanged(True)
+LEFT = inputs.ReadersChanged(False)
 WORKS = ("agent_works", "step")
 STEER = [("steer_or_join", "step"), ("nudge",)]
 LOST = ("connection_is_lost", False, None, False)
@@ -45,9 +47,9 @@ WALKS = [
     [PLAIN, True, ("steer_or_join", None), ("segment_ends", "checkpoint"), ("taken_by_force", True, True)],
     [PLAIN, True, ("instance_leaves", inputs.Draining), ("instance_leaves", inputs.ShuttingDown)],
     [
-        PLAIN, False, ("caller_stops_waiting",), ("owner_shows_up_or_leaves", inputs.ReaderLeft),
-        ("segment_ends", "checkpoint"), ("readers_are_reported", 1000), ("owner_shows_up_or_leaves", inputs.Polled),
-        ("owner_shows_up_or_leaves", inputs.CredentialOffered), ("stop", True),
+        PLAIN, False, ("caller_stops_waiting",), ("owner_shows_up_or_leaves", LEFT),
+        ("segment_ends", "checkpoint"), ("readers_are_reported", 1000), ("owner_shows_up_or_leaves", inputs.Polled()),
+        ("owner_shows_up_or_leaves", inputs.CredentialOffered()), ("stop", True),
     ],
     [REATTACHING, True, WORKS, *STEER, WORKS, ("cancel_is_answered", True), WORKS, *STEER, ("time_passes", 0),
      ("cancel_is_answered", False), ("log_is_read_again", True), LOST, ("connection_is_lost", False, 404, False)],
@@ -82,7 +84,7 @@ class World(RuleBasedStateMachine):
         request |= {"can_cut": agent.can_cancel or not agent.reattaches}
         self.around = Surroundings(agent, route, request, patient, **options)
         if not request["background"]:
-            self.around.post(inputs.ReaderCame())
+            self.around.post(CAME)
         self.numbers, self.steps, self.calm = count(), 0, calm
         self.steers = {}
         self.resumes, self.last_commit = 0, None
@@ -164,9 +166,9 @@ class World(RuleBasedStateMachine):
             self.around.turn = holder_choice.asked_to_stop(self.around.turn, "stopped")
 
     @held
-    @rule(event=st.sampled_from([inputs.ReaderCame, inputs.ReaderLeft, inputs.Polled, inputs.CredentialOffered]))
+    @rule(event=st.sampled_from([CAME, LEFT, inputs.Polled(), inputs.CredentialOffered()]))
     def owner_shows_up_or_leaves(self, event):
-        self.around.post(event())
+        self.around.post(event)
 
     @precondition(lambda self: self.around.run.audience.caller_waiting)
     @rule()

@@ -64,4 +64,4 @@ class Presence:
         return not turn.request.store or (self._context.store.database.shared and not turn.request.background)
 
     def _tell_driver(self, turn_id: str) -> None:
-        self._drivers.post(turn_id, inputs.ReaderCame() if turn_id in self._followers else inputs.ReaderLeft())
+        self._drivers.post(turn_id, inputs.ReadersChanged(turn_id in self._followers))

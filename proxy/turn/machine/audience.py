@@ -19,8 +19,8 @@ def take_credential(run: Run, _: inputs.CredentialOffered) -> None:
     run.credentials.at_hand = run.credentials.is_new = True
 
 
-def note_reader(run: Run, event: inputs.ReaderCame | inputs.ReaderLeft) -> None:
-    run.audience.followed = isinstance(event, inputs.ReaderCame)
+def note_reader(run: Run, event: inputs.ReadersChanged) -> None:
+    run.audience.followed = event.followed
     run.audience.seen_at = run.now
     run.audience.asked_after = False
 

@@ -7,7 +7,7 @@ from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
 from proxy.turn.model.commands import Command, Commands
 from proxy.turn.model.record_change import Change
-from proxy.turn.model.run import UNSENT, WATCHED, Attempt, Outcome, Run
+from proxy.turn.model.run import WATCHED, Attempt, Run
 from proxy.turn.rules.follow_up import additions_of
 from proxy.turn.rules.holder_choice import FORCE_AFTER
 
@@ -78,11 +78,7 @@ def look(run: Run, event: inputs.Progressed | inputs.TimerFired) -> Commands:
         elif outcome.kind == "cut":
             yield from reattaching.cut(run)
         else:
-            yield close(run, outcome)
-
-
-def close(run: Run, outcome: Outcome) -> Command:
-    return reattaching.close(run, Outcome("unsent") if run.halt and run.phase in UNSENT else outcome)
+            yield reattaching.close(run, outcome)
 
 
 def end_segment(run: Run, event: inputs.SegmentEnded) -> Commands:

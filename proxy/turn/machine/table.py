@@ -28,7 +28,7 @@ from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
 from proxy.turn.model.commands import Command, Commands
 from proxy.turn.model.record_change import Change
-from proxy.turn.model.run import HOLDING, IN_SEGMENT, UNDONE, WATCHED, Outcome, Phase, Run
+from proxy.turn.model.run import HOLDING, IN_SEGMENT, UNDONE, UNSENT, WATCHED, Outcome, Phase, Run
 from proxy.turn.rules import unattended, webhook_types
 
 
@@ -68,11 +68,11 @@ def _move_on(run: Run) -> Commands:
     if run.phase == "deciding" and run.outcome and run.outcome.kind == "detached":
         # It was about to be handed over, but a Stop came first.
         if run.halt and not run.writing and not next_step.is_only_leaving(run):
-            yield sending.close(run, Outcome("broken", run.halt.failure))
+            yield reattaching.close(run, Outcome("broken", run.halt.failure))
     elif reattaching.can_leave(run) and next_step.is_only_leaving(run):
         yield reattaching.detach(run)
     elif run.phase in IN_SEGMENT and run.halt:
-        yield sending.close(run, Outcome("broken", run.halt.failure))
+        yield reattaching.close(run, Outcome("unsent") if run.phase in UNSENT else Outcome("broken", run.halt.failure))
     elif run.phase == "reattaching" and run.reconnection:
         yield from reattaching.try_or_give_up(run, run.reconnection)
     elif run.phase == "checking" and not (run.writing or run.out_of_step):
@@ -147,8 +147,7 @@ TABLE: dict[type[inputs.Input], Row] = {
     inputs.StoreLost:            (HOLDING,           early_end.store_lost,        ()),
     inputs.CallerStoppedWaiting: (HOLDING,           audience.stop_waiting,       ()),
     inputs.CredentialOffered:    (HOLDING,           audience.take_credential,    ()),
-    inputs.ReaderCame:           (HOLDING,           audience.note_reader,        ()),
-    inputs.ReaderLeft:           (HOLDING,           audience.note_reader,        ()),
+    inputs.ReadersChanged:       (HOLDING,           audience.note_reader,        ()),
     inputs.Polled:               (HOLDING,           audience.note_poll,          ()),
     inputs.ReadersReported:      (HOLDING,           audience.judge_readers,      ()),
 }

@@ -203,12 +203,10 @@ class CallerStoppedWaiting(Input):
     """The first caller can wait no longer for the agent's first status."""
 
 
-class ReaderCame(Input):
-    pass
-
-
-class ReaderLeft(Input):
-    """This instance has no reader any more."""
+@dataclass(frozen=True)
+class ReadersChanged(Input):
+    # Whether this instance has one.
+    followed: bool
 
 
 class Polled(Input):
