@@ -94,7 +94,9 @@ async def test_another_owner_gets_nothing_from_any_route(scene, identity):
     scene = await scene(identity)
     before, bob, walked = await scene.as_ann_sees_it(), scene.person("bob"), 0
     for method, path, body, names_a_thing in scene.requests():
-        reply = await bob.request(method, path, body, params={"stream": "true"} if path.count("resp_") else {})
+        reply = await bob.request(
+            method, path, body, params={"stream": "true"} if re.search(r"resp_\w+$", path) else {}
+        )
         text = await reply.text()
         assert SECRET not in text, (method, path)
         if names_a_thing:
