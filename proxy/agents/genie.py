@@ -9,7 +9,7 @@ from urllib.parse import quote
 from proxy.agents import sessions
 from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
 from proxy.agents.signs import Catalog, Signs
-from proxy.protocol.model.items import Entry, is_message, string_at
+from proxy.protocol.model.items import Entry, string_at
 from proxy.protocol.stitch.segment import event_in
 from proxy.protocol.stitch.stitcher import Stitcher
 from proxy.protocol.wire import sse
@@ -29,10 +29,7 @@ SPACES = Catalog(
     "CAN RUN on the agent",
     ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"),
 )
-_WAY_OUT = (
-    "A Genie agent takes only a user's text, and keeps the history itself. Send just the new message and no "
-    "system message, with `conversation` or `previous_response_id` to go on from an earlier turn of this agent."
-)
+_ONLY_TEXT = "a Genie agent takes only a user's text, so the input must end in a message with no files"
 
 
 class Genie(Agent):
@@ -49,14 +46,14 @@ class Genie(Agent):
         if last and self._agent_id(last) != self._agent_id(turn):
             last = None
         turn = sessions.following(replace(turn, request=replace(turn.request, fills_deltas=True)), last, new_items)
-        if _question_of(sessions.unsent(turn, history, ())) is None:
-            raise RequestError("invalid_request", _WAY_OUT, "input")
+        if sessions.as_one_message(sessions.unsent(turn, history, ())) is None:
+            raise RequestError("invalid_request", f"input: {_ONLY_TEXT}.", "input")
         return turn
 
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
-        question = _question_of(sessions.unsent(turn, history, additions))
+        question = sessions.as_one_message(sessions.unsent(turn, history, additions))
         if question is None:
-            raise UnfitError("the Genie agent named no conversation, so it cannot go on from its earlier work")
+            raise UnfitError(_ONLY_TEXT)
         message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": question}]}
         body: Json = {"input": [message]} | ({"conversation_id": turn.agent_session} if turn.agent_session else {})
         payload = sessions.payload_of(turn, body, self.route.max_request_bytes)
@@ -74,12 +71,6 @@ class Genie(Agent):
 
     def _url(self, turn: Turn) -> str:
         return f"{self.route.origin}/api/2.0/genie/agents/{quote(self._agent_id(turn), safe='')}"
-
-
-def _question_of(items: Sequence[Json]) -> str | None:
-    """Several of the user's messages go as one."""
-    texts = [sessions.plain_text_of(item) if is_message(item, "user") else None for item in items]
-    return None if None in texts else "\n\n".join(filter(None, texts)) or None
 
 
 class _Naming(Translator):

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
-from proxy.protocol.model.items import Entry, text_of, type_of
+from proxy.protocol.model.items import Entry, is_message, text_of, type_of
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.repair import Edit
@@ -25,9 +26,21 @@ def following(turn: Turn, last: Turn | None, new_items: int) -> Turn:
 
 def unsent(turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> list[Json]:
     earlier = history.newest(turn.unsent_items if turn.agent_session else len(history))
-    items = [*earlier, *(entry.sent for entry in additions if entry.sent)]
+    told = history.told if turn.agent_session and turn.unsent_items and turn.segments <= 1 else ()
+    items = [*told, *earlier, *(entry.sent for entry in additions if entry.sent)]
     # Resend repeats a question that the agent may never have had.
     return [item for item, before in zip(items, [None, *items], strict=False) if item != before]
+
+
+def as_one_message(items: Sequence[Json]) -> str | None:
+    """For an agent that takes one user's text at a time. None unless the items end in such text, with no files."""
+    asked = list(takewhile(lambda item: is_message(item, "user"), reversed(items)))[::-1]
+    texts = [plain_text_of(item) for item in asked]
+    if None in texts or not (question := "\n\n".join(filter(None, texts))):
+        return None
+    before = [item for item in items[: len(items) - len(asked)] if type_of(item) == "message" and text_of(item)]
+    earlier = "\n\n".join(f"{item.get('role') or 'assistant'}: {text_of(item)}" for item in before)
+    return f"The conversation so far:\n\n{earlier}\n\nThe new message:\n\n{question}" if earlier else question
 
 
 def plain_text_of(item: Json) -> str | None:

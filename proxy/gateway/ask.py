@@ -22,8 +22,6 @@ class Ask:
     go_on: str | None = None
     # The input is a whole history. If it is that of a stored turn, the new turn is built on that one.
     recognise: bool = False
-    # The proxy found the parent, which the client did not name.
-    is_recognised: bool = False
     # False only stores the input, for a later turn to build on.
     generate: bool = True
 

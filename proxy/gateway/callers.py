@@ -34,6 +34,8 @@ class Caller:
     token: str = field(default="", repr=False)
     # The secret of a browser that has neither.
     visitor: str = field(default="", repr=False)
+    # A digest of the headers that name an end user.
+    user_headers: str = ""
     # Ended turns made with `store: false` that this caller's socket may still build on.
     unstored: Container[str] = ()
     # Its socket has a seat, so the turns on that need none.

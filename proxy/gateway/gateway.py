@@ -60,6 +60,7 @@ class Gateway:
             # The input may be large, and the wait long.
             del ask
             handle = self._handle(caller, started.turn, held, reads, started.events_expired)
+            handle.on_end = self.starter.note_delivered
             if status := started.first_status:
                 handle.is_new = True
                 if not started.turn.request.background:
@@ -99,3 +100,5 @@ class Gateway:
             raise AgentRefusedError(status.refusal)
         handle.request_id = status.request_id
         handle.early_end = status.response
+        if status.response:
+            handle.on_end(handle.turn)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol, Self
 
 from proxy.gateway.access import Access
@@ -41,7 +41,7 @@ class Parts(NamedTuple):
 class Handle:
     """Use it in a `with` block. A caller who came to read counts as the turn's reader until that ends."""
 
-    __slots__ = ("_caller", "_parts", "_showing", "early_end", "held", "is_new", "request_id", "turn")
+    __slots__ = ("_caller", "_parts", "_showing", "early_end", "held", "is_new", "on_end", "request_id", "turn")
 
     def __init__(self, parts: Parts, caller: Caller, turn: Turn, held: contextlib.ExitStack) -> None:
         self.turn = turn
@@ -52,6 +52,8 @@ class Handle:
         self.request_id: str | None = None
         # The final Response of a turn that ended before the agent had accepted anything.
         self.early_end: Json | None = None
+        # Called when the caller has been given the turn's end.
+        self.on_end: Callable[[Turn], None] = lambda turn: None
         self._parts = parts
         self._caller = caller
         self._showing: _Showing | None = None
@@ -71,11 +73,14 @@ class Handle:
             await self._parts.readers.follow(self.turn.id, view.reads_after, sink, self._lend_credential)
             if self._showing:
                 await self._showing.flush()
+        self.on_end(self.turn)
 
     async def result(self) -> Json:
         """The Response at the turn's end."""
         with self._interruptions():
-            return await self._parts.readers.final_response(self.turn.id, self._lend_credential)
+            response = await self._parts.readers.final_response(self.turn.id, self._lend_credential)
+        self.on_end(self.turn)
+        return response
 
     async def so_far(self) -> Json:
         """The Response as it stands. A new turn's is made from memory: an error now would start another."""

@@ -2,11 +2,13 @@
 
 import ipaddress
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from multidict import CIMultiDict
 
 from proxy.config.settings import ConfigError, Settings, Workspace
 from proxy.gateway.callers import Caller, digest
+from proxy.turn.history import end_users
 from proxy.turn.model.errors import RequestError
 from proxy.upstream.credentials import secret_from
 from proxy.upstream.headers import bare_token, end_to_end, split_for_turn
@@ -61,9 +63,9 @@ class Identity:
         if 0 < len(visitor) < _SHORTEST_VISITOR:
             message = f"{VISITOR_HEADER} must be a random secret of {_SHORTEST_VISITOR} characters or more."
             raise RequestError("invalid_request", message)
-        caller = Caller(
-            self._settings, self._directory, harmless, credential, name, token, visitor, former_workspaces=self._former
-        )
+        user_headers = end_users.digest_of_headers(given.items())
+        caller = Caller(self._settings, self._directory, harmless, credential, name, token, visitor, user_headers)
+        caller = replace(caller, former_workspaces=self._former)
         if self._auth.allow and not await caller.is_among(self._auth.allow):
             raise RequestError("caller_not_allowed", "This caller is not on the proxy's allow list.")
         return caller

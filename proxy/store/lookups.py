@@ -1,8 +1,11 @@
 """Finds turns by something other than their id."""
 
+from collections.abc import Sequence
+
 from proxy.store.database import Database
-from proxy.store.records import Stored
+from proxy.store.records import FINISHED, Stored
 from proxy.store.turns import Turns
+from proxy.turn.model.record import Turn
 
 
 class Lookups:
@@ -13,26 +16,33 @@ class Lookups:
         self._turns = turns
 
     async def with_key(self, owner: str, key: str) -> Stored | None:
-        return await self._one("SELECT id FROM turns WHERE owner = $1 AND idempotency_key = $2", owner, key)
+        ids = await self._ids("SELECT id FROM turns WHERE owner = $1 AND idempotency_key = $2", owner, key)
+        return await self._turns.get(ids[0], output=False) if ids else None
 
-    async def with_text_digest(self, owners: list[str], digest: str) -> Stored | None:
-        """The newest kept turn of these owners that ended with this digest."""
-        newest = "SELECT ord FROM turns WHERE text_digest = $1 AND owner = ids.value AND ephemeral = 0"
-        of_all = f"SELECT max(({newest} ORDER BY ord DESC LIMIT 1)) FROM unnest($2::text[]) AS ids (value)"
-        return await self._one(f"SELECT id FROM turns WHERE ord = ({of_all})", digest, owners)
+    async def with_keys(self, beginnings: Sequence[str], limit: int) -> list[str]:
+        """Some of the turns whose key for recognition begins with one of these. A key has only hex digits."""
+        sql = "SELECT id FROM turns WHERE text_digest >= $1 AND text_digest < $2 LIMIT $3"
+        return [turn_id for each in beginnings for turn_id in await self._ids(sql, each, f"{each}g", limit)]
 
-    async def running_with_digest(self, owner: str, digest: str) -> list[str]:
-        # The `||` keeps the planner off the owner's index, which lists ended turns too.
-        sql = "SELECT id FROM turns WHERE stage = 'held' AND digest = $1 AND owner || '' = $2"
-        return await self._ids(sql, digest, owner)
+    async def undelivered(self, owner: str, digest: str, ended_after: float) -> list[str]:
+        """The turns of this request whose reply has not gone out, newest first."""
+        # The `||` keeps the planner off the owner's index, which lists every turn.
+        same = "digest = $1 AND digest <> '' AND owner || '' = $2"
+        sql = f"SELECT id FROM turns WHERE {same} AND (NOT {FINISHED} OR since > $3) ORDER BY ord DESC LIMIT 1000"
+        return await self._ids(sql, digest, owner, ended_after)
 
-    async def children_of(self, turn_id: str, limit: int) -> list[str]:
-        """Some of the turns that were built on this one."""
-        return await self._ids("SELECT id FROM turns WHERE parent_id = $1 LIMIT $2", turn_id, limit)
+    async def note_delivered(self, turn_id: str) -> None:
+        await self._database.fetch("UPDATE turns SET digest = '' WHERE id = $1", turn_id)
+
+    async def answer_to(self, turn_id: str) -> str | None:
+        """The turn that answered this one's request in text. It may have been deleted since."""
+        return next(iter(await self._ids("SELECT answered_by FROM turns WHERE id = $1", turn_id)), None)
+
+    async def has_successor(self, turn: Turn) -> bool:
+        """Whether a turn was built on this one, or followed it in its conversation."""
+        later = "conversation_id = $2 AND ord > (SELECT ord FROM turns WHERE id = $1)"
+        sql = f"SELECT id FROM turns WHERE parent_id = $1 UNION ALL SELECT id FROM turns WHERE {later} LIMIT 1"
+        return bool(await self._ids(sql, turn.id, turn.conversation_id))
 
     async def _ids(self, sql: str, *args: object) -> list[str]:
         return [row[0] for row in await self._database.fetch(sql, *args)]
-
-    async def _one(self, sql: str, *args: object) -> Stored | None:
-        ids = await self._ids(sql, *args)
-        return await self._turns.get(ids[0], output=False) if ids else None

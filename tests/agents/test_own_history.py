@@ -51,15 +51,14 @@ async def test_an_app_that_replays_its_history_stays_in_the_agents_session(kind)
 
 
 @KEEPING
-async def test_a_history_that_is_not_recognised_goes_whole_or_is_refused_with_the_way_out(kind):
+async def test_a_history_that_is_not_recognised_goes_whole(kind):
     api = await kind.proxy()
     history = [user("First?"), {"role": "assistant", "content": "Elsewhere"}, user("Second?")]
     body = {"input": history, **await kind.playing("echo")}
-    if kind.name == "genie":
-        assert "previous_response_id" in (await api.post("/v1/responses", body, 400))["error"]["message"]
-    else:
-        assert (await api.post("/v1/responses", body))["status"] == "completed"
-        assert (await kind.simulator.task("task"))["user_messages"] == ["First?", "Second?"]
+    assert (await api.post("/v1/responses", body))["status"] == "completed"
+    as_one = "The conversation so far:\n\nuser: First?\n\nassistant: Elsewhere\n\nThe new message:\n\nSecond?"
+    expected = [as_one] if kind.name == "genie" else ["First?", "Second?"]
+    assert (await kind.simulator.task("task"))["user_messages"] == expected
 
 
 @KEEPING
@@ -86,7 +85,9 @@ async def test_a_conversation_of_one_genie_agent_is_not_sent_to_another(start_pr
     await (await agent.next_call()).end(completed(message_item("Because"), conversation_id="c1"))
     await stream.final()
     body = {"model": "costs", "input": "And?", "previous_response_id": stream.id, "background": True}
-    assert "earlier turn of this agent" in (await api.post("/v1/responses", body, 400))["error"]["message"]
+    await api.post("/v1/responses", body)
+    sent = (await agent.next_call()).body
+    assert "conversation_id" not in sent and "assistant: Because" in texts(sent["input"])[0]
 
 
 async def test_hidden_calls_are_not_taken_again_from_the_runs_output(start_proxy, agent):

@@ -39,7 +39,7 @@ async def test_a_session_is_never_found_by_another_owner(kind):
     api, history, chosen = await kind.proxy(), [], await kind.playing("echo")
     await say(api.using("ann"), history, "First?", **chosen)
     body = {"input": [*history, user("Second?")], **chosen}
-    reply = await api.using("bob").post("/v1/responses", body, 400 if kind.name == "genie" else 200)
+    reply = await api.using("bob").post("/v1/responses", body)
     assert not reply.get("previous_response_id")
 
 
@@ -71,10 +71,26 @@ async def test_an_approval_in_text_resumes_the_session(kind, agent):
 
 
 @KEEPING
-async def test_a_branch_says_which_other_turns_the_agent_still_has(kind):
+async def test_a_branch_or_a_history_that_two_turns_match_gets_a_new_session(kind):
     api, history, chosen = await kind.proxy(), [], await kind.playing("echo")
-    await say(api, history, "First?", **chosen)
+    store = api.proxy.state.service.context.store
+    first, _ = await say(api, history, "Hi", **chosen)
     second, _ = await say(api, list(history), "Second?", **chosen)
-    edited, _ = await say(api, history, "Else?", **chosen)
-    assert "session_shared" not in second["longtask"]["history_edits"]
-    assert edited["longtask"]["history_edits"]["session_shared"]["ids"] == [second["id"]]
+    edited, _ = await say(api, list(history), "Else?", **chosen)
+    twin, _ = await say(api, [], "Hi", **chosen)
+    unsure, _ = await say(api, history, "Which?", **chosen)
+    sessions = [
+        (await store.turns.get(each["id"])).turn.agent_session for each in (first, second, edited, twin, unsure)
+    ]
+    assert sessions[0] == sessions[1] and len(set(sessions)) == 4
+    assert "history_ambiguous" in unsure["longtask"]["history_edits"]
+
+
+@only("genie")
+async def test_genie_is_told_of_a_new_system_prompt_in_its_session(kind):
+    api, history, chosen = await kind.proxy(), [{"role": "system", "content": "It is 9:00."}], await kind.playing()
+    first, _ = await say(api, history, "First?", **chosen)
+    history[0] = {"role": "system", "content": "It is 9:01."}
+    second, _ = await say(api, history, "Second?", **chosen)
+    told = (await kind.simulator.task("task"))["user_messages"][-1]
+    assert second["previous_response_id"] == first["id"] and "9:01" in told and "First?" not in told

@@ -26,6 +26,7 @@ async def test_an_answer_is_recognised_however_the_app_has_kept_it(api, agent):
         [assistant(content_of(first.output))],
         [assistant(first.text)],
         [assistant(f"\n{text}\n") for text in wire.texts(first.output)],
+        [assistant(f"<think>run_sql</think>\n{first.text}")],
         first.output,
         [{key: value for key, value in item.items() if key not in ("id", "status")} for item in first.output],
         [{"type": "item_reference", "id": item["id"]} for item in first.output],
@@ -44,7 +45,6 @@ async def test_a_near_match_or_anothers_turn_is_no_match(api, agent):
     for caller, history, body in [
         (api.using("bob"), [RULES, question, answer], {}),
         (api, [RULES, question, answer], {"model": "another"}),
-        (api, [question, answer], {}),
         (api, [RULES, user("why?"), answer], {}),
         (api, [RULES, with_image, answer], {}),
         (api, [RULES | {"role": "user"}, question, answer], {}),
@@ -61,10 +61,11 @@ async def test_a_chat_goes_on_through_stops_and_branches_and_survives_a_deletion
     first = await talk(api, agent, "One?", *wire.step("c1"), *said("1"))
     history = [user("One?"), assistant("1"), user("Two?")]
     stopped = await talk(api, agent, history, *wire.step("c2"), stop=True)
-    for kept in ([assistant(stopped.text)], [assistant("")], [], stopped.output):
+    # With nothing of its answer, a turn is not known by its question alone.
+    for kept, calls in [([assistant(stopped.text)], 2), (stopped.output, 2), ([assistant("")], 1), ([], 1)]:
         turn = await talk(api, agent, [*history, *kept, user("Three?")], *said("3"))
-        assert [item["call_id"] for item in turn.history if "output" in item] == ["c1", "c2"]
-        assert wire.texts(turn.history) == ["One?", "1", "Two?", "Three?"]
+        assert [item["call_id"] for item in turn.history if "output" in item] == ["c1", "c2"][:calls]
+        assert list(filter(None, wire.texts(turn.history))) == ["One?", "1", "Two?", "Three?"]
     branch = await talk(api, agent, [*history[:2], user("Else?")], *said("e"))
     assert branch.response["previous_response_id"] == first.id and len(branch.history) == 5
 
@@ -91,3 +92,109 @@ async def test_nothing_is_recognised_that_was_not_stored_or_not_meant_to_be(api,
         await talk(api, agent, "Why?", *wire.step(), *said("So."), **body)
         history = [user("Why?"), assistant("So."), user("And?")]
         assert (await talk(api, agent, history, *said("Thus."), **body)).history == history
+
+
+def outputs(turn):
+    return [item["output"] for item in turn.history if "output" in item]
+
+
+@pytest.mark.parametrize(
+    ("headers", "body"),
+    [
+        (lambda name: {}, lambda name: {"user": name}),
+        (lambda name: {}, lambda name: {"safety_identifier": name}),
+        (lambda name: {}, lambda name: {"custom_inputs": {"employee": name}}),
+        (lambda name: {"X_OpenWebUI_User_Id": name}, lambda name: {}),
+        (lambda name: {"X_Forwarded_Email": name}, lambda name: {}),
+    ],
+)
+async def test_each_end_user_of_one_owner_gets_their_own_results(api, agent, headers, body):
+    def say(name, history, *events):
+        changing = {"X_OpenWebUI_User_Jwt": str(len(agent.calls)), "X_OpenWebUI_Message_Id": str(len(agent.calls))}
+        return talk(api.using(**headers(name), **changing), agent, history, *events, **body(name))
+
+    for name in ("ann", "bob"):
+        await say(name, "Load my payslip", *wire.step(output=name), *said("Loaded."))
+    history = [user("Load my payslip"), assistant("Loaded."), user("How much?")]
+    assert [outputs(await say(name, history, *said("So."))) for name in ("ann", "bob", "eve")] == [["ann"], ["bob"], []]
+
+
+@pytest.mark.parametrize("twins", [["Order"] * 2, ["Order"] * 6, ["<context>pears</context>\nOrder", "Order"]])
+async def test_if_two_turns_match_neither_does(api, agent, twins):
+    for number, question in enumerate(twins):
+        await talk(api, agent, question, *wire.step(output=f"order {number}"), *said("Placed."))
+    history = [user("Order"), assistant("Placed."), user("Cancel it")]
+    turn = await talk(api, agent, history, *wire.step(output="mine"), *said("Which?"))
+    assert turn.history == history and list(turn.edits) == ["history_ambiguous"]
+    assert outputs(await talk(api, agent, [*history, assistant("Which?"), user("Mine")], *said("So."))) == ["mine"]
+
+
+async def test_a_common_answer_is_told_apart_by_what_led_to_it(api, agent):
+    for number in range(6):
+        await talk(api, agent, f"Order {number}", *wire.step(output=str(number)), *said("Placed."))
+    assert outputs(await talk(api, agent, [user("Order 3"), assistant("Placed."), user("And?")], *said("So."))) == ["3"]
+
+
+def with_a_clock(history, number):
+    return [{"role": "system", "content": f"It is 9:0{number}."}, *history]
+
+
+def with_a_reminder(history, number):
+    return [*history[:-1], {"role": "developer", "content": f"Memory {number}"}, history[-1]]
+
+
+def with_documents(history, number):
+    return [*history[:-1], user(f"<context>Page {number}</context>\n{history[-1]['content']}")]
+
+
+def with_only_the_newest_image(history, number):
+    image = {"type": "input_image", "image_url": f"data:,{number}"}
+    return [*history[:-1], user([{"type": "input_text", "text": history[-1]["content"]}, image])]
+
+
+def in_a_window(history, number):
+    return with_a_clock(history[-5:], number)
+
+
+def cut_in_an_exchange(history, number):
+    return with_a_clock(history[-6:], number)
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [
+        *((each, 5) for each in (with_a_clock, with_a_reminder, with_documents, with_only_the_newest_image)),
+        *((each, 2) for each in (in_a_window, cut_in_an_exchange)),
+    ],
+)
+async def test_the_clients_own_words_win_and_each_turn_stores_only_what_is_new(api, agent, change, kept):
+    history = []
+    for number in range(6):
+        history.append(user(f"Question {number}"))
+        given = change(history, number)
+        turn = await talk(api, agent, given, *wire.step(f"c{number}", str(number)), *said(f"Answer {number}"))
+        assert wire.texts(turn.history) == wire.texts(given)
+        assert [item for item in turn.history if item.get("role") == "user"] == [
+            item for item in given if item["role"] == "user"
+        ]
+        assert outputs(turn) == [str(each) for each in range(number)][-kept:]
+        assert len((await api.get(f"/v1/responses/{turn.id}/input_items"))["data"]) <= 2
+        history.append(assistant(turn.text))
+    later = await talk(api, agent, "More", *said("So."), previous_response_id=turn.id)
+    assert later.history[: len(turn.history)] == turn.history
+
+
+async def test_an_answer_that_was_cut_short_loses_only_its_own_results(api, agent):
+    await talk(api, agent, "One?", *wire.step("c1", "1"), *said("First."))
+    history = [user("One?"), assistant("First."), user("Two?")]
+    await talk(api, agent, history, *wire.step("c2", "2"), *said("Second, and long."))
+    history += [assistant("Second,"), user("Three?")]
+    turn = await talk(api, agent, history, *said("Third."))
+    assert outputs(turn) == ["1"] and wire.texts(turn.history) == wire.texts(history)
+
+
+async def test_another_earlier_exchange_is_another_history(api, agent):
+    await talk(api, agent, [user("Customer X"), assistant("Yes?"), user("Orders")], *wire.step(), *said("Here."))
+    for before in ([user("Customer Y"), assistant("Yes?")], [user("Customer X"), assistant("Who?")]):
+        history = [*before, user("Orders"), assistant("Here."), user("And?")]
+        assert (await talk(api, agent, history, *said("So."))).history == history

@@ -1,12 +1,16 @@
 """An OpenAI SDK that is cut off sends its request again, with no idempotency key."""
 
 import asyncio
+import contextlib
+from urllib.parse import urlsplit
 
+import openai
 import pytest
 
 from proxy.web.replies import ID_HEADER
 from tests.support import wire
 from tests.support.api import eventually
+from tests.support.fleet import Fleet
 
 
 async def leave_and_be_missed(api, leave):
@@ -67,3 +71,109 @@ async def test_any_other_request_gets_its_own_turn(first_try, agent, leave, head
     opening = asyncio.create_task(api.using(**{"X_Stainless_Retry_Count": "1"} | headers).stream(question))
     await (await agent.next_call()).finish(*wire.said("Done"))
     assert (await (await opening).final())["id"] != first.id
+
+
+class Wire:
+    """Between a real SDK and the proxy. A test may cut what is open, or have the next connection fail."""
+
+    def __init__(self, api):
+        self.api = api
+        self.writers = []
+        self.to_refuse = 0
+        self.is_open = asyncio.Event()
+        self.is_open.set()
+
+    async def client(self, stack):
+        server = await asyncio.start_server(self._carry, "127.0.0.1", 0)
+        stack.callback(server.close)
+        stack.callback(self.cut)
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+        return await stack.enter_async_context(openai.AsyncOpenAI(base_url=url, api_key="token"))
+
+    def cut(self):
+        while self.writers:
+            self.writers.pop().transport.abort()
+
+    async def _carry(self, reader, writer):
+        await self.is_open.wait()
+        if self.to_refuse:
+            self.to_refuse -= 1
+            writer.transport.abort()
+            return
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", urlsplit(self.api.url).port)
+        self.writers += [writer, far_writer]
+
+        async def copy(source, target):
+            with contextlib.suppress(ConnectionError):
+                while data := await source.read(2**16):
+                    target.write(data)
+
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+
+async def cut_off(api, agent, stack):
+    """An SDK's call that the agent works on. Its connection is gone, and its retry waits for `is_open`."""
+    link = Wire(api)
+    asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
+    call = await agent.next_call()
+    await call.send(*wire.step())
+    link.is_open.clear()
+    await leave_and_be_missed(api, link.cut)
+    [turn] = (await api.using("token").get("/v1/responses"))["data"]
+    return link, asking, call, turn["id"]
+
+
+async def until_it_is(api, state):
+    async def probe():
+        return (await api.using("token").get(f"/v1/responses?state={state}"))["data"]
+
+    await eventually(probe)
+
+
+async def test_a_real_retry_gets_the_answer_that_came_while_it_was_away(agent, start_proxy, stack):
+    api = await start_proxy(agent)
+    link, asking, call, turn_id = await cut_off(api, agent, stack)
+    await call.finish(*wire.said("Done"))
+    await until_it_is(api, "completed")
+    link.is_open.set()
+    assert ((await asking).id, (await asking).output_text, len(agent.calls)) == (turn_id, "Done", 1)
+
+
+async def test_a_real_retry_joins_a_turn_that_waits_for_an_approval(agent, start_proxy, stack):
+    api = await start_proxy(agent, approvals="hold")
+    link, asking, call, turn_id = await cut_off(api, agent, stack)
+    await call.finish(wire.approval())
+    await until_it_is(api, "waiting")
+    link.is_open.set()
+
+    async def is_followed():
+        return api.proxy.state.service.presence.followed
+
+    assert await eventually(is_followed) == [turn_id]
+    await api.using("token").answer(turn_id, "ap1", approve=True)
+    await (await agent.next_call()).finish(wire.result("ap1"), *wire.said("Done"))
+    assert ((await asking).id, len(agent.calls)) == (turn_id, 2)
+
+
+async def test_a_real_retry_is_told_of_a_crash_and_starts_nothing(agent, servers, http, stack):
+    fleet = Fleet(servers, http, agent.url)
+    await fleet.grow(1)
+    link = Wire(fleet.serving[0])
+    asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
+    await agent.next_call()
+    link.is_open.clear()
+    link.api = await fleet.crash(fleet.serving[0])
+    link.cut()
+    link.is_open.set()
+    with pytest.raises(openai.APIStatusError, match="proxy_interrupted"):
+        await asking
+    assert len(agent.calls) == 1
+
+
+async def test_a_real_retry_does_not_get_the_answer_that_an_earlier_call_got(agent, start_proxy, stack):
+    link = Wire(await start_proxy(agent))
+    for refused, answer in enumerate(["Old", "New"]):
+        link.to_refuse = refused
+        asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
+        await (await agent.next_call()).finish(*wire.said(answer))
+        assert (await asking).output_text == answer

@@ -59,6 +59,7 @@ async def test_only_the_word_approve_approves(agent, start_proxy, way, tools_in_
         assert verdicts(turn.history) == [("ap1", is_granted), ("ap2", is_granted)]
         assert wire.texts(turn.history) == ["Mail it", "I will.", *[reply] * is_sent]
         assert turn.edits["approval_denied" if is_sent else "answered_in_text"] == ["ap1", "ap2"]
+        await app.say("Thanks", *said("Good.", "m4"))
         # Nothing is asked any more, so the word is only a word.
         later = await app.say("approve", *said("What?", "m3"))
         assert later.history[-1] == user("approve") and not any(granted for _, granted in verdicts(later.history))
@@ -80,7 +81,7 @@ async def test_what_the_user_was_not_shown_cannot_be_approved(agent, start_proxy
 
     asked = await talk(api, agent, "Mail it", asking())
     altered = [user("Mail it"), assistant(asked.text.replace(":  ", ": ")), user("approve")]
-    assert (await talk(api, agent, altered, *said("What?"))).history == altered
+    assert (await api.post("/v1/responses", {"input": altered}, 404))["error"]["code"] == "pending_request_not_found"
     taken_back = [user("Mail it"), assistant(asked.text), user("approve"), user("No, wait")]
     assert (await talk(api, agent, taken_back, *said("What?"))).history == taken_back
 

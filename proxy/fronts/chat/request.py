@@ -73,7 +73,7 @@ class CreateChatCompletion(Body):
     model: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    store: bool | None = Field(default=None, description="The turn is stored either way, to be recognised later.")
+    store: bool | None = None
     tools: list[ChatTool] | None = None
     tool_choice: str | ChatTool | None = None
     max_tokens: int | None = Field(default=None, ge=1)
@@ -91,6 +91,7 @@ def responses_body(chat: CreateChatCompletion, route_approvals: str) -> Json:
         model=chat.model,
         input=[item for n, message in enumerate(chat.messages) for item in _items(message, f"messages[{n}].content")],
         stream=chat.stream,
+        store=chat.store,
         tools=[{"type": "function"} | tool.function for tool in chat.tools or ()] or None,
         tool_choice={"type": "function"} | choice.function if isinstance(choice, ChatTool) else choice,
         max_output_tokens=chat.max_completion_tokens or chat.max_tokens,

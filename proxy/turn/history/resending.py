@@ -1,7 +1,7 @@
 """Items of a client's input that are not new: references to stored items, and items that it sends again."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from proxy.protocol.model.calls import call_kind, result_kind
 from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, string_at, text_of, type_of
@@ -20,6 +20,11 @@ def _is_an_id(value: object) -> bool:
 
 def referenced_ids(items: Sequence[Json]) -> list[str]:
     return list(dict.fromkeys(string_at(item, "id") for item in items if is_reference(item)))
+
+
+def resolved(items: Sequence[Json], referenced: Mapping[str, Entry]) -> list[Json]:
+    found = (referenced.get(string_at(item, "id")) if is_reference(item) else None for item in items)
+    return [entry.shown if entry and entry.shown else item for item, entry in zip(items, found, strict=True)]
 
 
 def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:

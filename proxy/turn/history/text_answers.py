@@ -1,8 +1,9 @@
-"""Approvals and questions for clients that show only text: asked in a message, and answered by the user's next one."""
+"""Approvals and questions for clients that show only text: asked in a message, and answered once, by the next one."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from proxy.protocol.model.calls import result_kind
 from proxy.protocol.model.ids import derived_id
@@ -24,12 +25,23 @@ from proxy.protocol.model.items import (
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json, as_text
 from proxy.turn.history.repair import Edit
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn, Verdict
 
 _BACKTICKS = re.compile("`+")
+_HOW_TO_REPLY = re.compile(r"Reply `approve` to allow (it|all [0-9]+), or `deny` to refuse\.")
+_VERDICT = re.compile(r"(approve|deny)(?: ([0-9a-f]{8}))?")
+_PROMPT_ID = re.compile(r"ltp_(\w+)_prompt")
 
 
-def prompt_for(asked: Sequence[Json]) -> str:
-    """Apps send it back, and a reply counts only after these very words."""
+def asks(turn: Turn) -> bool:
+    """For an ended turn."""
+    return bool(turn.pending) and turn.request.options.approvals == "text"
+
+
+def prompt_for(turn: Turn) -> str:
+    """Apps send it back. Its code tells it from another request for the same thing."""
+    asked = [each.item for each in turn.pending]
     paragraphs = [_described(item) for item in asked]
     count = sum(type_of(item) == APPROVAL_REQUEST for item in asked)
     if count:
@@ -37,7 +49,7 @@ def prompt_for(asked: Sequence[Json]) -> str:
         paragraphs.append(f"Reply `approve` to allow {them}, or `deny` to refuse.")
     if count < len(asked):
         paragraphs.append("Any other reply refuses, and is your answer." if count else "Reply with your answer.")
-    return "\n\n".join(paragraphs)
+    return "\n\n".join(paragraphs) + f" (Request {turn.id[-8:]})"
 
 
 def _described(item: Json) -> str:
@@ -64,39 +76,75 @@ def _fence_for(text: str, least: int) -> str:
     return "`" * max(least, 1 + max(map(len, _BACKTICKS.findall(text)), default=0))
 
 
-def with_answers(
-    turn_id: str, own: Sequence[Entry], earlier: Sequence[Entry], given: Iterable[Json], question_tools: Collection[str]
-) -> tuple[list[Entry], list[Edit]]:
-    """A new turn's entries, with each reply to a prompt made into what the agent waits for.
+def ends_in_verdict(items: Sequence[Json]) -> bool:
+    """Whether the user's last word is one for a request in the agent's last."""
+    reply = next((item for item in reversed(items) if is_message(item, "user")), {})
+    said = (text_of(item) for item in reversed(items) if is_message(item, "assistant"))
+    return bool(_verdict_in(reply)[0] and _HOW_TO_REPLY.search(next(filter(None, said), "")))
 
-    `given` is the input as it came, since `own` no longer has the proxy's messages.
-    """
+
+def not_found() -> RequestError:
+    message = "The request for approval cannot be found, so nothing was run. Ask the agent for it again."
+    return RequestError("pending_request_not_found", message)
+
+
+def is_repeated(last: Turn, items: Sequence[Json]) -> bool:
+    """Whether a conversation's new input is the answer that began its last turn. Raises if it is the opposite."""
+    verdict, code = _verdict_in(items[0]) if len(items) == 1 else (None, "")
+    if not (verdict and last.answers and last.verdict):
+        return False
+    if is_for_it := last.answers.endswith(code) if code else not (last.ended and last.pending):
+        require_same(last, verdict)
+    return is_for_it
+
+
+def require_same(first: Turn | None, verdict: Verdict) -> None:
+    """For a second answer to one request. `first` gave the first, and is None if it has been deleted."""
+    if first is None or first.verdict != verdict:
+        how = "answered" if first is None else "approved" if first.verdict == "approve" else "denied"
+        raise RequestError("already_answered", f"This request was {how} already, and that cannot be changed.")
+
+
+def with_answers(
+    turn: Turn, own: Sequence[Entry], earlier: Sequence[Entry], question_tools: Collection[str]
+) -> tuple[Turn, list[Entry], list[Edit]]:
+    """A new turn and its entries, with a reply to the last turn's prompt made into what the agent waits for."""
     recent = with_revisions(earlier[_last_user_message(earlier) + 1 :])
-    items = (*(entry.shown for entry in recent if entry.shown), *given)
-    seen = {text_of(item).strip() for item in items if is_message(item, "assistant")}
-    asked: dict[str, Entry] = {}
-    for entry in recent:
-        _note(asked, entry, question_tools)
-    entries: list[Entry] = []
+    last_said = next((entry.shown for entry in reversed(recent) if entry.kind != "input"), None)
+    entries = list(own)
     edits: list[Edit] = []
-    is_replayed = False
-    newest = _last_user_message(own)
-    for position, entry in enumerate(own):
-        if not (entry.shown and is_message(entry.shown, "user")):
-            is_replayed |= _note(asked, entry, question_tools)
-            entries.append(entry)
-            continue
-        prompt = prompt_for([each.shown for each in asked.values() if each.shown])
-        if asked and prompt in seen:
-            if entries and entries[-1].shown and text_of(entries[-1].shown).strip() == prompt:
-                edits.append(("own_item_dropped", string_at(entries.pop().shown or {}, "id")))
-            # An old "approve" in a replayed history was acted on long ago, and must not run the tool again.
-            may_grant = position == newest or not is_replayed
-            entries += _replied(entry, list(asked.values()), may_grant, f"{turn_id}_{position}", edits)
-        else:
-            entries.append(entry)
-        asked.clear()
-    return entries, edits
+    if not (prompt := _PROMPT_ID.fullmatch(string_at(last_said or {}, "id"))):
+        return turn, entries, edits
+    asker = f"resp_{prompt[1]}"
+    at = next((at for at, entry in enumerate(own) if is_message(entry.shown or {}, "user")), len(own))
+    asked = _unanswered([*recent, *own[:at]], question_tools)
+    verdict = _verdict_of_items([*takewhile(lambda entry: entry.kind == "input", reversed(recent)), *own])
+    if asked and at < len(own):
+        has_approval = any(type_of(each.shown or {}) == APPROVAL_REQUEST for each in asked)
+        word, code = _verdict_in(own[at].shown or {}) if has_approval else (None, "")
+        if not asker.endswith(code):
+            raise not_found()
+        entries[at : at + 1] = _replied(own[at], asked, word, turn.id, edits)
+        verdict = verdict if verdict == "approve" else word
+    return replace(turn, answers=asker, verdict=verdict), entries, edits
+
+
+def _verdict_in(item: Json) -> tuple[Verdict | None, str]:
+    """What a user's message says if it is nothing else, and the code that it names."""
+    text = text_of(item) if is_message(item, "user") and _is_only_text(item) else ""
+    if not (found := _VERDICT.fullmatch(text.strip().lower())):
+        return None, ""
+    return "approve" if found[1] == "approve" else "deny", found[2] or ""
+
+
+def _verdict_of_items(entries: Sequence[Entry]) -> Verdict | None:
+    items = [entry.sent for entry in entries if entry.sent and type_of(entry.sent) == APPROVAL_RESPONSE]
+    return None if not items else "approve" if any(item.get("approve") for item in items) else "deny"
+
+
+def _is_only_text(message: Json) -> bool:
+    content = message.get("content")
+    return not isinstance(content, list) or all(isinstance(part, dict) and "text" in part for part in content)
 
 
 def _last_user_message(entries: Sequence[Entry]) -> int:
@@ -105,40 +153,35 @@ def _last_user_message(entries: Sequence[Entry]) -> int:
     return next((at for at in backwards if (shown := entries[at].shown) and is_message(shown, "user")), -1)
 
 
-def _note(asked: dict[str, Entry], entry: Entry, question_tools: Collection[str]) -> bool:
-    """Keep `asked` up to date, and say whether the entry asks something."""
-    if not (item := entry.sent) or not entry.shown:
-        return False
-    kind = type_of(item)
-    if kind == APPROVAL_REQUEST or (kind == CALL and string_at(item, "name") in question_tools):
-        asked[call_key(entry.shown)] = entry
-        return True
-    if kind == APPROVAL_RESPONSE or result_kind(item) or approval_run_by(item):
-        asked.pop(approval_run_by(entry.shown) or call_key(entry.shown), None)
-    return False
+def _unanswered(entries: Sequence[Entry], question_tools: Collection[str]) -> list[Entry]:
+    asked: dict[str, Entry] = {}
+    for entry in entries:
+        if not (item := entry.sent) or not entry.shown:
+            continue
+        kind = type_of(item)
+        if kind == APPROVAL_REQUEST or (kind == CALL and string_at(item, "name") in question_tools):
+            asked[call_key(entry.shown)] = entry
+        elif kind == APPROVAL_RESPONSE or result_kind(item) or approval_run_by(item):
+            asked.pop(approval_run_by(entry.shown) or call_key(entry.shown), None)
+    return list(asked.values())
 
 
-def _replied(message: Entry, asked: list[Entry], may_grant: bool, owner_id: str, edits: list[Edit]) -> list[Entry]:
+def _replied(message: Entry, asked: list[Entry], word: Verdict | None, turn_id: str, edits: list[Edit]) -> list[Entry]:
     """The message and the answers that it gives. The agent is sent it too, unless they say all that it says."""
     assert message.shown is not None
-    text = text_of(message.shown)
-    is_only_text = all("text" in part for part in message.shown["content"])
-    has_approval = any(each.shown and type_of(each.shown) == APPROVAL_REQUEST for each in asked)
-    word = text.strip().lower() if is_only_text and has_approval else ""
-    is_verdict = word in ("approve", "deny")
-    is_used_up = False
+    is_used_up = word is not None
     answers = []
     for number, each in enumerate(asked):
         assert each.shown is not None and each.sent is not None
         keys = call_key(each.shown), call_key(each.sent) or call_key(each.shown)
-        if type_of(each.shown) == APPROVAL_REQUEST and (may_grant or word != "approve"):
+        if type_of(each.shown) == APPROVAL_REQUEST:
             shown, sent = (approval_response(key, word == "approve") for key in keys)
-            edits.append(("answered_in_text" if is_verdict else "approval_denied", keys[1]))
-        elif type_of(each.shown) == CALL and not is_verdict:
-            shown, sent = (call_result(key, text) for key in keys)
+            edits.append(("answered_in_text" if word else "approval_denied", keys[1]))
+        elif not word:
+            shown, sent = (call_result(key, text_of(message.shown)) for key in keys)
             edits.append(("answered_in_text", keys[1]))
-            is_used_up = is_only_text
+            is_used_up = _is_only_text(message.shown)
         else:
             continue
-        answers.append(Entry("answer", for_clients(shown, {"id": derived_id("ans", owner_id, number)}), sent))
-    return [replace(message, sent=None), *answers] if is_verdict or is_used_up else [*answers, message]
+        answers.append(Entry("answer", for_clients(shown, {"id": derived_id("ans", turn_id, f"t{number}")}), sent))
+    return [replace(message, sent=None), *answers] if is_used_up else [*answers, message]

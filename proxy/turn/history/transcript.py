@@ -20,7 +20,7 @@ from proxy.protocol.model.items import (
 from proxy.protocol.model.revisions import Revisable, with_revisions
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.history import repair, resending, too_large, trimming
+from proxy.turn.history import repair, resending, rewording, too_large, trimming
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.failures import SENTENCES
@@ -103,10 +103,13 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
 class AgentHistory:
     """What the agent is sent of the earlier turns and of this one."""
 
-    __slots__ = ("_carried_before", "_inputs", "_items", "_opening_length", "_revisable", "edits", "open_calls")
+    __slots__ = ("_carried_before", "_inputs", "_items", "_opening_length", "_revisable", "edits", "open_calls", "told")
 
     def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
+        earlier = rewording.with_rewordings([*earlier, *(entry for entry in own if entry.kind == "rewording")])
         earlier, self.edits = too_large.without_refused(with_revisions(earlier))
+        # The instructions that the client has changed since the last turn.
+        self.told = rewording.new_instructions(own)
         self._items = [entry.sent for entry in earlier if entry.sent]
         # Where the earlier inputs are, and what to record if one has to be left out.
         self._inputs = {
@@ -121,7 +124,7 @@ class AgentHistory:
         self._carried_before = len(self._items) - sum(1 for entry in added if entry.sent)
         # The calls that the agent made in this turn and that have no result, by the call id that clients know.
         self.open_calls: dict[str, Json] = {}
-        self.extend(own)
+        self.extend([entry for entry in own if entry.kind != "rewording"])
 
     def __len__(self) -> int:
         return len(self._items)

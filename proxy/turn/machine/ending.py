@@ -80,7 +80,7 @@ def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
 
 def _add_prompt(change: Change, run: Run) -> None:
     """The transcript keeps it, since the user's next message counts as an answer only after it."""
-    text = text_answers.prompt_for([asked.item for asked in change.turn.pending])
+    text = text_answers.prompt_for(change.turn)
     gap = "\n\n" if any(type_of(item) == "message" for item in run.items) else ""
     message = {"type": "message", "content": [output_text(gap + text)]}
     shown = for_clients(message, {"id": own_id(change.turn.id, "prompt")})

@@ -1,0 +1,43 @@
+"""Finds the turn that a repeated request began: by its idempotency key, or as an SDK's retry."""
+
+import time
+from collections.abc import Container
+from dataclasses import replace
+
+from proxy.gateway.ask import Ask
+from proxy.gateway.callers import Caller, digest
+from proxy.store import TurnStore
+from proxy.store.records import Stored
+from proxy.turn.model.errors import RequestError
+
+# The OpenAI SDKs wait ten minutes for a reply. An outcome that is much older is no retry's.
+_RETRIED_WITHIN = 900
+
+
+def as_callers(caller: Caller, ask: Ask) -> Ask:
+    """Several people may be one owner. Unless a key of their own says more, their credential tells them apart."""
+    credential = caller.credential
+    is_keyless_retry = ask.earlier_tries is not None and not ask.idempotency_key
+    if not (is_keyless_retry or (caller.is_anonymous and credential.is_given)):
+        return ask
+    shown = ascii([ask.request.digest, ask.request.user_headers, sorted(credential.headers.items()), credential.query])
+    return replace(ask, request=replace(ask.request, digest=digest(shown)))
+
+
+async def twin_of(store: TurnStore, caller: Caller, ask: Ask, followed: Container[str]) -> Stored | None:
+    if not (ask.idempotency_key or ask.earlier_tries):
+        return None
+    follows = ask.conversation_id or ask.parent_id
+    for owner in await (caller.reached_owners() if follows else caller.owners(ask.route.origin)):
+        if ask.idempotency_key:
+            twin = await store.lookups.with_key(owner, digest(ask.idempotency_key))
+        else:
+            turn_ids = await store.lookups.undelivered(owner, ask.request.digest, time.time() - _RETRIED_WITHIN)
+            # One that somebody still follows is another caller's, who asked the same.
+            left = next((each for each in turn_ids if each not in followed), None)
+            twin = await store.turns.get(left, output=False) if left else None
+        if twin and twin.turn.request.digest != ask.request.digest:
+            raise RequestError("idempotency_conflict", "This Idempotency-Key was used with another request.")
+        if twin:
+            return twin
+    return None

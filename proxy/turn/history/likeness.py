@@ -1,0 +1,76 @@
+"""What stays the same of an item when an app stores it and sends it back."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from proxy.protocol.model.calls import call_kind
+from proxy.protocol.model.chat_content import links_of, words_of
+from proxy.protocol.model.items import call_key, is_message, string_at, type_of
+from proxy.protocol.wire.jsonio import Json, as_text
+from proxy.turn.history import resending
+from proxy.turn.history.repair import is_own_call
+from proxy.turn.model.failures import SENTENCES
+
+_SPACE = re.compile(r"\s*")
+_LINK = re.compile(r"-\[(?:\\.|[^\\\[\]])*+\]\([^()]*+\)")
+# Some front ends fold the reasoning that they were shown into the text.
+_THOUGHTS = re.compile(r'<think>.*?(?:</think>|\Z)|<details type="reasoning".*?(?:</details>|\Z)', re.DOTALL)
+_PACKED_SENTENCES = sorted("".join(each.split()) for each in SENTENCES)
+
+
+def is_instruction(item: Json) -> bool:
+    return is_message(item, "system") or is_message(item, "developer")
+
+
+def is_passed_over(item: Json) -> bool:
+    """Apps keep or drop these as they please. A reference that is left names an item of the proxy's."""
+    return type_of(item) == "reasoning" or resending.is_reference(item) or is_own_call(item)
+
+
+def essence(item: Json) -> tuple[str, ...]:
+    """What an item says. For a message, that is its role, its words and each of its files."""
+    if type_of(item) != "message":
+        kind = call_kind(item)
+        said = (item.get(key) for key in ("name", kind.payload if kind else "arguments", "output", "approve"))
+        return type_of(item), call_key(item), *(as_text(each) if each else "" for each in said)
+    content = item.get("content")
+    parts = content if isinstance(content, list) else ()
+    files = (part for part in parts if isinstance(part, dict) and "text" not in part and "refusal" not in part)
+    role = string_at(item, "role") or "assistant"
+    return role, words_of(item).strip(), *(json.dumps(part, sort_keys=True) for part in files)
+
+
+def steps_in(items: Sequence[Json]) -> set[tuple[str, ...]]:
+    return {essence(item) for item in items if type_of(item) != "message" and not is_passed_over(item)}
+
+
+def text_in(items: Sequence[Json]) -> str:
+    return "\n".join(_THOUGHTS.sub("", words_of(item)) for item in items if is_message(item, "assistant"))
+
+
+def packed_text(items: Sequence[Json]) -> str:
+    """The agent's words, without what apps lay out or drop as they please."""
+    packed = _LINK.sub("", "".join(text_in(items).split()))
+    for sentence in _PACKED_SENTENCES:
+        packed = packed.replace(sentence, "")
+    return packed
+
+
+def is_replay_of(answer: Sequence[Json], output: Sequence[Json]) -> bool:
+    """Whether the answer has each message in turn, word for word. Links and a failure's sentence may be missing."""
+    text = text_in(answer)
+    position = _after_space(text, 0)
+    for message in (item for item in output if is_message(item, "assistant")):
+        words = text_in([message]).strip()
+        for piece, is_needed in ((words, words not in SENTENCES), (links_of(message), False)):
+            if text.startswith(piece, position):
+                position = _after_space(text, position + len(piece))
+            elif is_needed:
+                return False
+    return position == len(text) and steps_in(answer) <= steps_in(output)
+
+
+def _after_space(text: str, position: int) -> int:
+    found = _SPACE.match(text, position)
+    return found.end() if found else position

@@ -1,0 +1,114 @@
+"""Puts a client's own words into the stored history that it replays.
+
+Front ends change their side of a history. They write the system prompt anew, add documents to the newest question
+only, and drop old files and old exchanges. A turn stores just those changes, so the store grows with what is new.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from proxy.protocol.model.ids import OWN_PREFIX
+from proxy.protocol.model.items import Entry, is_message, string_at
+from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.likeness import essence, is_instruction, packed_text, steps_in
+
+
+@dataclass
+class _Exchange:
+    """A user's message, the instructions on either side of it, and all that follows up to the next."""
+
+    start: int
+    before: list[Json] = field(default_factory=list)
+    question: list[Json] = field(default_factory=list)
+    after: list[Json] = field(default_factory=list)
+    answer: list[Json] = field(default_factory=list)
+
+
+def with_rewordings(entries: Iterable[Entry]) -> list[Entry]:
+    """The entries with each rewording carried out."""
+    kept: list[Entry] = []
+    for entry in entries:
+        if entry.kind != "rewording":
+            kept.append(entry)
+        elif change := entry.sent:
+            kept[change["start"] : change["end"]] = [Entry("input", None, item) for item in change["items"]]
+    return kept
+
+
+def rewordings(earlier: Sequence[Entry], replayed: Sequence[Json], is_proven: bool) -> list[Entry] | None:
+    """The entries that make the stored history say what the client's does, or None if it is another history.
+
+    If the last answer `is_proven` to be the stored one, the client's history takes the place of any part that differs.
+    """
+    entries = with_rewordings(earlier)
+    items = [entry.shown or entry.sent or {} for entry in entries]
+    stored = _exchanges(items, [entry.kind == "input" for entry in entries])
+    given = _exchanges(replayed, [True] * len(replayed))
+    pairs = []
+    for old, new in zip(reversed(stored), reversed(given), strict=False):
+        if not _is_the_same(old, new, entries):
+            break
+        pairs.append((old, new))
+    # Only the first may differ, if it is a summary or what is left of an exchange that was cut in two.
+    unmatched = given[: len(given) - len(pairs)]
+    if not pairs or (not is_proven and (len(unmatched) > 1 or any(each.question for each in unmatched))):
+        return None
+    # An "approve" cannot come first, because it stands for the answer to a request before it.
+    while len(pairs) > 1 and not all(entry.sent for entry in entries[pairs[-1][0].start :][: _words_in(pairs[-1][0])]):
+        pairs.pop()
+
+    # The last comes first, so that no change moves the place of the next.
+    changes: list[tuple[int, Sequence[Json], Sequence[Json]]] = []
+    for old, new in pairs:
+        at = old.start + len(old.before)
+        changes += [(at + len(old.question), old.after, new.after), (at, old.question, new.question)]
+        changes.append((old.start, old.before, new.before))
+    changes.append((0, items[: pairs[-1][0].start], replayed[: pairs[-1][1].start]))
+    return [
+        Entry("rewording", None, {"start": start, "end": start + len(was), "items": list(now)})
+        for start, was, now in changes
+        if len(was) != len(now) or list(map(essence, was)) != list(map(essence, now))
+    ]
+
+
+def new_instructions(own: Iterable[Entry]) -> list[Json]:
+    changes = (entry.sent for entry in own if entry.kind == "rewording" and entry.sent)
+    return [item for change in changes for item in change["items"] if is_instruction(item)]
+
+
+def _exchanges(items: Sequence[Json], are_the_clients: Sequence[bool]) -> list[_Exchange]:
+    exchanges = [_Exchange(0)]
+    for position, (item, is_the_clients) in enumerate(zip(items, are_the_clients, strict=True)):
+        is_question = is_the_clients and is_message(item, "user")
+        if not (is_question or (is_the_clients and is_instruction(item))):
+            exchanges[-1].answer.append(item)
+            continue
+        if exchanges[-1].answer or (is_question and exchanges[-1].question):
+            exchanges.append(_Exchange(position))
+        last = exchanges[-1]
+        (last.question if is_question else last.after if last.question else last.before).append(item)
+    return exchanges
+
+
+def _words_in(exchange: _Exchange) -> int:
+    return len(exchange.before) + len(exchange.question) + len(exchange.after)
+
+
+def _is_the_same(old: _Exchange, new: _Exchange, entries: Sequence[Entry]) -> bool:
+    if len(old.question) != len(new.question) or not all(map(_is_kept_of, old.question, new.question)):
+        return False
+    # A history that was stored as sent lacks the proxy's own messages.
+    not_own = [item for item in new.answer if not string_at(item, "id").startswith(OWN_PREFIX)]
+    if packed_text(old.answer) not in map(packed_text, (new.answer, not_own)):
+        return False
+    start = old.start + _words_in(old)
+    as_sent = [entry.sent for entry in entries[start : start + len(old.answer)] if entry.sent]
+    steps = steps_in(new.answer)
+    return not steps or steps <= steps_in([*old.answer, *as_sent])
+
+
+def _is_kept_of(old: Json, new: Json) -> bool:
+    """Whether the new message is the old, less some files or some lines around its words."""
+    _, words, *files = essence(old)
+    _, kept_words, *kept_files = essence(new)
+    return f"\n{kept_words}\n" in f"\n{words}\n" and set(kept_files) <= set(files)
