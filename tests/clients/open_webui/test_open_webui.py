@@ -1,4 +1,4 @@
-"""Open WebUI's own server and pages, in a browser, set up as docs/clients.md says."""
+"""Open WebUI's own server and pages, in a browser, set up as docs/chat.md says."""
 
 import asyncio
 import contextlib
@@ -38,6 +38,7 @@ pytestmark = pytest.mark.timeout(2 * STARTS_WITHIN)
 
 def recipe(proxy_url):
     return {
+        "ENABLE_FORWARD_USER_INFO_HEADERS": "true",
         "OPENAI_API_BASE_URLS": f"{proxy_url}/v1;{proxy_url}/v1",
         "OPENAI_API_KEYS": "token;token",
         "OPENAI_API_CONFIGS": json.dumps({"1": {"model_ids": [TITLE_MODEL]}}),
@@ -63,7 +64,9 @@ async def api(start_proxy, simulator, agent, title_model):
         {"name": "scripted", "match": "scripted", "upstream": agent.url, "abandon_after": 1},
         {"name": "titles", "match": TITLE_MODEL, "upstream": title_model, "mode": "relay"},
     ]
-    return (await start_proxy(simulator, match="supervisor", routes=routes)).using("token")
+    auth = {"identity": "header", "header": "X-OpenWebUI-User-Id", "trusted_proxies": ["127.0.0.1"]}
+    api = await start_proxy(simulator, match="supervisor", routes=routes, auth=auth | {"admins": ["tester"]})
+    return api.using("token", X_OpenWebUI_User_Id="tester")
 
 
 @pytest.fixture
@@ -116,6 +119,7 @@ async def test_a_long_task_a_follow_up_an_approval_a_reload_a_failure_and_stop(p
     await expect(page).to_have_title(re.compile("Slow revenue"))
     (turn,) = (await api.get("/v1/responses"))["data"]
     assert (turn["status"], turn["longtask"]["segments"]) == ("completed", 3)
+    assert re.fullmatch("[0-9a-f-]{36}", turn["longtask"]["owner"])
 
     await page.goto(f"{open_webui.url}/?model=scripted")
     call = await ask(page, agent, "Why?")
