@@ -100,7 +100,8 @@ async def test_a_new_holder_catches_up_whatever_the_last_one_held_back(agent, st
 async def test_an_agent_with_a_log_of_its_own_shows_no_token_either(agent, start_proxy, kind):
     stream = await (await start_proxy(agent, agent=kind)).using(TOKEN).stream(background=True)
     pieces = ["It", " is", f" {TOKEN[:5]}", TOKEN[5:20], TOKEN[20:], "."]
-    log = wire.with_cursors([*({"type": "delta", "content": each} for each in pieces), {"type": "run.completed"}])
+    told = [*({"type": "delta", "content": each} for each in pieces), wire.message("".join(pieces))]
+    log = wire.with_cursors([*told, {"type": "run.completed"}])
     if kind == "background":
         events = [wire.created(), *map(wire.delta, pieces), wire.completed()]
         log = [event | {"sequence_number": number} for number, event in enumerate(events)]

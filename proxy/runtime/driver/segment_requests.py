@@ -103,7 +103,9 @@ class SegmentRequests:
             body += chunk
             if len(body) > sse.MAX_EVENT_BYTES:
                 raise sse.EventTooLargeError([])
-        self.reader.take(self.reader.translator.json_frames(jsonio.loads(bytes(body))))
+        # It is compared with what was streamed, which has no token.
+        text = self._sender.redactor.text(body.decode(errors="replace"), tokens_only=True)
+        self.reader.take(self.reader.translator.json_frames(jsonio.loads(text.encode())))
 
     def _take(self, chunk: bytes) -> bool:
         """Whether a burst should be read more slowly."""
