@@ -165,7 +165,7 @@ async def test_a_real_retry_is_told_of_a_crash_and_starts_nothing(agent, servers
     link.api = await fleet.crash(fleet.serving[0])
     link.cut()
     link.is_open.set()
-    with pytest.raises(openai.APIStatusError, match="proxy_interrupted"):
+    with pytest.raises(openai.APIStatusError, match="504 - The gateway was interrupted"):
         await asking
     assert len(agent.calls) == 1
 
