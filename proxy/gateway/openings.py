@@ -18,7 +18,7 @@ from proxy.store.records import Stored
 from proxy.turn.history import recognition, resending, text_answers
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules.opening import Opening, Past, opening_of
+from proxy.turn.rules.opening import Opening, Past, opening_of, require_own_request
 
 
 class Opener:
@@ -44,6 +44,10 @@ class Opener:
         opening = await off_loop(is_large, lambda: opening_of(turn, ask.input, referenced, past, ask.go_on))
 
         turn = opening.turn
+        if opening.grants and past.last and past.last.pending:
+            require_own_request(turn, past.last, is_certain=True)
+        elif opening.grants and (asker := await self._store.lookups.with_output(turn.owner, opening.grants[0])):
+            require_own_request(turn, asker.turn, is_certain=False)
         first_id = await self._store.lookups.answer_to(turn.answers) if turn.answers else None
         if first_id and turn.verdict:
             first = await self._store.turns.get(first_id, output=False)

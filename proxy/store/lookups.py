@@ -19,6 +19,15 @@ class Lookups:
         ids = await self._ids("SELECT id FROM turns WHERE owner = $1 AND idempotency_key = $2", owner, key)
         return await self._turns.get(ids[0], output=False) if ids else None
 
+    async def with_output(self, owner: str, item_id: str) -> Stored | None:
+        """The owner's newest turn whose agent sent an item with this id."""
+        sql = (
+            "SELECT turn_id FROM entries JOIN turns ON turns.id = turn_id "
+            "WHERE item_id = $1 AND kind = 'output' AND owner || '' = $2 ORDER BY entries.ord DESC LIMIT 1"
+        )
+        ids = await self._ids(sql, item_id, owner) if item_id.isprintable() else ()
+        return await self._turns.get(ids[0], output=False) if ids else None
+
     async def with_keys(self, beginnings: Sequence[str], limit: int) -> list[str]:
         """Some of the turns whose key for recognition begins with one of these. A key has only hex digits."""
         sql = "SELECT id FROM turns WHERE text_digest >= $1 AND text_digest < $2 LIMIT $3"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.runtime.talk import new_conversation, talk
 from tests.support import wire
 
 
@@ -86,3 +87,25 @@ async def test_a_change_that_leaves_the_agent_the_same_disturbs_no_turn(agent, r
     api = await restart("/old", max_segments=7)
     await api.answer(stream.id, "ap1", approve=True)
     assert grants_in((await agent.next_call()).history)
+
+
+@pytest.mark.parametrize("way", ["previous_response_id", "conversation", "added item", "replay", "a turn later"])
+async def test_an_approval_that_the_old_agent_asked_for_is_not_granted_at_the_new_one(agent, restart, way):
+    api = await restart("/old")
+    body = {"conversation": await new_conversation(api)} if way in ("conversation", "added item") else {}
+    asking = await talk(api, agent, "Drop it", wire.approval(), **body)
+    api = await restart("/new")
+    items = [{"type": "mcp_approval_response", "approval_request_id": "ap1", "approve": True}]
+    if way == "previous_response_id":
+        body = {way: asking.id}
+    elif way == "a turn later":
+        later = await talk(api, agent, "Well?", *wire.said("No"), previous_response_id=asking.id)
+        body = {"previous_response_id": later.id}
+    elif way == "added item":
+        await api.post(f"/v1/conversations/{body['conversation']}/items", {"items": items})
+        items = "Go on"
+    elif way == "replay":
+        items = [wire.user("Drop it"), *asking.output, *items]
+    refusal = await api.post("/v1/responses", {"input": items, "background": True, **body}, expect=404)
+    assert refusal["error_code"] == "pending_request_not_found"
+    assert not any(grants_in(call.history) for call in agent.calls)

@@ -132,8 +132,7 @@ class Surroundings:
             self.report.checkpoint = item
             return
         entry = Entry("output", for_clients(item, {"id": f"item_{len(self.items)}"}), item)
-        full = self.turn.request.options.events == "full"
-        self._log(events.whole_item(len(self.items), entry.shown, full), [entry], [entry.shown])
+        self._log(events.whole_item(len(self.items), entry.shown), [entry], [entry.shown])
         self.report.item_count += 1
         if item["type"] == "mcp_approval_request" or item.get("name") == "ask":
             self.report.unanswered.append(entry)

@@ -72,14 +72,13 @@ class World(RuleBasedStateMachine):
 
     @initialize(
         recover=st.integers(0, 2),
-        form=st.sampled_from(["full", "bare"]),
         request=st.fixed_dictionaries({"background": st.booleans(), "needs_caller": st.booleans()}),
         patient=st.booleans(),
         calm=st.integers(0, 30),
         agent=st.sampled_from(AGENTS),
     )
-    def start(self, recover, form, request, patient, calm, agent):
-        options = {"approvals": "hold", "question_tools": ["ask"], "events": form}
+    def start(self, recover, request, patient, calm, agent):
+        options = {"approvals": "hold", "question_tools": ["ask"]}
         route = {"recover": recover, "credential_wait": 400}
         request |= {"can_cut": agent.can_cancel or not agent.reattaches}
         self.around = Surroundings(agent, route, request, patient, **options)
@@ -354,12 +353,7 @@ class World(RuleBasedStateMachine):
         self._stop_for_good()
         for request in around.requests:
             check_history(request)
-        endings = {
-            steer["id"]: steer
-            for steer in assert_well_formed(around.events, around.turn.request.options.events == "full")["longtask"][
-                "steering"
-            ]
-        }
+        endings = {steer["id"]: steer for steer in assert_well_formed(around.events)["longtask"]["steering"]}
         assert endings.keys() == self.steers.keys()
         kept = [entry.sent for entry in around.entries if entry.sent]
         for steer_id, words in self.steers.items():
@@ -428,7 +422,7 @@ def test_the_world_can_take_every_step_that_the_table_shows(steps):
     for walk in WALKS:
         world = World()
         agent, background, *moves = walk
-        world.start(1, "full", {"background": background, "needs_caller": True}, False, 0, agent)
+        world.start(1, {"background": background, "needs_caller": True}, False, 0, agent)
         for name, *arguments in moves:
             getattr(world, name)(*arguments)
         world.teardown()

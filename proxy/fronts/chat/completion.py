@@ -5,16 +5,15 @@ from proxy.protocol.model.chat_content import content_of
 from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import CALL, call_key, string_at, type_of
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.client_tools import calls_left_in, client_tools
 from proxy.turn.model.record import Request
-from proxy.turn.rules import approvals
-from proxy.turn.rules.client_calls import calls_left_in
 
 _LONGEST_NAME = 80
 
 
 def completion_of(request: Request, response: Json) -> Json:
     message: Json = {"role": "assistant", "content": content_of(response["output"]), "refusal": None}
-    tools = approvals.client_tools(request)
+    tools = client_tools(request)
     if steps := "".join(step_line(tools, item) for item in response["output"]):
         message["reasoning_content"] = steps
     if calls := tool_calls_of(request, response):

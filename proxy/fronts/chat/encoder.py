@@ -7,9 +7,9 @@ from proxy.fronts.interface import Encoder
 from proxy.protocol.model.chat_content import BLANK_LINE
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.client_tools import client_tools
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import approvals
 from proxy.turn.views.events import Began, Ended, Event, Text, ToolBegan, ToolEnded, Waiting
 from proxy.turn.views.prose import Prose
 from proxy.turn.views.response import error_in
@@ -57,7 +57,7 @@ class ChatEncoder(Encoder):
                 self._opening = b"data: " + jsonio.dumps(envelope)[:-1]
                 yield self._delta({"role": "assistant", "content": ""})
             case ToolBegan() | ToolEnded():
-                if line := completion.step_line(approvals.client_tools(self.turn.request), event.item):
+                if line := completion.step_line(client_tools(self.turn.request), event.item):
                     yield self._delta({"reasoning_content": line})
             case Waiting() if event.news["waiting_for"] == "answers":
                 yield self._delta({"reasoning_content": "Waiting for an approval or an answer\n\n"})

@@ -8,9 +8,9 @@ from typing import Any
 from proxy.protocol.model.calls import call_kind, result_kind
 from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, CALL, call_key, type_of, user_message
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.client_tools import calls_left_in
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Request
-from proxy.turn.rules.client_calls import calls_left_in
 
 _CODES = {
     "invalid_request": "invalid_input",

@@ -15,8 +15,8 @@ from proxy.protocol.model.items import APPROVAL_RESPONSE, call_key, is_message, 
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history import likeness, text_answers
 from proxy.turn.history.end_users import end_user_of
+from proxy.turn.model.client_tools import client_tools
 from proxy.turn.model.record import Request, Turn
-from proxy.turn.rules import approvals
 from proxy.turn.views.response import endpoint_in
 
 # An answer that the user cut short or edited is in no turn, but one before it may be.
@@ -86,7 +86,7 @@ def new_from(reading: Reading, request: Request, items: Sequence[Json], turn: Tu
 
 def _splits(request: Request, items: Sequence[Json]) -> Iterator[tuple[int, int]]:
     """Where each of the last answers may start and end. A turn that left the client nothing has no answer."""
-    tools = approvals.client_tools(request)
+    tools = client_tools(request)
     start = len(items)
     for _ in range(_ANSWERS_TRIED):
         end = start

@@ -20,6 +20,7 @@ from proxy.protocol.model.items import (
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history import text_answers
+from proxy.turn.model.client_tools import client_tools
 from proxy.turn.model.failures import Failure
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
@@ -67,7 +68,7 @@ def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
     items = [item for item in items if item.get("type") not in (CALL, RESULT) or item.get("call_id") not in settled]
     settled |= {call_key(item) for item in items if result_kind(item)} | {asked.id for asked in turn.pending}
     settled.update(filter(None, map(approval_run_by, items)))
-    tools = approvals.client_tools(turn.request)
+    tools = client_tools(turn.request)
     open_calls = (
         call_key(item)
         for item in items

@@ -10,6 +10,7 @@ from proxy.protocol.stitch.segment import SegmentReport
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.machine import outcomes
 from proxy.turn.machine.ending import drop_additions, end
+from proxy.turn.model.client_tools import calls_among
 from proxy.turn.model.failures import RECOVERABLE, Failure
 from proxy.turn.model.record import PlannedSegment, Turn
 from proxy.turn.model.record_change import Change
@@ -128,7 +129,7 @@ def _after_complete(change: Change, run: Run, outcome: Outcome) -> bool:
 def _ends_asking(change: Change, run: Run, report: SegmentReport) -> bool:
     request = change.turn.request
     asked = approvals.requests_in(request, report.unanswered)
-    client_must_act = approvals.client_must_act(request, report.unanswered)
+    client_must_act = calls_among(request, [each.shown for each in report.unanswered if each.shown])
     if not asked and not client_must_act:
         return False
     change.set(pending=asked)

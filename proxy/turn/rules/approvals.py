@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxy.protocol.model.calls import ClientTools
 from proxy.protocol.model.events import notice
 from proxy.protocol.model.ids import derived_id
 from proxy.protocol.model.items import (
     APPROVAL_REQUEST,
-    CALL,
     Entry,
     approval_response,
     call_key,
@@ -17,22 +15,10 @@ from proxy.protocol.model.items import (
     type_of,
 )
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.client_tools import is_question
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import PendingRequest, Request, Turn
 from proxy.turn.model.record_change import Change
-
-
-def client_tools(request: Request) -> ClientTools:
-    return ClientTools([request.body.get("tools"), request.input_tools])
-
-
-def is_question(request: Request, item: Json) -> bool:
-    return type_of(item) == CALL and item.get("name") in request.options.question_tools
-
-
-def client_must_act(request: Request, unanswered: Sequence[Entry]) -> bool:
-    tools = client_tools(request)
-    return any(tools.runs(each.shown) and not is_question(request, each.shown) for each in unanswered if each.shown)
 
 
 def requests_in(request: Request, unanswered: Sequence[Entry]) -> tuple[PendingRequest, ...]:

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from proxy.protocol.model.calls import tools_declared_in
+from proxy.protocol.model.calls import result_kind, tools_declared_in
 from proxy.protocol.model.ids import Ids, derived_id
-from proxy.protocol.model.items import Entry
+from proxy.protocol.model.items import APPROVAL_RESPONSE, Entry, approval_run_by, call_key, is_message, type_of
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history import history_edits, resending, text_answers, too_large, transcript
 from proxy.turn.history.repair import Edit
+from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.rules import follow_up
+from proxy.turn.views.response import endpoint_in
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Opening:
     history: transcript.AgentHistory
     # How many items the agent has not been sent since the last turn.
     new_items: int
+    # The requests for approval that the end of its input grants.
+    grants: list[str]
 
 
 def opening_of(
@@ -67,4 +71,25 @@ def opening_of(
         has_large_additions=too_large.may_be_refused(added),
         edits=history_edits.merged({}, [*history.edits, *past.edits, *edits, *answered]),
     )
-    return Opening(turn, entries, ids, history, sum(1 for entry in (*added, *own) if entry.sent))
+    new = [entry for entry in (*reversed(added), *own) if entry.sent]
+    return Opening(turn, entries, ids, history, len(new), _grants_at_end([entry.shown or {} for entry in new]))
+
+
+def require_own_request(turn: Turn, asker: Turn, is_certain: bool) -> None:
+    """What one agent asked for is granted at no other. Ids repeat, so one alone counts only for the same model."""
+    is_other = asker.request.agent_identity != turn.request.agent_identity
+    if is_other and (is_certain or _model_of(asker) == _model_of(turn)):
+        message = "Another agent asked for this approval, so nothing was run. Leave the answer out, and ask again."
+        raise RequestError("pending_request_not_found", message, "input")
+
+
+def _model_of(turn: Turn) -> object:
+    return endpoint_in(turn.request.path) or turn.request.body.get("model")
+
+
+def _grants_at_end(items: Sequence[Json]) -> list[str]:
+    """One whose tool has run is only history."""
+    replies = list(takewhile(lambda item: not is_message(item, "assistant"), reversed(items)))
+    ran = {approval_run_by(item) or (result_kind(item) and call_key(item)) for item in replies}
+    grants = (call_key(item) for item in replies if type_of(item) == APPROVAL_RESPONSE and item.get("approve"))
+    return [key for key in grants if key not in ran]

@@ -8,8 +8,8 @@ from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, call_key, string_at, type_of
 from proxy.protocol.stitch import progress
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.client_tools import client_tools, is_question
 from proxy.turn.model.record import Request, Turn
-from proxy.turn.rules import approvals
 
 
 def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
@@ -18,7 +18,7 @@ def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
     kept = [item for item in items if not (_is_own_step(item) or hiding.hides(item))]
     if turn.request.options.tools_in_output:
         return kept
-    tools = approvals.client_tools(turn.request)
+    tools = client_tools(turn.request)
     asked = {each.id for each in turn.pending}
     return [item for item in kept if not _is_step(item) or call_key(item) in asked or tools.runs(item)]
 
@@ -29,7 +29,7 @@ class Hiding:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._options = request.options
-        self._tools = approvals.client_tools(request)
+        self._tools = client_tools(request)
         self._shown_calls: set[str] = set()
         # By an item's index in the log: the one that clients know, or None.
         self._indexes: dict[int, int | None] = {}
@@ -73,7 +73,7 @@ class Hiding:
 
     def _is_for_the_agent(self, item: Json) -> bool:
         kind = type_of(item)
-        if kind == APPROVAL_REQUEST or approvals.is_question(self._request, item):
+        if kind == APPROVAL_REQUEST or is_question(self._request, item):
             return self._options.approvals == "text"
         if (call := call_kind(item)) and not _is_own_step(item):
             may_be_the_clients = call.named and not item.get("name") and bool(self._tools)
