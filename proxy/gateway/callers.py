@@ -8,11 +8,9 @@ from urllib.parse import quote, unquote
 
 from proxy.config.settings import Settings, Workspace
 from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import NOBODY
 from proxy.upstream.headers import Credential
 from proxy.upstream.users import Answer, Directory, User
-
-# Callers with no credential cannot be told apart. Only the id of a turn or a conversation shows that it is theirs.
-NOBODY = "local"
 
 
 def digest(text: str) -> str:

@@ -25,6 +25,7 @@ from proxy.protocol.model.items import (
 from proxy.protocol.stitch.stitcher import Stitcher
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.end_users import end_user_of
 from proxy.turn.history.repair import Edit
 from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.inputs import AgentRun
@@ -117,11 +118,7 @@ def _actor_of(turn: Turn) -> str:
     body = turn.request.body
     if isinstance(inputs := body.get("custom_inputs"), dict):
         body = body | {"custom_inputs": {key: inputs[key] for key in sorted(inputs) if key != "model"}}
-    return hashlib.sha256(
-        jsonio.dumps(
-            [turn.owner, turn.request.user_headers, *map(body.get, ("user", "safety_identifier", "custom_inputs"))]
-        )
-    ).hexdigest()[:24]
+    return hashlib.sha256(jsonio.dumps([turn.owner, end_user_of(replace(turn.request, body=body))])).hexdigest()[:24]
 
 
 def _awaiting_approval(items: Sequence[Json]) -> list[Json]:
