@@ -55,7 +55,7 @@ async def open_service(settings: Settings, environ: Mapping[str, str], client: C
     """It takes no turn from the store until `start` is called."""
     secrets = secrets_of(settings, environ)
     async with contextlib.AsyncExitStack() as stack:
-        store = await open_store(settings.store)
+        store = await open_store(settings.store, settings.routes)
         stack.push_async_callback(store.database.close)
         service = Service(Context(settings, store, client, RouteBook(secrets.own_credentials)), secrets)
         await stack.enter_async_context(tracing(service.context, environ))

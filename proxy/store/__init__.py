@@ -1,5 +1,7 @@
 """One store for turns, on SQLite or PostgreSQL."""
 
+from collections.abc import Sequence
+
 from proxy.config import settings
 from proxy.store.conversations import Conversations
 from proxy.store.database import Database, StoreSetupError
@@ -9,6 +11,7 @@ from proxy.store.events import Events
 from proxy.store.leases import Leases
 from proxy.store.lookups import Lookups
 from proxy.store.outbox import Outbox
+from proxy.store.records import Records
 from proxy.store.retention import Retention
 from proxy.store.sqlite import Sqlite
 from proxy.store.turns import Turns
@@ -19,18 +22,19 @@ class TurnStore:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.doubts = Doubts(database)
-        self.turns = Turns(database, self.doubts)
+        self.records = Records(database.codec)
+        self.doubts = Doubts(database, self.records)
+        self.turns = Turns(database, self.doubts, self.records)
         self.lookups = Lookups(database, self.turns)
         self.events = Events(database)
         self.entries = Entries(database)
-        self.conversations = Conversations(database, self.doubts)
-        self.leases = Leases(database)
+        self.conversations = Conversations(database, self.doubts, self.records)
+        self.leases = Leases(database, self.records)
         self.outbox = Outbox(database)
         self.retention = Retention(database)
 
 
-async def open_store(config: settings.Store) -> TurnStore:
+async def open_store(config: settings.Store, routes: Sequence[settings.Route] = ()) -> TurnStore:
     database: Database
     if config.is_postgres:
         try:
@@ -41,7 +45,7 @@ async def open_store(config: settings.Store) -> TurnStore:
     else:
         database = Sqlite(config.url)
     try:
-        await database.open()
+        await database.open(routes)
     except BaseException:
         await database.close()
         raise

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import damage, deletion, packing, paging, records
-from proxy.store.database import Batch, Database, Row, Session
+from proxy.store import deletion, packing, paging, records
+from proxy.store.codec import UnreadableError, decoding
+from proxy.store.database import Batch, Database, Row, Session, update
 from proxy.store.doubts import Doubts
 from proxy.store.paging import Page, PageQuery
+from proxy.store.records import Records
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 
 _LAST = f"FROM turns WHERE conversation_id = conversations.id AND {records.LISTED} ORDER BY ord DESC LIMIT 1"
-_COLUMNS = (
-    "id, owner, created_at, updated_at, revision, metadata, "
-    f"(SELECT record {_LAST}), (SELECT request {_LAST}), (SELECT id {_LAST})"
-)
-_SIZE = f"length(metadata) + coalesce((SELECT length(record) + length(request) {_LAST}), 0)"
+LAST_TURN = f"(SELECT id {_LAST})"
+_COLUMNS = f"id, owner, created_at, updated_at, revision, metadata, {LAST_TURN}"
+_SIZE = f"length(metadata) + coalesce((SELECT {records.SIZE} {_LAST}), 0)"
 
 
 @dataclass(frozen=True)
@@ -52,49 +52,48 @@ async def lock_idle(session: Session, conversation_id: str, revision: int | None
         raise busy()
 
 
-async def _add(session: Session, conversation_id: str, added: Sequence[Entry], pack: bool) -> None:
+async def _add(session: Session, conversation_id: str, added: Sequence[Entry]) -> None:
     """Items that belong to no turn are filed under the conversation's own id."""
     last = await session.fetch("SELECT coalesce(max(position), -1) FROM entries WHERE turn_id = $1", conversation_id)
-    rows = packing.Rows()
-    rows.add(Batch(conversation_id, 0, None, conversation_id, last[0][0] + 1, added), pack)
+    rows = packing.Rows(session.codec)
+    rows.add(Batch(conversation_id, 0, None, conversation_id, last[0][0] + 1, added))
     await rows.insert(session)
 
 
 class Conversations:
-    def __init__(self, database: Database, doubts: Doubts) -> None:
+    def __init__(self, database: Database, doubts: Doubts, turn_records: Records) -> None:
         self._database = database
         self._doubts = doubts
+        self._records = turn_records
 
     async def create(self, new: Conversation, added: Sequence[Entry]) -> None:
         async def work(session: Session) -> None:
+            await session.require_room()
             await session.fetch(
                 "INSERT INTO conversations (id, owner, created_at, updated_at, revision, metadata) "
                 "VALUES ($1, $2, $3, $4, $5, $6)",
-                *(new.id, new.owner, new.created_at, new.updated_at, new.revision, jsonio.dumps(new.metadata)),
+                *(new.id, new.owner, new.created_at, new.updated_at, new.revision, self._sealed(new.id, new.metadata)),
             )
-            await _add(session, new.id, added, self._database.may_pack)
+            await _add(session, new.id, added)
 
         await self._database.write(work)
 
     async def get(self, conversation_id: str) -> Conversation | None:
         await self._doubts.settle_in(conversation_id)
         rows = await self._database.fetch(f"SELECT {_COLUMNS} FROM conversations WHERE id = $1", conversation_id)
-        return await self._conversation(rows[0]) if rows else None
+        return (await self._conversations(rows))[0] if rows else None
 
     async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Conversation]:
         async def work(session: Session) -> Page[Row]:
-            after = None
-            if query.after is not None:
-                after = await paging.owned_place(session, "conversations", query.after, owners, "created_at")
-            ords = await paging.next_owned_ords(session, query, after, "conversations WHERE 1 = 1", owners)
+            ords = await paging.owned_ords(session, query, "conversations", owners)
             return await paging.page_at(session, query, "conversations", _COLUMNS, _SIZE, ords)
 
         page = await self._database.read(work)
-        return Page([await self._conversation(row) for row in page.data], page.has_more)
+        return Page(await self._conversations(page.data), page.has_more)
 
     async def set_metadata(self, conversation_id: str, metadata: Json) -> None:
-        sql = "UPDATE conversations SET metadata = $2 WHERE id = $1"
-        await self._database.write(lambda session: session.fetch(sql, conversation_id, jsonio.dumps(metadata)))
+        columns: dict[str, object] = {"metadata": self._sealed(conversation_id, metadata)}
+        await self._database.write(lambda session: update(session, "conversations", "id", conversation_id, columns))
 
     async def change_items(
         self, conversation: Conversation, now: float, add: Sequence[Entry] = (), remove: Sequence[str] = ()
@@ -104,7 +103,9 @@ class Conversations:
             if remove:
                 where = "conversation_id = $1 AND item_id = ANY($2)"
                 await deletion.delete_entries(session, where, conversation.id, list(remove))
-            await _add(session, conversation.id, add, self._database.may_pack)
+            if add:
+                await session.require_room()
+                await _add(session, conversation.id, add)
 
         await self._database.write(work)
 
@@ -115,20 +116,24 @@ class Conversations:
 
         await deletion.purge_or_leave(self._database, await self._database.write(work))
 
-    async def _conversation(self, row: Row) -> Conversation:
-        last_turn = await records.sound_turn_of(self._database, row[6:9]) if row[8] else None
+    async def _conversations(self, rows: list[Row]) -> list[Conversation]:
+        ids = [row[6] for row in rows if row[6]]
+        found = await self._database.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = ANY($1)", ids)
+        last = {row[0]: self._records.turn_of(row)[0] for row in found}
+        return [
+            Conversation(row[0], row[1], row[2], row[3], row[4], self._metadata_of(row[0], row[5]), last.get(row[6]))
+            for row in rows
+        ]
+
+    def _sealed(self, conversation_id: str, metadata: Json) -> bytes:
+        return self._database.codec.seal("conversations.metadata", (conversation_id,), jsonio.dumps(metadata))
+
+    def _metadata_of(self, conversation_id: str, value: bytes) -> Json:
+        """Metadata that cannot be read says so, and its conversation can still be listed, used and deleted."""
         try:
-            metadata = {**jsonio.loads(row[5])}
-        except packing.DAMAGE as error:
-            metadata = {}
-            await self._set_metadata_aside(row[0], error)
-        return Conversation(row[0], row[1], row[2], row[3], row[4], metadata, last_turn)
-
-    async def _set_metadata_aside(self, conversation_id: str, error: Exception) -> None:
-        async def work(session: Session) -> None:
-            await damage.set_aside(
-                session, conversation_id, "conversations.metadata", "id = $2", conversation_id, error
-            )
-            await session.fetch("UPDATE conversations SET metadata = $2 WHERE id = $1", conversation_id, b"{}")
-
-        await self._database.write(work)
+            with decoding("conversations.metadata", conversation_id):
+                return {
+                    **jsonio.loads(self._database.codec.unseal("conversations.metadata", (conversation_id,), value))
+                }
+        except UnreadableError as error:
+            return {"longtask_error": error.message}

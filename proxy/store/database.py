@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from proxy.config.settings import Route
 from proxy.protocol.model.items import Entry
+from proxy.store.codec import Codec
 
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -21,6 +23,10 @@ class StoreUnavailableError(Exception):
 
 class WriteFailedError(StoreUnavailableError):
     """The database turned a write down, and the cause may be that write's data."""
+
+
+class JustDeletedError(StoreUnavailableError):
+    """Rows were deleted in the middle of a read. The next read finds them gone."""
 
 
 class DataRefusedError(Exception):
@@ -58,12 +64,17 @@ Refusals = dict[tuple[str, int], Literal["locked", "lost"]]
 
 
 class Session(Protocol):
+    codec: Codec
+
     async def fetch(self, sql: str, *args: Any) -> list[Row]: ...
 
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
     async def complete_events(self, turn_ids: list[str]) -> None:
         """Call before reading or deleting these turns' rows in `events`: appended frames may be elsewhere."""
+
+    async def require_room(self) -> None:
+        """Call before storing new work. Raises if that would leave too little room for the work under way."""
 
     async def lock(self, name: str) -> None:
         """Wait for other transactions that took this name, and keep it until this one ends."""
@@ -76,6 +87,8 @@ Statements = Callable[[Session], Coroutine[Any, Any, T]]
 
 
 class Reader(ABC):
+    codec = Codec()
+
     @abstractmethod
     async def read(self, work: Statements[T]) -> T:
         """Run statements that need no common transaction. `work` may await nothing but the session."""
@@ -89,11 +102,10 @@ class Database(Reader):
 
     description: str
     shared: bool
-    # False while a replica that knows only format 1 may read what this one writes.
-    may_pack = True
 
     @abstractmethod
-    async def open(self) -> None: ...
+    async def open(self, routes: Sequence[Route]) -> None:
+        """Migrates an older store, for which it needs the routes that its turns ran on."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -126,9 +138,18 @@ class Database(Reader):
     async def listen(self, wake: Callable[[str], None]) -> None:
         """Have `wake` called with each turn that an instance notifies of. Calling again mends a broken listener."""
 
+    @abstractmethod
+    async def scrub(self) -> None:
+        """Remove what deleted values have left in the database's files."""
+
     async def fetch_first(self, sql: str, *args: Any) -> list[Row]:
         """As `fetch`, but where the database has a queue for connections, ahead of it."""
         return await self.fetch(sql, *args)
+
+
+async def update(session: Session, table: str, key: str, value: object, columns: dict[str, object]) -> None:
+    assignments = ", ".join(f"{name} = ${number}" for number, name in enumerate(columns, 2))
+    await session.fetch(f"UPDATE {table} SET {assignments} WHERE {key} = $1", value, *columns.values())
 
 
 async def _probe(session: Session) -> None:

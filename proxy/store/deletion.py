@@ -2,32 +2,32 @@
 
 import contextlib
 
+from proxy.store import outbox
 from proxy.store.database import Database, DataRefusedError, Session, StoreUnavailableError
-from proxy.store.paging import how_many_fit
+from proxy.store.paging import SLICE_BYTES, how_many_fit
+from proxy.turn.model.record import Turn
 
-# A deleted turn that was never in a filtered list is not the cursor of one, so any time will do for it.
-CREATED_AT = "coalesce((SELECT created_at FROM listings WHERE listings.ord = turns.ord), since)"
 _TURNS_A_SLICE = 100
 _ROWS_A_SLICE = 2000
-_BYTES_A_SLICE = 4 * 2**20
 # Texts go last, so that a reader who misses one finds that the row which named it is gone too.
 _OF_EVENTS = (("events", "length(frames)", ""), ("texts", "length(text)", "AND lasting = 0"))
 _OF_TURNS = (
     _OF_EVENTS[0],
     ("entries", "coalesce(length(shown), 0) + coalesce(length(sent), 0)", ""),
     ("texts", "length(text)", ""),
-    ("damaged", "coalesce(length(content), 0)", ""),
 )
 
 
 async def delete_turns(session: Session, turn_ids: list[str]) -> None:
     """Call `purge` once this is committed."""
-    await session.fetch(
-        f"INSERT INTO deleted SELECT 'turns', owner, id, ord, {CREATED_AT}, unix_now() FROM turns WHERE id = ANY($1)",
-        turn_ids,
-    )
-    await session.fetch("DELETE FROM turns WHERE id = ANY($1)", turn_ids)
+    await _delete_listed(session, "turns", turn_ids)
     await _queue(session, turn_ids, whole=True)
+
+
+async def take_back(session: Session, turn: Turn) -> None:
+    """Delete a turn that never ran. A request that it answered is open again."""
+    await session.fetch("UPDATE turns SET answered_by = NULL WHERE id = $1 AND answered_by = $2", turn.answers, turn.id)
+    await delete_turns(session, [turn.id])
 
 
 async def delete_conversations(session: Session, ids: list[str]) -> list[str]:
@@ -35,9 +35,7 @@ async def delete_conversations(session: Session, ids: list[str]) -> list[str]:
     turns = await session.fetch("SELECT id FROM turns WHERE conversation_id = ANY($1)", ids)
     to_purge = [row[0] for row in turns] + ids
     await delete_turns(session, to_purge)
-    rows = "FROM conversations WHERE id = ANY($1)"
-    await session.fetch(f"INSERT INTO deleted SELECT 'conversations', owner, id, ord, NULL, unix_now() {rows}", ids)
-    await session.fetch(f"DELETE {rows}", ids)
+    await _delete_listed(session, "conversations", ids)
     return to_purge
 
 
@@ -66,6 +64,13 @@ async def purge_or_leave(database: Database, turn_ids: list[str]) -> None:
         await purge(database, turn_ids)
 
 
+async def _delete_listed(session: Session, table: str, ids: list[str]) -> None:
+    """Each row leaves its place behind, for a list that is being paged."""
+    rows = f"FROM {table} WHERE id = ANY($1)"
+    await session.fetch(f"INSERT INTO deleted SELECT '{table}', owner, id, ord, created_at, unix_now() {rows}", ids)
+    await session.fetch(f"DELETE {rows}", ids)
+
+
 async def _queue(session: Session, turn_ids: list[str], whole: bool) -> None:
     sql = "INSERT INTO to_purge VALUES ($1, $2) ON CONFLICT (turn_id) DO UPDATE SET whole = excluded.whole"
     await session.insert_many(sql, [(turn_id, int(whole)) for turn_id in turn_ids])
@@ -84,7 +89,7 @@ async def _purge_slice(session: Session, only: list[str] | None) -> bool:
         source = f"FROM {table} WHERE turn_id = ANY($1) {which}"
         if not (sizes := await session.fetch(f"SELECT {size} {source} LIMIT {_ROWS_A_SLICE}", turn_ids)):
             continue
-        count = how_many_fit([row[0] for row in sizes], _BYTES_A_SLICE)
+        count = how_many_fit([row[0] for row in sizes], SLICE_BYTES)
         where = f"ctid = ANY(ARRAY(SELECT ctid {source} LIMIT $2))"
         if table == "entries":
             await delete_entries(session, where, turn_ids, count)
@@ -92,6 +97,8 @@ async def _purge_slice(session: Session, only: list[str] | None) -> bool:
             await session.fetch(f"DELETE FROM {table} WHERE {where}", turn_ids, count)
         if count < len(sizes) or count == _ROWS_A_SLICE:
             return True
+    if whole:
+        await outbox.forget_metadata(session, turn_ids)
     for table in ("presence", "to_purge"):
         await session.fetch(f"DELETE FROM {table} WHERE turn_id = ANY($1)", turn_ids)
     return len(turn_ids) < len(queued) or len(queued) == _TURNS_A_SLICE

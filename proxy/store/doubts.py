@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from proxy.store import deletion, records
 from proxy.store.database import Database, DataRefusedError, Session
+from proxy.store.records import Records
 from proxy.turn.model.record import Turn
 
 Insert = Callable[[Session], Awaitable[object]]
@@ -13,8 +14,9 @@ Insert = Callable[[Session], Awaitable[object]]
 class Doubts:
     """Owns the turns that may or may not be in the store."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, turn_records: Records) -> None:
         self._database = database
+        self._records = turn_records
         self._turns: dict[str, tuple[Turn, Insert]] = {}
 
     def note(self, turn: Turn, insert: Insert) -> None:
@@ -39,10 +41,10 @@ class Doubts:
             # The first commit may still be under way. A second row of that id waits for its outcome.
             await insert(session)
             for row in await session.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = $1 FOR UPDATE", turn_id):
-                stored = records.turn_of(row)
+                stored, _ = self._records.turn_of(row)
                 # Otherwise another instance has given out its id, or is ending it as interrupted.
                 if not stored.joined and stored.epoch == new.epoch:
-                    await deletion.delete_turns(session, [turn_id])
+                    await deletion.take_back(session, new)
 
         # A row that is refused now was refused then.
         with contextlib.suppress(DataRefusedError):

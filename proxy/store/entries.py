@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import damage, packing, paging, texts
-from proxy.store.database import Database, Row, Session
+from proxy.store import packing, paging, texts
+from proxy.store.codec import decoding
+from proxy.store.database import JustDeletedError, Reader, Row, Session
 from proxy.store.paging import Page, PageQuery
 from proxy.turn.model.errors import RequestError
 
@@ -16,7 +18,6 @@ MAX_REFERENCED_BYTES = 32 * 2**20
 MAX_HISTORY_ITEMS = 100_000
 MAX_HISTORY_BYTES = 256 * 2**20
 _SLICE_ROWS = 1000
-_SLICE_BYTES = 2**20
 _IDS_A_QUERY = 500
 _SIZE = "coalesce(length(shown), 0) + coalesce(length(sent), 0)"
 # A deleted turn's rows go in slices, and none is to be seen meanwhile.
@@ -61,10 +62,19 @@ class _Found:
     size: int
 
 
-class Entries:
-    """Reads entries in slices. A damaged one keeps its place, and holds nothing."""
+class _Skeletons(NamedTuple):
+    ord: int
+    turn_id: str
+    kind: Any
+    shown: bytes
+    sent: bytes
+    filled_size: int
 
-    def __init__(self, database: Database) -> None:
+
+class Entries:
+    """Reads entries in slices. One that cannot be read fails the whole read, so no history is ever cut short."""
+
+    def __init__(self, database: Reader) -> None:
         self._database = database
 
     async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
@@ -128,33 +138,34 @@ class Entries:
 
     async def transcript_item(self, conversation_id: str, item_id: str) -> Listed | None:
         sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND item_id = $2 AND {_KEPT} LIMIT 1"
-        page = await self._listed([row[0] for row in await self._database.fetch(sql, conversation_id, item_id)], 1)
+        page = await self._listed(await self._database.fetch(sql, conversation_id, item_id), 1)
         return page.data[0] if page.data else None
 
     async def _page(self, condition: str, scope: str, query: PageQuery) -> Page[Listed]:
-        async def work(session: Session) -> list[int]:
-            after = None
-            if query.after is not None:
-                sql = f"SELECT ord FROM entries WHERE {condition} AND item_id = $2"
-                live = await session.fetch(sql, scope, query.after)
-                # A turn's input is deleted through its conversation, and leaves its place there.
-                sql = "SELECT conversation_id FROM turns WHERE id = $1 AND conversation_id IS NOT NULL"
-                scopes = [scope] if live else [scope, *(row[0] for row in await session.fetch(sql, scope))]
-                after = await paging.place_of(session, "entries", query.after, scopes, live)
-            source = f"entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
-            return await paging.next_ords(session, query, after, source, scope)
+        async def work(session: Session) -> list[Row]:
+            source = f"SELECT ord FROM entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
+            order = f"ORDER BY ord {query.order} LIMIT {query.limit + 1}"
+            if query.after is None:
+                return await session.fetch(f"{source} {order}", scope)
+            sql = f"SELECT NULL, ord FROM entries WHERE {condition} AND item_id = $2"
+            live = await session.fetch(sql, scope, query.after)
+            # A turn's input is deleted through its conversation, and leaves its place there.
+            sql = "SELECT conversation_id FROM turns WHERE id = $1 AND conversation_id IS NOT NULL"
+            scopes = [scope] if live else [scope, *(row[0] for row in await session.fetch(sql, scope))]
+            after = await paging.place_of(session, "entries", query.after, scopes, live)
+            return await session.fetch(f"{source} AND ord {query.onward} $2 {order}", scope, after[1])
 
         return await self._listed(await self._database.read(work), query.limit)
 
-    async def _listed(self, ords: list[int], limit: int) -> Page[Listed]:
+    async def _listed(self, rows: list[Row], limit: int) -> Page[Listed]:
         listed: list[Listed] = []
         size = 0
-        async for found in self._revised(ords[:limit], with_sent=False):
+        async for found in self._revised([row[0] for row in rows[:limit]], with_sent=False):
             if (size := size + found.size) > paging.PAGE_BYTES and listed:
                 return Page(listed, True)
             if found.entry.shown:
                 listed.append(Listed(found.entry.shown, found.entry.kind, found.turn_id))
-        return Page(listed, len(ords) > limit)
+        return Page(listed, len(rows) > limit)
 
     async def _history_at(self, rows: list[Row], any_size: bool = False) -> list[Entry]:
         ords = [row[0] for row in rows]
@@ -163,7 +174,10 @@ class Entries:
                 raise _too_long(f"{MAX_HISTORY_ITEMS:,} items")
             if (await self._database.fetch(_BYTES_AT, ords))[0][0] > MAX_HISTORY_BYTES:
                 raise _too_long(f"{MAX_HISTORY_BYTES // 2**20} MiB")
-        return [found.entry async for found in self._read(ords)]
+        history = [found.entry async for found in self._read(ords)]
+        if len(history) < len(ords):
+            raise JustDeletedError("a part of the history was deleted while it was being read")
+        return history
 
     async def _revised(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
         """As `_read`, but an item that the agent corrected later is given as it was corrected."""
@@ -180,76 +194,36 @@ class Entries:
             yield found
 
     async def _read(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
-        done = 0
-
-        async def next_slice(session: Session) -> tuple[list[Row], int]:
-            wanted = ords[done : done + _SLICE_ROWS]
-            sizes = await paging.rows_at(session, "entries", _SIZE, wanted)
-            if (count := paging.how_many_fit([row[0] for row in sizes], _SLICE_BYTES)) < len(sizes):
-                wanted = wanted[: wanted.index(sizes[count][1])]
-            columns = f"turn_id, kind, shown, {'sent' if with_sent else 'NULL'}"
-            return await paging.rows_at(session, "entries", columns, wanted), len(wanted)
-
-        while done < len(ords):
-            rows, count = await self._database.read(next_slice)
-            done += count
-            group: list[tuple[Row, bytes, bytes]] = []
-            size = 0
-            for row in rows:
-                shown, sent, filled_size = await self._skeletons_of(row)
-                group.append((row, shown, sent))
-                if (size := size + filled_size) >= _SLICE_BYTES or row is rows[-1]:
-                    for found in await self._parsed(group):
+        columns = f"turn_id, position, kind, shown, {'sent' if with_sent else 'NULL'}"
+        for first in range(0, len(ords), _SLICE_ROWS):
+            sizes = await self._rows_at(_SIZE, ords[first : first + _SLICE_ROWS])
+            for some in paging.slices(sizes, lambda row: row[0]):
+                rows = await self._rows_at(columns, [row[1] for row in some])
+                for group in paging.slices(map(self._skeletons_of, rows), lambda each: each.filled_size):
+                    both = [(each.turn_id, skeleton) for each in group for skeleton in (each.shown, each.sent)]
+                    values = await texts.filled(self._database, both)
+                    for found in map(_parsed, group, values[::2], values[1::2]):
                         yield found
-                    group = []
-                    size = 0
 
-    async def _skeletons_of(self, row: Row) -> tuple[bytes, bytes, int]:
-        _, kind, shown, sent, _ = row
-        try:
-            sent = packing.skeleton_of_sent(kind, shown, sent) if sent else b""
-            return shown or b"", sent, texts.filled_size(shown or b"") + texts.filled_size(sent)
-        except packing.DAMAGE as error:
-            await self._set_aside(row, error)
-            return b"", b"", 0
+    async def _rows_at(self, columns: str, ords: list[int]) -> list[Row]:
+        return await self._database.read(lambda session: paging.rows_at(session, "entries", columns, ords))
 
-    async def _parsed(self, group: list[tuple[Row, bytes, bytes]]) -> list[_Found]:
-        values = await texts.filled(self._database, [(row[0], each) for row, *both in group for each in both])
-        found = []
-        for (row, _, _), shown, sent in zip(group, values[::2], values[1::2], strict=True):
-            try:
-                entry = _entry(row, _item(shown), _item(sent))
-            except packing.DAMAGE as error:
-                await self._set_aside(row, error)
-                entry = Entry(row[1], None, None)
-            found.append(_Found(row[-1], row[0], entry, len(shown or b"")))
-        return found
-
-    async def _set_aside(self, row: Row, error: Exception) -> None:
-        async def work(session: Session) -> None:
-            where = "turn_id = $1 AND ord = $2"
-            for source in ("entries.shown", "entries.sent"):
-                await damage.set_aside(session, row[0], source, f"{where} AND {source} IS NOT NULL", row[-1], error)
-            sql = f"UPDATE entries SET item_id = NULL, shown = NULL, sent = NULL WHERE {where}"
-            await session.fetch(sql, row[0], row[-1])
-
-        await self._database.write(work)
+    def _skeletons_of(self, row: Row) -> _Skeletons:
+        turn_id, position, kind, shown, sent, number = row
+        unseal = self._database.codec.unseal
+        with decoding("entries", turn_id):
+            shown = b"" if shown is None else unseal("entries.shown", (turn_id, position), shown)
+            sent = b"" if sent is None else unseal("entries.sent", (turn_id, position), sent)
+            sent = packing.skeleton_of_sent(kind, shown, sent)
+            return _Skeletons(number, turn_id, kind, shown, sent, texts.filled_size(shown) + texts.filled_size(sent))
 
 
 def _too_long(limit: str) -> RequestError:
     return RequestError("request_too_large", f"The stored history is past the limit of {limit}. Start a new one.")
 
 
-def _item(data: bytes | None) -> Json | None:
-    if data == b"":
-        return None
-    if data is None or not isinstance(item := jsonio.loads(data), dict):
-        raise ValueError("it is no item")
-    return item
-
-
-def _entry(row: Row, shown: Json | None, sent: Json | None) -> Entry:
-    if shown and "id" not in shown:
-        raise ValueError("it has no id")
-    jsonio.share_strings(sent, shown)
-    return Entry(row[1], shown, sent)
+def _parsed(row: _Skeletons, shown: bytes, sent: bytes) -> _Found:
+    with decoding("entries", row.turn_id):
+        entry = Entry(row.kind, jsonio.loads(shown) if shown else None, jsonio.loads(sent) if sent else None)
+    jsonio.share_strings(entry.sent, entry.shown)
+    return _Found(row.ord, row.turn_id, entry, len(shown))

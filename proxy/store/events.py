@@ -1,12 +1,12 @@
 """Each turn's log, read by cursor."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxy.protocol.wire import sse
-from proxy.store import damage, packing, texts
-from proxy.store.database import Database, Row, Session
+from proxy.store import packing, texts
+from proxy.store.codec import UnreadableError, decoding
+from proxy.store.database import Database, JustDeletedError, Row, Session
 from proxy.store.paging import how_many_fit
 from proxy.store.sharing import LARGE_BYTES, Shared
 
@@ -30,7 +30,13 @@ class Events:
 
     async def read(self, turn_id: str, cursor: int) -> LogPage:
         """Some of the frames above `cursor`; none only if there are none."""
+        try:
+            return await self._read(turn_id, cursor)
+        except (UnreadableError, JustDeletedError):
+            # The events may have expired, or been deleted, between the reading of their rows and of their texts.
+            return await self._read(turn_id, cursor)
 
+    async def _read(self, turn_id: str, cursor: int) -> LogPage:
         async def work(session: Session) -> tuple[list[Row], list[Row]]:
             # The turn first: if it had ended by then, its log is whole.
             turn = await session.fetch("SELECT stage, next_sequence FROM turns WHERE id = $1", turn_id)
@@ -45,16 +51,14 @@ class Events:
             sql = f"SELECT first, last, frames, size {above} AND last <= $3 ORDER BY last"
             return turn, await session.fetch(sql, turn_id, cursor, limit)
 
-        page = None
-        while page is None:
-            turn, rows = await self._database.read(work)
-            if not turn:
-                return LogPage(b"", cursor, None, False)
-            load = functools.partial(self._page_of, turn_id, cursor, turn[0], rows)
-            # A large row is alone on its page.
-            is_large = bool(rows) and (rows[0][3] or 0) > LARGE_BYTES
-            page = await (self._large.get((turn_id, cursor, *turn[0]), load) if is_large else load())
-        return page
+        turn, rows = await self._database.read(work)
+        if not turn:
+            return LogPage(b"", cursor, None, False)
+        # A large row is alone on its page.
+        if rows and (rows[0][3] or 0) > LARGE_BYTES:
+            key = (turn_id, cursor, *turn[0])
+            return await self._large.get(key, lambda: self._page_of(turn_id, cursor, turn[0], rows))
+        return await self._page_of(turn_id, cursor, turn[0], rows)
 
     async def heads(self, turn_ids: list[str]) -> dict[str, tuple[str, int]]:
         """The stage and the last sequence number of each of these turns that still exists."""
@@ -66,9 +70,10 @@ class Events:
 
         return {row[0]: (row[1], row[2]) for row in await self._database.read(work)}
 
-    async def _page_of(self, turn_id: str, cursor: int, turn: Row, rows: Sequence[Row]) -> LogPage | None:
-        if (chunks := await self._unpacked(turn_id, rows)) is None:
-            return None
+    async def _page_of(self, turn_id: str, cursor: int, turn: Row, rows: Sequence[Row]) -> LogPage:
+        with decoding("events.frames", turn_id):
+            values = [self._database.codec.unseal("events.frames", (turn_id, row[1]), row[2]) for row in rows]
+            chunks = await texts.filled(self._database, [(turn_id, await packing.inflated(each)) for each in values])
         pieces = []
         reached = cursor
         for (first, last, _, _), frames in zip(rows, chunks, strict=True):
@@ -77,36 +82,3 @@ class Events:
             reached = last
         stage, next_sequence = turn
         return LogPage(b"".join(pieces), reached, stage, stage in ("ended", "expired") and reached >= next_sequence - 1)
-
-    async def _unpacked(self, turn_id: str, rows: Sequence[Row]) -> list[bytes] | None:
-        """Each row's frames. None if one was damaged, and is now out of the way."""
-        skeletons = []
-        for _, last, value, _ in rows:
-            try:
-                skeletons.append((turn_id, await packing.inflated(value)))
-                if not packing.is_packed(value):
-                    _check_plain(value)
-            except packing.DAMAGE as error:
-                await self._set_aside(turn_id, last, error)
-                return None
-        chunks = []
-        for row, frames in zip(rows, await texts.filled(self._database, skeletons), strict=True):
-            if frames is None:
-                await self._set_aside(turn_id, row[1], LookupError())
-                return None
-            chunks.append(frames)
-        return chunks
-
-    async def _set_aside(self, turn_id: str, last: int, error: Exception) -> None:
-        async def work(session: Session) -> None:
-            where = "turn_id = $1 AND last = $2"
-            await damage.set_aside(session, turn_id, "events.frames", where, last, error)
-            await session.fetch(f"DELETE FROM events WHERE {where}", turn_id, last)
-
-        await self._database.write(work)
-
-
-def _check_plain(frames: bytes) -> None:
-    """A packed value has a checksum. A plain one has only its shape."""
-    if not (frames.startswith(b"data: {") and frames.endswith(b"}\n\n")) or texts.MARK in frames:
-        raise ValueError("it is no run of frames")

@@ -6,26 +6,26 @@ A row for each turn in each flush would rewrite a page of the index for each tur
 import sqlite3
 import time
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from dataclasses import dataclass
 
 import orjson
-import pydantic
 
-from proxy.store import damage
+from proxy.store.codec import Codec, UnreadableError, decoding
 from proxy.store.database import Batch
 
 _MAX_AGE = 1.0
 _MAX_BYTES = 2**20
 _ROWS_A_STATEMENT = 50
-_Number = Annotated[int, pydantic.Field(ge=0, lt=2**63)]
-_CONTENTS = pydantic.TypeAdapter(list[tuple[str, _Number, _Number, _Number]])
 
 
 class Journal:
     """Used on the connection's thread only."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, codec: Codec) -> None:
         self._connection = connection
+        self._codec = codec
+        # Rows that cannot be read stay where they are.
+        self._unreadable: list[int] = []
         # Every turn with frames in the journal, and perhaps others.
         self._turn_ids: set[str] = set()
         self._size = 0
@@ -37,7 +37,10 @@ class Journal:
             return
         contents = [(turn_id, first, last, len(frames)) for turn_id, (first, last, frames) in chunks]
         frames = b"".join([chunk.frames for _, chunk in chunks])
-        self._connection.execute("INSERT INTO journal VALUES (?, ?)", (orjson.dumps(contents), frames))
+        # The row's contents stand for its name, which it does not have yet.
+        listed = orjson.dumps(contents)
+        sealed = self._codec.seal("journal.frames", (listed.decode(),), frames)
+        self._connection.execute("INSERT INTO journal VALUES (?, ?)", (listed, sealed))
         if not self._turn_ids:
             self._began_at = time.monotonic()
         self._turn_ids.update([turn_id for turn_id, _ in chunks])
@@ -66,54 +69,48 @@ class Journal:
     def _move(self) -> None:
         runs: list[_Run] = []
         newest: dict[str, _Run] = {}
-        every = "SELECT rowid, CAST(contents AS BLOB), CAST(frames AS BLOB) FROM journal ORDER BY rowid"
-        for rowid, contents, frames in self._connection.execute(every):
+        readable = "FROM journal WHERE rowid NOT IN (SELECT value FROM json_each(?))"
+        every = f"SELECT rowid, contents, frames {readable} ORDER BY rowid"
+        for rowid, contents, value in self._connection.execute(every, (str(self._unreadable),)):
+            try:
+                with decoding("journal.frames", str(rowid)):
+                    frames = self._codec.unseal("journal.frames", (contents.decode(),), value)
+                    pieces = [(turn_id, first, last, size) for turn_id, first, last, size in orjson.loads(contents)]
+            except UnreadableError:
+                self._unreadable.append(rowid)
+                continue
             start = 0
-            for turn_id, first, last, size in self._pieces(rowid, contents, frames):
+            for turn_id, first, last, size in pieces:
                 run = newest.get(turn_id)
                 if run is None or run.last + 1 != first:
-                    runs.append(run := _Run(turn_id, first))
+                    runs.append(run := _Run(turn_id, first, last, []))
                     newest[turn_id] = run
                 run.last = last
                 run.pieces.append(frames[start : (start := start + size)])
         # Many rows a statement: after each, this thread must wait for the event loop to let go of the GIL.
         for first in range(0, len(runs), _ROWS_A_STATEMENT):
             self._insert(runs[first : first + _ROWS_A_STATEMENT])
-        self._connection.execute("DELETE FROM journal")
-
-    def _pieces(self, rowid: int, contents: bytes, frames: bytes) -> list[tuple[str, int, int, int]]:
-        """What a row holds. A damaged one is set aside, and holds nothing."""
-        try:
-            pieces = _CONTENTS.validate_json(contents)
-            if sum([piece[3] for piece in pieces]) != len(frames):
-                raise ValueError("its frames have another length than it lists")
-        except ValueError as error:
-            damage.log("journal", "", error)
-            self._connection.execute(
-                "INSERT INTO damaged SELECT '', 'journal', unix_now(), CAST(contents || frames AS BLOB) "
-                "FROM journal WHERE rowid = ?",
-                (rowid,),
-            )
-            return []
-        return pieces
+        self._connection.execute(f"DELETE {readable}", (str(self._unreadable),))
 
     def _insert(self, runs: Sequence["_Run"]) -> None:
         rows = ", ".join(["(?, ?, ?, ?)"] * len(runs))
+        values: list[object] = []
+        for run in runs:
+            frames = self._codec.seal("events.frames", (run.turn_id, run.last), b"".join(run.pieces))
+            values += (run.turn_id, run.first, run.last, frames)
         # Two runs that end at the same event overlap, and the longer holds both.
         self._connection.execute(
             f"INSERT INTO events (turn_id, first, last, frames) VALUES {rows} ON CONFLICT (turn_id, last) "
             "DO UPDATE SET first = excluded.first, frames = excluded.frames, size = NULL WHERE excluded.first < first",
-            [value for run in runs for value in (run.turn_id, run.first, run.last, b"".join(run.pieces))],
+            values,
         )
 
 
+@dataclass(slots=True)
 class _Run:
     """Frames of one turn with consecutive numbers."""
 
-    __slots__ = ("first", "last", "pieces", "turn_id")
-
-    def __init__(self, turn_id: str, first: int) -> None:
-        self.turn_id = turn_id
-        self.first = first
-        self.last = first
-        self.pieces: list[bytes] = []
+    turn_id: str
+    first: int
+    last: int
+    pieces: list[bytes]

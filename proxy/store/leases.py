@@ -1,25 +1,19 @@
 """Which instances are alive, which turns need one, and who was seen following a turn."""
 
 from proxy.store.database import Database
-from proxy.store.records import FINISHED
+from proxy.store.records import FINISHED, Records
 
 _MOST_AT_ONCE = 200
-# A replica of format 1 names no format. None can start once the store is migrated, so in the end this stays true.
-NO_OLDER_REPLICA = "NOT EXISTS (SELECT 1 FROM instances AS other WHERE other.format IS NULL AND other.renewed_at > 0)"
 
 
 class Leases:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, records: Records) -> None:
         self._database = database
+        self._given_up = records.given_up
 
     async def renew(self, instance: str) -> None:
-        rows = await self._database.fetch_first(
-            "INSERT INTO instances VALUES ($1, unix_now(), 2) "
-            f"ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now(), format = 2 RETURNING {NO_OLDER_REPLICA}",
-            instance,
-        )
-        if self._database.shared:
-            self._database.may_pack = rows[0][0]
+        sql = "INSERT INTO instances VALUES ($1, unix_now()) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now()"
+        await self._database.fetch_first(sql, instance)
 
     async def enrol_holders(self) -> None:
         """Give a lease, which can then run out, to a holder that died before it renewed or after it was forgotten."""
@@ -35,10 +29,8 @@ class Leases:
 
     async def held_by(self, instance: str) -> dict[str, int]:
         """The epoch of each turn that the store says this instance holds."""
-        return {
-            row[0]: row[1]
-            for row in await self._database.fetch("SELECT id, epoch FROM turns WHERE holder = $1", instance)
-        }
+        rows = await self._database.fetch("SELECT id, epoch FROM turns WHERE holder = $1", instance)
+        return {row[0]: row[1] for row in rows}
 
     async def nudged(self, instance: str) -> list[str]:
         rows = await self._database.fetch("SELECT id FROM turns WHERE holder = $1 AND nudged = 1", instance)
@@ -83,5 +75,6 @@ class Leases:
         return rows[0][0] if rows else None
 
     async def _epochs(self, condition: str, *args: object) -> dict[str, int]:
-        sql = f"SELECT id, epoch FROM turns WHERE {condition} LIMIT {_MOST_AT_ONCE}"
-        return {row[0]: row[1] for row in await self._database.fetch(sql, *args)}
+        """Turns that cannot be read are left out, or they would stand in the way of the rest."""
+        sql = f"SELECT id, epoch FROM turns WHERE {condition} AND NOT id = ANY(${len(args) + 1}) LIMIT {_MOST_AT_ONCE}"
+        return {row[0]: row[1] for row in await self._database.fetch(sql, *args, list(self._given_up))}

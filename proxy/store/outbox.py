@@ -1,11 +1,15 @@
 """Webhooks that are still to be sent. Each is stored by the transaction that causes it. Times are the database's."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from proxy.protocol.wire import jsonio
+from proxy.store.codec import UnreadableError, decoding
 from proxy.store.database import Database, Session
 
 _SLICE = 1000
+_ONE = "receiver = $1 AND id = $2"
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,27 @@ class Hook:
     attempts: int = 0
 
 
-async def add(session: Session, hooks: Sequence[Hook]) -> None:
+async def add(session: Session, turn_id: str, hooks: Sequence[Hook]) -> None:
+    seal = session.codec.seal
     await session.insert_many(
-        "INSERT INTO hooks (receiver, id, created_at, due_at, attempts, body) "
-        "VALUES ($1, $2, unix_now(), unix_now(), $3, $4) ON CONFLICT DO NOTHING",
-        [(hook.receiver, hook.id, hook.attempts, hook.body) for hook in hooks],
+        "INSERT INTO hooks (receiver, id, turn_id, created_at, due_at, attempts, body) "
+        "VALUES ($1, $2, $3, unix_now(), unix_now(), 0, $4) ON CONFLICT DO NOTHING",
+        [(hook.receiver, hook.id, turn_id, seal("hooks.body", (hook.receiver, hook.id), hook.body)) for hook in hooks],
     )
+
+
+async def forget_metadata(session: Session, turn_ids: list[str]) -> None:
+    """The hooks of deleted turns are still sent, but with nothing that a user wrote."""
+    for row in await session.fetch("SELECT receiver, id FROM hooks WHERE turn_id = ANY($1)", turn_ids):
+        for (body,) in await session.fetch(f"SELECT body FROM hooks WHERE {_ONE}", *row):
+            try:
+                with decoding("hooks.body", row[1]):
+                    event = jsonio.loads(session.codec.unseal("hooks.body", row, body))
+                    event["data"]["metadata"] = None
+                body = session.codec.seal("hooks.body", row, jsonio.dumps(event))
+                await session.fetch(f"UPDATE hooks SET body = $3 WHERE {_ONE}", *row, body)
+            except UnreadableError:
+                await session.fetch(f"DELETE FROM hooks WHERE {_ONE}", *row)
 
 
 class Outbox:
@@ -40,14 +59,19 @@ class Outbox:
         update = f"UPDATE hooks SET due_at = unix_now() + $3 WHERE ctid = ANY(ARRAY({due}))"
         sql = f"{update} RETURNING ord, id, body, attempts"
         rows = sorted(await self._database.fetch(sql, receiver, limit, lease), key=lambda row: row[0])
-        return [Hook(row[1], receiver, row[2], row[3]) for row in rows]
+        hooks = []
+        for _, hook_id, body, attempts in rows:
+            with contextlib.suppress(UnreadableError), decoding("hooks.body", hook_id):
+                body = self._database.codec.unseal("hooks.body", (receiver, hook_id), body)
+                hooks.append(Hook(hook_id, receiver, body, attempts))
+        return hooks
 
     async def mark_sent(self, hook: Hook) -> None:
-        await self._database.fetch("DELETE FROM hooks WHERE receiver = $1 AND id = $2", hook.receiver, hook.id)
+        await self._database.fetch(f"DELETE FROM hooks WHERE {_ONE}", hook.receiver, hook.id)
 
     async def reschedule(self, hook: Hook, delay: float) -> None:
         """Count a failed attempt, and make the hook due again in `delay` seconds."""
-        sql = "UPDATE hooks SET due_at = unix_now() + $3, attempts = $4 WHERE receiver = $1 AND id = $2"
+        sql = f"UPDATE hooks SET due_at = unix_now() + $3, attempts = $4 WHERE {_ONE}"
         await self._database.fetch(sql, hook.receiver, hook.id, delay, hook.attempts + 1)
 
     async def next_due_in(self, receiver: str) -> float | None:

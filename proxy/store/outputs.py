@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import damage, packing, texts
-from proxy.store.database import Database, Session
+from proxy.store import packing, paging, texts
+from proxy.store.codec import decoding
+from proxy.store.database import Database
 from proxy.store.entries import Entries
 from proxy.store.sharing import LARGE_BYTES, Shared
 from proxy.turn.model.record import Turn
@@ -16,7 +17,7 @@ _SLICE_BYTES = 256 * 1024
 
 @dataclass(frozen=True)
 class _Output:
-    items: list[Json] | None
+    items: list[Json]
 
 
 class Outputs:
@@ -27,54 +28,31 @@ class Outputs:
         self._large: Shared[_Output] = Shared()
 
     async def of(self, turn: Turn, value: bytes | None, size: int | None) -> list[Json] | None:
-        """`value` and `size` are the turn's columns. An ended turn that has lost its output still has its entries."""
-
-        async def load() -> _Output:
-            return _Output(await _items_of(self._database, turn, value))
-
+        """`value` and `size` are the turn's columns. A turn that ended with no stored output still has its entries."""
+        if value is None:
+            if not turn.ended:
+                return None
+            entries = await Entries(self._database).of_turn(turn.id)
+            return [each.shown for each in entries if each.kind == "output" and each.shown]
         if (size or 0) <= LARGE_BYTES:
-            return (await load()).items
-        output = await self._large.get((turn.id, turn.epoch, turn.next_sequence), load)
+            return (await self._parsed(turn.id, value)).items
+        output = await self._large.get((turn.id, turn.epoch, turn.next_sequence), lambda: self._parsed(turn.id, value))
         task = asyncio.current_task()
-        assert output and task
+        assert task
         # A request's task ends once its reply is sent, and until then it keeps the output for others to share.
         task.add_done_callback(lambda _: output)
         return output.items
 
-
-async def _items_of(database: Database, turn: Turn, value: bytes | None) -> list[Json] | None:
-    try:
-        if value is not None:
-            return await _parsed(database, turn.id, value)
-    except packing.DAMAGE as error:
-        await _set_aside(database, turn.id, error)
-    if not turn.ended:
-        return None
-    return [each.shown for each in await Entries(database).of_turn(turn.id) if each.kind == "output" and each.shown]
-
-
-async def _parsed(database: Database, turn_id: str, value: bytes) -> list[Json]:
-    items: list[Json] = []
-    if not packing.is_packed(value):
-        items += jsonio.loads(value)
-    else:
-        skeleton = await packing.inflated(value)
-        start = 0
-        while start < len(skeleton):
-            end = skeleton.find(b"\n", start + _SLICE_BYTES) + 1 or len(skeleton)
-            for lines in texts.slices(skeleton[start:end].splitlines()):
-                [data] = await texts.filled(database, [(turn_id, b"[%b]" % b",".join(lines))])
-                items += jsonio.loads(data or b"")
-                await asyncio.sleep(0)
-            start = end
-    if not all(isinstance(item, dict) for item in items):
-        raise ValueError("it is no list of items")
-    return items
-
-
-async def _set_aside(database: Database, turn_id: str, error: Exception) -> None:
-    async def work(session: Session) -> None:
-        await damage.set_aside(session, turn_id, "turns.output", "id = $2", turn_id, error)
-        await session.fetch("UPDATE turns SET output = NULL WHERE id = $1", turn_id)
-
-    await database.write(work)
+    async def _parsed(self, turn_id: str, value: bytes) -> _Output:
+        items: list[Json] = []
+        with decoding("turns.output", turn_id):
+            skeleton = await packing.inflated(self._database.codec.unseal("turns.output", (turn_id,), value))
+            start = 0
+            while start < len(skeleton):
+                end = skeleton.find(b"\n", start + _SLICE_BYTES) + 1 or len(skeleton)
+                for lines in paging.slices(skeleton[start:end].splitlines(), texts.filled_size):
+                    [data] = await texts.filled(self._database, [(turn_id, b"[%b]" % b",".join(lines))])
+                    items += jsonio.loads(data)
+                    await asyncio.sleep(0)
+                start = end
+        return _Output(items)

@@ -1,7 +1,4 @@
-"""Events, entries and outputs as rows. A packed value has its long strings in `texts`, and the rest deflated.
-
-Format 1 has plain values only. They stay valid, and are what is written while a replica of that format runs.
-"""
+"""Events, entries and outputs as rows. A packed value has its long strings in `texts`, and the rest deflated."""
 
 import asyncio
 import zlib
@@ -11,10 +8,8 @@ from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.store import texts
+from proxy.store.codec import Codec
 from proxy.store.database import Batch, Chunk, DataRefusedError, Row, Session, storable
-
-# What a value that cannot be unpacked or parsed may raise.
-DAMAGE = (ValueError, TypeError, KeyError, AttributeError, zlib.error)
 
 _DEFLATED = b"\1"
 _PACK_FROM = 512
@@ -31,28 +26,24 @@ _INSERT_ENTRIES = (
 class Rows:
     """Collects the rows of one transaction. `stored` names texts that the store is known to have."""
 
-    __slots__ = ("_stored", "entries", "events", "output", "output_size", "texts")
+    __slots__ = ("_seal", "_stored", "entries", "events", "output_columns", "texts")
 
-    def __init__(self, stored: Container[str] = ()) -> None:
+    def __init__(self, codec: Codec, stored: Container[str] = ()) -> None:
         self.events: list[Row] = []
         self.entries: list[Row] = []
         self.texts: dict[tuple[str, str], Row] = {}
-        self.output: bytes | None = None
-        self.output_size: int | None = None
+        self.output_columns: dict[str, object] = {"output": None, "output_size": None}
+        self._seal = codec.seal
         self._stored = stored
 
-    def add(self, batch: Batch, pack: bool, output: Sequence[Json] | None = None) -> None:
+    def add(self, batch: Batch, output: Sequence[Json] | None = None) -> None:
         try:
             if batch.chunk:
-                self._add_chunk(batch.turn_id, batch.chunk, pack and not batch.only_deltas)
+                self._add_chunk(batch.turn_id, batch.chunk, batch.only_deltas)
             for position, entry in enumerate(batch.entries, batch.first_position):
-                item_id = entry.shown["id"] if entry.shown else None
-                values = self._values_of(batch.turn_id, entry, pack)
-                self.entries.append(
-                    (batch.turn_id, position, batch.conversation_id, entry.kind, _key(item_id), *values)
-                )
+                self._add_entry((batch.turn_id, position), batch.conversation_id, entry)
             if output is not None:
-                self._add_output(batch.turn_id, output, pack)
+                self.add_output(batch.turn_id, output)
         except Exception as error:
             raise DataRefusedError(f"it cannot be written as rows: {type(error).__name__}") from error
 
@@ -61,18 +52,7 @@ class Rows:
         await session.insert_many(_INSERT_ENTRIES, self.entries)
         await session.insert_many(texts.INSERT, list(self.texts.values()))
 
-    def _add_chunk(self, turn_id: str, chunk: Chunk, pack: bool) -> None:
-        if pack and len(chunk.frames) >= _PACK_FROM:
-            packed = _deflated(self._cut(turn_id, chunk.frames, lasting=False), len(chunk.frames))
-            self.events.append((turn_id, chunk.first, chunk.last, packed, len(chunk.frames)))
-        else:
-            self.events.append((turn_id, *chunk, None))
-
-    def _add_output(self, turn_id: str, items: Sequence[Json], pack: bool) -> None:
-        if not (pack and items):
-            self.output = b"[%b]" % b",".join(map(jsonio.dumps, items))
-            self.output_size = len(self.output)
-            return
+    def add_output(self, turn_id: str, items: Sequence[Json]) -> None:
         size = 0
 
         def lines() -> Iterable[bytes]:
@@ -83,14 +63,29 @@ class Rows:
                 size += len(data) + 1
                 yield b"".join([*self._cut(turn_id, data, lasting=True), b"\n"])
 
-        self.output = _deflated(lines(), len(items) * _PACK_FROM)
-        self.output_size = size
+        output = self._seal("turns.output", (turn_id,), _deflated(lines(), len(items) * _PACK_FROM))
+        self.output_columns = {"output": output, "output_size": size}
 
-    def _values_of(self, turn_id: str, entry: Entry, pack: bool) -> tuple[bytes | None, bytes | None]:
+    def _add_chunk(self, turn_id: str, chunk: Chunk, only_deltas: bool) -> None:
+        first, last, frames = chunk
+        size = None
+        if not only_deltas and len(frames) >= _PACK_FROM:
+            size = len(frames)
+            frames = _deflated(self._cut(turn_id, frames, lasting=False), size)
+        self.events.append((turn_id, first, last, self._seal("events.frames", (turn_id, last), frames), size))
+
+    def _add_entry(self, row: tuple[str, int], conversation_id: str | None, entry: Entry) -> None:
+        shown, sent = self._values_of(row[0], entry)
+        shown = shown and self._seal("entries.shown", row, shown)
+        sent = sent and self._seal("entries.sent", row, sent)
+        item_id = storable([entry.shown["id"]])[0] if entry.shown else None
+        self.entries.append((*row, conversation_id, entry.kind, item_id, shown, sent))
+
+    def _values_of(self, turn_id: str, entry: Entry) -> tuple[bytes | None, bytes | None]:
         """`sent` is nearly `shown`, so it is deflated with the skeleton of that as its dictionary."""
         shown = jsonio.dumps(entry.shown) if entry.shown else None
         sent = jsonio.dumps(entry.sent) if entry.sent else None
-        if not (pack and shown):
+        if not shown:
             return shown, sent
         if entry.kind == "output":
             shown = dictionary = b"".join(self._cut(turn_id, shown, lasting=True))
@@ -107,7 +102,8 @@ class Rows:
             if name and name not in self._stored:
                 row = self.texts.get((turn_id, name))
                 if row is None or lasting > row[2]:
-                    self.texts[turn_id, name] = (turn_id, name, int(lasting), row[3] if row else text)
+                    value = row[3] if row else self._seal("texts.text", (turn_id, name), text)
+                    self.texts[turn_id, name] = (turn_id, name, int(lasting), value)
             yield piece
 
 
@@ -118,11 +114,7 @@ def is_packed(value: bytes) -> bool:
 def skeleton_of(value: bytes, dictionary: bytes = b"") -> bytes:
     if not is_packed(value):
         return value
-    inflater = zlib.decompressobj(zdict=dictionary)
-    skeleton = inflater.decompress(value[1:])
-    if not inflater.eof:
-        raise ValueError("it breaks off")
-    return skeleton
+    return zlib.decompressobj(zdict=dictionary).decompress(value[1:])
 
 
 async def inflated(value: bytes) -> bytes:
@@ -131,9 +123,9 @@ async def inflated(value: bytes) -> bytes:
     return await asyncio.to_thread(skeleton_of, value) if is_large else skeleton_of(value)
 
 
-def skeleton_of_sent(kind: str, shown: bytes | None, sent: bytes) -> bytes:
-    if kind == "output" or not (shown and is_packed(sent)):
-        return skeleton_of(sent, shown or b"")
+def skeleton_of_sent(kind: str, shown: bytes, sent: bytes) -> bytes:
+    if kind == "output" or not (shown and sent):
+        return skeleton_of(sent, shown)
     dictionary, own = _own_texts(shown)
     parts = skeleton_of(sent, dictionary).split(texts.MARK)
     return b"".join(own[part.decode()] if number % 2 else part for number, part in enumerate(parts))
@@ -153,7 +145,3 @@ def _deflated(pieces: Iterable[bytes], about: int, dictionary: bytes = b"") -> b
     window, memory = (11, 3) if about < 2048 else (15, 8)
     deflater = zlib.compressobj(1, zlib.DEFLATED, window, memory, zdict=dictionary)
     return b"".join([_DEFLATED, *map(deflater.compress, pieces), deflater.flush()])
-
-
-def _key(item_id: str | None) -> str | None:
-    return item_id and storable([item_id])[0]

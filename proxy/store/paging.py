@@ -1,15 +1,17 @@
 """Lists paged by cursor, as OpenAI's are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, Generic, Literal
+from itertools import accumulate, product
+from typing import Generic, Literal
 
 from proxy.store.database import Row, Session, T
 from proxy.turn.model.errors import RequestError
 
 # A page ends before the row that would take it past this. Its first row may be of any size.
 PAGE_BYTES = 8 * 2**20
+# As much as is read and parsed in one go.
+SLICE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -30,36 +32,43 @@ class Page(Generic[T]):
 
 
 async def place_of(session: Session, table: str, row_id: str, scopes: list[str] | None, live: Sequence[Row]) -> Row:
-    """A cursor's `ord` and creation time: those of its `live` row, or else of a row that was deleted."""
+    """A cursor's creation time and `ord`: those of its `live` row, or else of a row that was deleted."""
     condition, args = ("", []) if scopes is None else ("AND scope = ANY($3)", [scopes])
-    sql = f"SELECT ord, created_at FROM deleted WHERE list = $1 AND id = $2 {condition} ORDER BY ord DESC LIMIT 1"
+    sql = f"SELECT created_at, ord FROM deleted WHERE list = $1 AND id = $2 {condition} ORDER BY ord DESC LIMIT 1"
     if rows := live or await session.fetch(sql, table, row_id, *args):
         return rows[0]
     raise RequestError("invalid_request", "`after` names nothing in this list.", "after")
 
 
-async def owned_place(session: Session, table: str, row_id: str, owners: list[str] | None, created_at: str) -> Row:
-    rows = await session.fetch(f"SELECT ord, {created_at}, owner FROM {table} WHERE id = $1", row_id)
-    return await place_of(session, table, row_id, owners, [row for row in rows if owners is None or row[2] in owners])
-
-
-async def next_ords(session: Session, query: PageQuery, after: Row | None, source: str, *args: Any) -> list[int]:
-    """One more than a page. `source` is a table with an `ord` column, and a WHERE clause over `args`."""
-    if after:
-        source += f" AND ord {query.onward} ${len(args) + 1}"
-        args = (*args, after[0])
-    rows = await session.fetch(f"SELECT ord FROM {source} ORDER BY ord {query.order} LIMIT {query.limit + 1}", *args)
-    return [row[0] for row in rows]
-
-
-async def next_owned_ords(
-    session: Session, query: PageQuery, after: Row | None, source: str, owners: list[str] | None
+async def owned_ords(
+    session: Session,
+    query: PageQuery,
+    table: str,
+    owners: list[str] | None,
+    listed: str = "1 = 1",
+    alternatives: Sequence[dict[str, object]] = ({},),
 ) -> list[int]:
-    """None is everybody. Each owner is asked for alone, so that the index gives the order."""
-    if owners is None:
-        return await next_ords(session, query, after, source)
-    each = [await next_ords(session, query, after, f"{source} AND owner = $1", owner) for owner in set(owners)]
-    return sorted((number for ords in each for number in ords), reverse=query.order == "desc")[: query.limit + 1]
+    """One more than a page, by creation time, of the rows that pass one of the `alternatives`. None is any value.
+
+    Each owner and alternative is asked for alone, so that an index gives the order.
+    """
+    after: Row = ()
+    if query.after is not None:
+        rows = await session.fetch(f"SELECT created_at, ord, owner FROM {table} WHERE id = $1", query.after)
+        live = [row for row in rows if owners is None or row[2] in owners]
+        after = (await place_of(session, table, query.after, owners, live))[:2]
+    onward = [f"(created_at, ord) {query.onward} ($1, $2)"] if after else []
+    found: list[tuple[float, int]] = []
+    for owner, tests in product([None] if owners is None else set(owners), alternatives):
+        given = {test: value for test, value in {"owner =": owner, **tests}.items() if value is not None}
+        conditions = [listed, *onward, *(f"{test} ${number}" for number, test in enumerate(given, len(after) + 1))]
+        rows = await session.fetch(
+            f"SELECT created_at, ord FROM {table} WHERE {' AND '.join(conditions)} "
+            f"ORDER BY created_at {query.order}, ord {query.order} LIMIT {query.limit + 1}",
+            *(*after, *given.values()),
+        )
+        found += [(row[0], row[1]) for row in rows]
+    return [number for _, number in sorted(found, reverse=query.order == "desc")[: query.limit + 1]]
 
 
 async def rows_at(session: Session, table: str, columns: str, ords: Sequence[int]) -> list[Row]:
@@ -73,6 +82,20 @@ async def rows_at(session: Session, table: str, columns: str, ords: Sequence[int
 
 def how_many_fit(sizes: Sequence[int], room: int) -> int:
     return sum(1 for number, total in enumerate(accumulate(sizes)) if total <= room or not number)
+
+
+def slices(things: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Runs of things, each of which ends once it has `SLICE_BYTES`."""
+    run: list[T] = []
+    size = 0
+    for each in things:
+        run.append(each)
+        if (size := size + size_of(each)) >= SLICE_BYTES:
+            yield run
+            run = []
+            size = 0
+    if run:
+        yield run
 
 
 async def page_at(

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, cast
 
 import asyncpg
-import tenacity
 
 from proxy.config import settings
 from proxy.store import migrations, packing
+from proxy.store.codec import Codec
 from proxy.store.database import (
     Batch,
     Database,
@@ -24,7 +24,6 @@ from proxy.store.database import (
     WriteFailedError,
     storable,
 )
-from proxy.store.leases import NO_OLDER_REPLICA
 from proxy.store.migrations.rewriting import rewrite
 
 _POOL_SIZE = 8
@@ -33,7 +32,8 @@ _WORK_TIMEOUT = 15
 # Short enough that a renewal lost on a dead connection is made again before the lease runs out.
 _LEASE_TIMEOUT = 5
 _PASSWORD_TIMEOUT = 30
-_MIGRATION_TIMEOUT = 300
+# An instance lives until it gives its lease up, or has not renewed it for 10 s.
+_ANY_INSTANCE_LIVES = "SELECT EXISTS (SELECT FROM instances WHERE renewed_at > unix_now() - 10)"
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # How SQLSTATE begins for a bad value, a constraint, a full disk, no memory, a size limit and a trigger's refusal.
 _PERHAPS_THE_DATA = ("22", "23", "53100", "53200", "54", "P0001")
@@ -94,7 +94,8 @@ FROM batch WHERE (id, epoch) NOT IN (SELECT id, epoch FROM held)
 
 
 class _Session:
-    def __init__(self, connection: Any, channel: str) -> None:
+    def __init__(self, connection: Any, channel: str, codec: Codec) -> None:
+        self.codec = codec
         self._connection = connection
         self._channel = channel
 
@@ -108,6 +109,9 @@ class _Session:
     async def complete_events(self, turn_ids: list[str]) -> None:
         """Other instances read them, so frames go straight into the table."""
 
+    async def require_room(self) -> None:
+        """The server does not tell how much its disk has."""
+
     async def lock(self, name: str) -> None:
         # With a transaction id, a session that freezes here is among those that a waiter may end.
         sql = "SELECT pg_advisory_xact_lock(hashtextextended($1, 0)), txid_current()"
@@ -117,14 +121,14 @@ class _Session:
         await self._connection.execute("SELECT pg_notify($1, $2)", self._channel, turn_id)
 
 
-def _columns_of(batches: Sequence[Batch], pack: bool) -> list[Sequence[Any]]:
+def _columns_of(batches: Sequence[Batch], codec: Codec) -> list[Sequence[Any]]:
     """The arguments of `_APPEND`. A row names its batch by number, in place of its turn."""
     events: list[Row] = []
     entries: list[Row] = []
     texts: list[Row] = []
     for number, batch in enumerate(batches, 1):
-        rows = packing.Rows()
-        rows.add(batch, pack)
+        rows = packing.Rows(codec)
+        rows.add(batch)
         events += [(number, *row[1:]) for row in rows.events]
         entries += [(number, *row[1:]) for row in rows.entries]
         texts += [(number, *row[1:]) for row in rows.texts.values()]
@@ -206,16 +210,14 @@ class Postgres(Database):
         self._lease_pool: asyncpg.Pool | None = None
         self._listener: asyncpg.Connection | None = None
 
-    async def open(self) -> None:
+    async def open(self, routes: Sequence[settings.Route]) -> None:
         try:
             # With a minimum size, the pool would log a traceback for each attempt to reconnect during an outage.
             self._pool, self._lease_pool = [
                 await asyncpg.create_pool(min_size=0, max_size=size, connect=self._connect, reset=_keep_session)
                 for size in (_POOL_SIZE, 1)
             ]
-            async with _connection(self._pool, _MIGRATION_TIMEOUT) as connection:
-                await self._migrate(connection)
-            self.may_pack = (await self.fetch(f"SELECT {NO_OLDER_REPLICA}"))[0][0]
+            await migrations.once_alone(lambda: self._migrate(routes), self.description)
         except ValueError:
             # The driver's message, and our description, may quote a piece of the password.
             raise StoreSetupError(
@@ -236,11 +238,11 @@ class Postgres(Database):
 
     async def fetch_first(self, sql: str, *args: Any) -> list[Row]:
         async with _connection(self._lease_pool, _LEASE_TIMEOUT) as connection:
-            return await _Session(connection, self._schema).fetch(sql, *args)
+            return await _Session(connection, self._schema, self.codec).fetch(sql, *args)
 
     async def read(self, work: Statements[T]) -> T:
         async with _connection(self._pool) as connection:
-            return await work(_Session(connection, self._schema))
+            return await work(_Session(connection, self._schema, self.codec))
 
     async def _write(self, work: Statements[T]) -> T:
         try:
@@ -255,7 +257,7 @@ class Postgres(Database):
         async with _connection(self._pool) as connection:
             await connection.execute("BEGIN")
             try:
-                result = await work(_Session(connection, self._schema))
+                result = await work(_Session(connection, self._schema, self.codec))
             except _FAILURES:
                 raise
             except Exception:
@@ -266,9 +268,9 @@ class Postgres(Database):
 
     async def _append(self, batches: Sequence[Batch]) -> Refusals:
         if sum(len(batch.chunk.frames) for batch in batches if batch.chunk) > _PACK_ON_THE_LOOP_UP_TO:
-            columns = await asyncio.to_thread(_columns_of, batches, self.may_pack)
+            columns = await asyncio.to_thread(_columns_of, batches, self.codec)
         else:
-            columns = _columns_of(batches, self.may_pack)
+            columns = _columns_of(batches, self.codec)
         return {(row[0], row[1]): "locked" if row[2] else "lost" for row in await self.fetch(_APPEND, *columns)}
 
     async def listen(self, wake: Callable[[str], None]) -> None:
@@ -284,6 +286,9 @@ class Postgres(Database):
                 self._listener.terminate()
             raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
 
+    async def scrub(self) -> None:
+        """The server's vacuum does that."""
+
     async def _connect(self, *_: Any, **__: Any) -> Any:
         options = self._options
         connection = await (self._password.connect(options) if self._password else asyncpg.connect(**options))
@@ -294,29 +299,30 @@ class Postgres(Database):
             raise
         return connection
 
-    # Replicas that still run take the same tables in other orders.
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(asyncpg.DeadlockDetectedError),
-        stop=tenacity.stop_after_attempt(10),
-        reraise=True,
-    )
-    async def _migrate(self, connection: Any) -> None:
-        async with connection.transaction():
-            # Replicas that start together queue here, and all but the first find nothing to do.
+    async def _migrate(self, routes: Sequence[settings.Route]) -> bool:
+        # It takes as long as the store is large.
+        async with _connection(self._pool, None) as connection, connection.transaction():
+            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
             await connection.execute("SET LOCAL lock_timeout = 0")
+            # Replicas that start together queue here, and all but the first find nothing to do.
             await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
             if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):
                 await connection.execute(f'CREATE SCHEMA "{self._schema}"')
             await connection.execute("CREATE TABLE IF NOT EXISTS longtask_migrations (version INTEGER PRIMARY KEY)")
             version = await connection.fetchval("SELECT coalesce(max(version), 0) FROM longtask_migrations")
             if script := migrations.script_after(version, "postgres", self.description):
+                if version:
+                    await connection.execute("LOCK TABLE instances")
+                    if await connection.fetchval(_ANY_INSTANCE_LIVES):
+                        return False
                 await connection.execute(script)
-                await rewrite(_Session(connection, self._schema))
+                await rewrite(_Session(connection, self._schema, self.codec), routes)
                 await connection.execute("INSERT INTO longtask_migrations VALUES ($1)", migrations.FORMAT)
+            return True
 
 
 @contextlib.asynccontextmanager
-async def _connection(pool: asyncpg.Pool | None, timeout: float = _WORK_TIMEOUT) -> AsyncIterator[Any]:
+async def _connection(pool: asyncpg.Pool | None, timeout: float | None = _WORK_TIMEOUT) -> AsyncIterator[Any]:
     assert pool is not None
     try:
         async with asyncio.timeout(timeout), pool.acquire() as connection:

@@ -1,26 +1,20 @@
-"""A turn's row: its record, and the few columns that queries need."""
+"""A turn's row: its record, and the columns that queries need."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import damage
-from proxy.store.database import Database, Row, Session
+from proxy.store.codec import Codec, UnreadableError, decoding
+from proxy.store.database import Row
 from proxy.turn.model.failures import Failure
 from proxy.turn.model.record import Request, Turn, turn_from_json, turn_to_json
-from proxy.turn.model.states import STATES
 from proxy.turn.rules import holder_choice
 
 FINISHED = "stage IN ('ended', 'expired')"
 # A turn with `store: false` is in no list once it has ended.
 LISTED = f"(ephemeral = 0 OR NOT {FINISHED})"
-COLUMNS = "record, request, id, stage"
-CHANGING = ("id", "epoch", "holder", "stage", "nudged", "since", "next_sequence", "record")
-SET_CHANGING = ", ".join(f"{name} = ${number}" for number, name in enumerate(CHANGING[1:], 2))
-
-
-class DamagedRecordError(Exception):
-    pass
+COLUMNS = "id, stage, record, request, owner, owner_name, route, created_at, conversation_id, ephemeral"
+SIZE = "length(record) + length(request)"
 
 
 @dataclass(frozen=True)
@@ -32,59 +26,68 @@ class Stored:
     output: list[Json] | None
 
 
-def turn_of(row: Row) -> Turn:
-    try:
-        turn = turn_from_json(jsonio.loads(row[0]), jsonio.loads(row[1]))
-        if turn.id != row[2] or turn.state not in STATES or not isinstance(turn.created_at, int | float):
-            raise ValueError("it is not this turn's record")
-    except Exception as error:
-        raise DamagedRecordError from error
-    return turn
+class Records:
+    """Makes turns into columns, and rows of `COLUMNS` into turns."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+        # Unfinished turns that this instance cannot run for want of reading them. It tries again after a restart.
+        self.given_up: dict[str, UnreadableError] = {}
+
+    def fixed(self, turn: Turn) -> dict[str, object]:
+        """The columns that are written once."""
+        return {
+            "id": turn.id,
+            "owner": turn.owner,
+            "owner_name": turn.shown_owner,
+            "route": turn.request.route,
+            "created_at": turn.created_at,
+            "conversation_id": turn.conversation_id,
+            "parent_id": turn.parent_id,
+            "idempotency_key": turn.idempotency_key,
+            "ephemeral": int(not turn.request.store),
+            "digest": turn.request.digest,
+            "request": self._codec.seal("turns.request", (turn.id,), jsonio.dumps(turn.request)),
+        }
+
+    def changing(self, turn: Turn) -> dict[str, object]:
+        return {
+            "epoch": turn.epoch,
+            "holder": turn.holder,
+            "stage": _stage_of(turn),
+            "state": turn.state,
+            "code": turn.failure and turn.failure.code,
+            "nudged": int(turn.nudged),
+            "since": turn.since,
+            "next_sequence": turn.next_sequence,
+            "record": self._codec.seal("turns.record", (turn.id,), jsonio.dumps(turn_to_json(turn))),
+        }
+
+    def turn_of(self, row: Row) -> tuple[Turn, UnreadableError | None]:
+        """A turn that cannot be read gives a stand-in, and the reason."""
+        turn_id, stage, record, request = row[:4]
+        if error := self.given_up.get(turn_id):
+            return stand_in(row, error), error
+        try:
+            with decoding("turns.record", turn_id):
+                record = jsonio.loads(self._codec.unseal("turns.record", (turn_id,), record))
+                request = jsonio.loads(self._codec.unseal("turns.request", (turn_id,), request))
+                return turn_from_json(record, request), None
+        except UnreadableError as unreadable:
+            if stage not in ("ended", "expired"):
+                self.given_up[turn_id] = unreadable
+            return stand_in(row, unreadable), unreadable
 
 
-async def sound_turn_of(database: Database, row: Row) -> Turn | None:
-    """As `turn_of`, but a damaged record is replaced. None if the turn is gone by then."""
-    try:
-        return turn_of(row)
-    except DamagedRecordError:
-        return await database.write(lambda session: replace_if_damaged(session, row[2]))
+def stand_in(row: Row, error: UnreadableError) -> Turn:
+    """Enough of a turn to list it, to know whose it is and to delete it. It is never stored."""
+    owner, owner_name, route, created_at, conversation_id, ephemeral = row[4:10]
+    request = Request(route, "", {}, store=not ephemeral)
+    ending: Json = {"state": "failed", "failure": Failure(error.code, error.message)}
+    return Turn(row[0], owner, request, created_at, created_at, conversation_id, owner_name=owner_name, **ending)
 
 
-async def replace_if_damaged(session: Session, turn_id: str) -> Turn | None:
-    """Nobody can go on with a turn that has no record, so it ends as failed. Its items stay."""
-    known = "owner, since, conversation_id, parent_id, idempotency_key, epoch, ephemeral"
-    rows = await session.fetch(f"SELECT {COLUMNS}, {known} FROM turns WHERE id = $1 FOR UPDATE", turn_id)
-    if not rows:
-        return None
-    try:
-        return turn_of(rows[0])
-    except DamagedRecordError as error:
-        for source in ("turns.record", "turns.request"):
-            await damage.set_aside(session, turn_id, source, "id = $2", turn_id, error)
-    owner, since, conversation_id, parent_id, key, epoch, ephemeral = rows[0][4:]
-    request = Request("", "", {}, store=not ephemeral)
-    turn = replace(
-        Turn(turn_id, owner, request, since, since, conversation_id, parent_id, key),
-        state="failed",
-        failure=Failure("proxy_interrupted", "the turn's record in the store was damaged"),
-        epoch=epoch + 1,
-        # Its log has no terminal event, so readers must not take it for whole.
-        next_sequence=2**62 + 2,
-    )
-    sql = f"UPDATE turns SET {SET_CHANGING}, request = ${len(CHANGING) + 1} WHERE id = $1"
-    await session.fetch(sql, *changing(turn), jsonio.dumps(request))
-    await session.fetch("INSERT INTO unlisted (ord) SELECT ord FROM turns WHERE id = $1", turn_id)
-    await session.notify(turn_id)
-    return turn
-
-
-def changing(turn: Turn) -> tuple[object, ...]:
-    stage = stage_of(turn)
-    record = jsonio.dumps(turn_to_json(turn))
-    return turn.id, turn.epoch, turn.holder, stage, int(turn.nudged), turn.since, turn.next_sequence, record
-
-
-def stage_of(turn: Turn) -> str:
+def _stage_of(turn: Turn) -> str:
     """Who acts next. Retention later turns `ended` into `expired`, when it removes the events."""
     if turn.ended:
         return "ended"

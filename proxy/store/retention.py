@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from proxy.store import deletion, listings, records
+from proxy.store import deletion, records
 from proxy.store.database import Database, Row, Session
 
 CURSORS_LAST = 86400
@@ -14,10 +14,13 @@ _OLD_CONVERSATION = (
     "updated_at < $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE conversation_id = conversations.id "
     f"AND (NOT {records.FINISHED} OR since >= $1 OR {_HAS_CHILD}))"
 )
-_UNREAD = (
-    f"ephemeral = 1 AND {records.FINISHED} AND since < $1 AND NOT EXISTS "
-    "(SELECT 1 FROM presence WHERE turn_id = turns.id AND seen_at > unix_now() - $2)"
-)
+# Such a turn has a text digest only if it asks for approval in text, and then waits an hour for the answer.
+_UNREAD = f"""
+ephemeral = 1 AND {records.FINISHED} AND since < $1
+AND NOT EXISTS (SELECT 1 FROM presence WHERE turn_id = turns.id AND seen_at > unix_now() - $2)
+AND (text_digest IS NULL OR answered_by IS NOT NULL OR since < unix_now() - 3600)
+AND NOT EXISTS (SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id AND child.ephemeral = 1)
+"""
 _FORGOTTEN_INSTANCE = (
     "DELETE FROM instances WHERE renewed_at < unix_now() - 60 "
     "AND NOT EXISTS (SELECT 1 FROM turns WHERE holder = instances.id)"
@@ -39,14 +42,17 @@ class Retention:
         for stage in ("expired", "ended"):
             await self._each("turns", _OLD_TURN, _delete_turns, turns_before, among=f"stage = '{stage}'")
         await self._each("conversations", _OLD_CONVERSATION, _delete_conversations, turns_before)
-        if await self._database.fetch("SELECT 1 FROM to_purge LIMIT 1"):
-            await deletion.purge(self._database)
+        await self.scrub()
         await self._forget("deleted", f"deleted_at < unix_now() - {CURSORS_LAST}")
         await self._forget("starts", "started_at < unix_now() - 60")
-        await self._forget("damaged", "turn_id = '' AND found_at < $1", turns_before)
         await self._database.fetch(_FORGOTTEN_INSTANCE)
         await self._database.fetch(_STRAY_PRESENCE)
-        await listings.catch_up(self._database)
+
+    async def scrub(self) -> None:
+        """Finish the deletions that were cut short, and clear the files of all that is deleted."""
+        if await self._database.fetch("SELECT 1 FROM to_purge LIMIT 1"):
+            await deletion.purge(self._database)
+        await self._database.scrub()
 
     async def drop_unstored(self, ended_before: float, unseen_for: float) -> None:
         """Delete ended turns that were made with `store: false` and that nobody reads any more."""
@@ -88,9 +94,9 @@ class Retention:
             if not count:
                 break
 
-    async def _forget(self, table: str, condition: str, *args: object) -> None:
+    async def _forget(self, table: str, condition: str) -> None:
         some = f"ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {condition} LIMIT 1000))"
-        while await self._database.fetch(f"DELETE FROM {table} WHERE {some} RETURNING 1", *args):
+        while await self._database.fetch(f"DELETE FROM {table} WHERE {some} RETURNING 1"):
             pass
 
 

@@ -17,8 +17,8 @@ class Shared(Generic[T]):
         self._values: WeakValueDictionary[Hashable, T] = WeakValueDictionary()
         self._locks: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
-    async def get(self, key: Hashable, load: Callable[[], Awaitable[T | None]]) -> T | None:
+    async def get(self, key: Hashable, load: Callable[[], Awaitable[T]]) -> T:
         async with self._locks.setdefault(key, asyncio.Lock()):
-            if (value := self._values.get(key)) is None and (value := await load()) is not None:
-                self._values[key] = value
+            if (value := self._values.get(key)) is None:
+                value = self._values[key] = await load()
             return value

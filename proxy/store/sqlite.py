@@ -14,7 +14,9 @@ from typing import Any
 
 import orjson
 
+from proxy.config.settings import Route
 from proxy.store import migrations, packing
+from proxy.store.codec import Codec
 from proxy.store.database import (
     Batch,
     Database,
@@ -29,7 +31,8 @@ from proxy.store.database import (
     storable,
 )
 from proxy.store.journal import Journal
-from proxy.store.migrations.rewriting import rewrite
+from proxy.store.migrations.rewriting import Unsealed, rewrite
+from proxy.store.room import SHARES_FOR_EVENTS, Room
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
 # It gives no row in the usual case: after each row, this thread must wait for the event loop to let go of the GIL.
@@ -50,9 +53,11 @@ def _respelled(sql: str) -> str:
 
 
 class _Session:
-    def __init__(self, connection: sqlite3.Connection, journal: Journal) -> None:
+    def __init__(self, connection: sqlite3.Connection, codec: Codec, journal: Journal, room: Room) -> None:
+        self.codec = codec
         self._connection = connection
         self._journal = journal
+        self._room = room
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         values = [json.dumps(each) if isinstance(each, list) else each for each in storable(args)]
@@ -64,6 +69,9 @@ class _Session:
 
     async def complete_events(self, turn_ids: list[str]) -> None:
         self._journal.sort_if_it_has(turn_ids)
+
+    async def require_room(self) -> None:
+        self._room.require_for_new_work()
 
     async def lock(self, name: str) -> None:
         """Transactions run one at a time."""
@@ -83,16 +91,18 @@ class Sqlite(Database):
         self._connections: list[sqlite3.Connection] = []
         self._synchronous = ""
 
-    async def open(self) -> None:
+    async def open(self, routes: Sequence[Route]) -> None:
         try:
-            await asyncio.wrap_future(self._thread.submit(self._open))
+            await self._on_thread(self._connect)
+            await migrations.once_alone(lambda: self._on_thread(self._take_lock), self.description)
+            await self._on_thread(lambda: self._prepare(routes))
         except (OSError, sqlite3.Error) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise StoreSetupError(f"{self.description} cannot be opened: {reason}") from None
 
     async def close(self) -> None:
         while self._connections:
-            await asyncio.wrap_future(self._thread.submit(self._connections.pop().close))
+            await self._on_thread(self._connections.pop().close)
         self._thread.shutdown()
 
     async def read(self, work: Statements[T]) -> T:
@@ -110,14 +120,15 @@ class Sqlite(Database):
             lost = {row[0] for row in self._connection.execute(_NOT_HELD, (claims,))}
             held = [batch for number, batch in enumerate(batches) if number not in lost] if lost else batches
             small = []
-            rows = packing.Rows()
+            rows = packing.Rows(self.codec)
             for batch in held:
                 if batch.only_deltas and batch.chunk and len(batch.chunk.frames) <= _JOURNAL_UP_TO:
                     small.append(batch)
                 else:
-                    rows.add(batch, pack=True)
+                    rows.add(batch)
             self._journal.add(small)
             await rows.insert(session)
+            self._room.require_for_commit(SHARES_FOR_EVENTS)
             return {(batches[number].turn_id, batches[number].epoch): "lost" for number in lost}
 
         return await self._submit(work, None)
@@ -125,14 +136,41 @@ class Sqlite(Database):
     async def listen(self, wake: Callable[[str], None]) -> None:
         """There is no other instance to hear from."""
 
-    def _open(self) -> None:
+    async def scrub(self) -> None:
+        await self._on_thread(self._empty_wal)
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    def _connect(self) -> None:
         if self._path:
             if self._path.is_dir():
                 raise StoreSetupError(f"{self.description} cannot be opened: it is a folder. Name a file in it.")
-            self._lock(self._path.with_name(f"{self._path.name}-lock"))
             self._path.touch(0o600)
-        connection = self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
-        self._connections.append(connection)
+            Path(f"{self._path}-lock").touch(0o600)
+        self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
+        self._lock = sqlite3.connect(
+            f"{self._path}-lock" if self._path else ":memory:", isolation_level=None, timeout=0
+        )
+        self._connections += [self._lock, self._connection]
+
+    def _take_lock(self) -> bool:
+        """Lock a file beside the database, which itself stays open to backups. The lock dies with the process."""
+        try:
+            self._lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            if 0 < self._connection.execute("PRAGMA user_version").fetchone()[0] < migrations.FORMAT:
+                return False
+            raise StoreSetupError(
+                f"{self.description} is in use by another longtask-proxy. "
+                "Stop that one, give this one another --store, or share a PostgreSQL store between them."
+            ) from None
+        return True
+
+    def _prepare(self, routes: Sequence[Route]) -> None:
+        connection = self._connection
         version, application, tables = connection.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
         ).fetchone()
@@ -143,49 +181,42 @@ class Sqlite(Database):
             # SQLite gives the -wal and -shm files the mode of this one.
             self._path.chmod(0o600)
         connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON; "
-            "PRAGMA temp_store = MEMORY"
+            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
         )
         connection.create_function("unix_now", 0, time.time)
-        self._journal = Journal(connection)
+        self._journal = Journal(connection, self.codec)
+        self._room = Room(connection, self._path)
+        self._session = _Session(connection, self.codec, self._journal, self._room)
         if script:
             with connection:
                 connection.executescript(f"BEGIN IMMEDIATE; {script}")
-                asyncio.run(rewrite(_Session(connection, self._journal)))
+                Journal(connection, Unsealed()).sort()
+                asyncio.run(rewrite(self._session, routes))
                 connection.execute(f"PRAGMA user_version = {migrations.FORMAT}")
                 connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        # Only now, because a migration's temporary data grows with the store.
+        connection.execute("PRAGMA temp_store = MEMORY")
+        self._empty_wal()
         self._journal.sort()
-
-    def _lock(self, path: Path) -> None:
-        """Lock a file beside the database, which itself stays open to backups. The lock dies with the process."""
-        path.touch(0o600)
-        lock = sqlite3.connect(path, isolation_level=None, timeout=0)
-        self._connections.append(lock)
-        try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            raise StoreSetupError(
-                f"{self.description} is in use by another longtask-proxy. "
-                "Stop that one, give this one another --store, or share a PostgreSQL store between them."
-            ) from None
 
     async def _submit(self, work: Statements[T], synchronous: str | None) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work, synchronous)
+            return await self._on_thread(lambda: self._run(work, synchronous))
         except (sqlite3.DataError, sqlite3.IntegrityError) as error:
             raise WriteFailedError(f"SQLite: {error}") from error
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) not in _NO_ROOM:
                 raise StoreUnavailableError(f"SQLite: {error}") from error
-            await asyncio.wrap_future(self._thread.submit(self._give_room_back))
+            await self.scrub()
             raise WriteFailedError(f"SQLite: {error}") from error
 
-    def _give_room_back(self) -> None:
-        """A write that failed keeps the room that it took in the -wal file."""
+    def _empty_wal(self) -> None:
+        """The -wal file keeps old pages, with what was deleted from them, and the room that a failed write took."""
+        # A backup that is reading the file is not waited for. The next call tries again.
         with contextlib.suppress(sqlite3.Error):
-            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._connection.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+            self._room.measure()
+        self._connection.execute("PRAGMA busy_timeout = 5000")
 
     def _begin(self, synchronous: str) -> None:
         if synchronous != self._synchronous:
@@ -199,8 +230,10 @@ class Sqlite(Database):
         with self._connection:
             # The session never suspends, so the first step runs the work to its end.
             try:
-                work(_Session(self._connection, self._journal)).send(None)
+                work(self._session).send(None)
             except StopIteration as finished:
+                if synchronous:
+                    self._room.require_for_commit(None)
                 result: T = finished.value
                 return result
             raise RuntimeError("store work awaited something other than its session")

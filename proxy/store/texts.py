@@ -8,7 +8,9 @@ import io
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from proxy.store.database import Database
+from proxy.store.codec import decoding
+from proxy.store.database import JustDeletedError, Reader
+from proxy.store.paging import SLICE_BYTES, slices
 
 MARK = b"\0"
 INSERT = (
@@ -19,9 +21,14 @@ _SHORTEST = 200
 _LONG_STRING = re.compile(rb'"[^"]{%d}' % _SHORTEST)
 # A name is this much of a digest, and then the text's length.
 _DIGEST_LENGTH = 22
-_SLICE_BYTES = 2**20
-_TEXTS_A_QUERY = 500
-_TURNS_A_QUERY = 16
+# A text counts as at least this large, which bounds how many one query asks for.
+_LEAST_BYTES = 2048
+# Each value is a text's name, padded to 32 characters, and then its turn's id.
+_NAMED = """
+SELECT value, (SELECT text FROM texts WHERE turn_id = substr(value, 33) AND name = rtrim(substr(value, 1, 32)))
+FROM unnest($1::text[]) AS ids (value)
+"""
+_EXISTS = "SELECT 1 FROM turns WHERE id = $1 UNION ALL SELECT 1 FROM conversations WHERE id = $1"
 
 
 def cut(data: bytes) -> Iterator[tuple[bytes, str, memoryview]]:
@@ -30,7 +37,7 @@ def cut(data: bytes) -> Iterator[tuple[bytes, str, memoryview]]:
     start = 0
     while start < len(data):
         # No string has this inside it, so a slice that ends here splits none.
-        end = data.find(b'","', start + _SLICE_BYTES) + 1 or len(data)
+        end = data.find(b'","', start + SLICE_BYTES) + 1 or len(data)
         piece = data[start:end]
         done = 0
         masked = piece.replace(b"\\\\", b"..").replace(b'\\"', b"..") if b'\\"' in piece else piece
@@ -58,68 +65,33 @@ def filled_size(skeleton: bytes) -> int:
     return sum(map(len, parts[::2])) + sum(map(size_of, parts[1::2]))
 
 
-def slices(skeletons: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-    """Runs of skeletons that are small enough, once filled, to parse in one go."""
-    first = size = 0
-    for end, skeleton in enumerate(skeletons, 1):
-        size += filled_size(skeleton)
-        if size >= _SLICE_BYTES or end == len(skeletons):
-            yield skeletons[first:end]
-            first = end
-            size = 0
-
-
-async def lasting_names(database: Database, turn_id: str) -> set[str]:
-    rows = await database.fetch("SELECT name FROM texts WHERE turn_id = $1 AND lasting = 1", turn_id)
+async def lasting_names(reader: Reader, turn_id: str) -> set[str]:
+    rows = await reader.fetch("SELECT name FROM texts WHERE turn_id = $1 AND lasting = 1", turn_id)
     return {row[0] for row in rows}
 
 
-async def filled(database: Database, skeletons: Sequence[tuple[str, bytes]]) -> list[bytes | None]:
-    """Each turn's skeleton with its texts put back, or None where one is missing."""
+async def filled(reader: Reader, skeletons: Sequence[tuple[str, bytes]]) -> list[bytes]:
+    """Each turn's skeleton with its texts put back."""
     split = [(turn_id, skeleton.split(MARK)) for turn_id, skeleton in skeletons]
-    found = _in_order(database, ((turn_id, name.decode("latin-1")) for turn_id, parts in split for name in parts[1::2]))
-    results: list[bytes | None] = []
+    found = _in_order(reader, ((turn_id, name.decode()) for turn_id, parts in split for name in parts[1::2]))
+    results = []
     for _, parts in split:
         whole = io.BytesIO()
-        is_whole = len(parts) % 2 == 1
         for number, part in enumerate(parts):
-            text = await anext(found) if number % 2 else part
-            if text is None:
-                is_whole = False
-            else:
-                whole.write(text)
-        results.append(whole.getvalue() if is_whole else None)
+            whole.write(await anext(found) if number % 2 else part)
+        results.append(whole.getvalue())
     # Running it to its end spares the event loop closing it later.
     await anext(found, None)
     return results
 
 
-async def _in_order(database: Database, wanted: Iterator[tuple[str, str]]) -> AsyncIterator[bytes | None]:
-    sql = "SELECT turn_id, name, text FROM texts WHERE turn_id = ANY($1) AND name = ANY($2)"
-    for group in _groups(wanted):
-        turn_ids, names = ({*column} for column in zip(*group, strict=True))
-        rows = await database.fetch(sql, list(turn_ids), [name for name in names if name.isalnum()])
-        loaded = {(row[0], row[1]): row[2] for row in rows if _is_sound(row[1], row[2])}
-        for key in group:
-            yield loaded.get(key)
-
-
-def _groups(wanted: Iterator[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
-    group: list[tuple[str, str]] = []
-    turn_ids = set()
-    size = 0
-    for turn_id, name in wanted:
-        group.append((turn_id, name))
-        turn_ids.add(turn_id)
-        size += size_of(name)
-        if size >= _SLICE_BYTES or len(group) == _TEXTS_A_QUERY or len(turn_ids) == _TURNS_A_QUERY:
-            yield group
-            group = []
-            turn_ids = set()
-            size = 0
-    if group:
-        yield group
-
-
-def _is_sound(name: str, text: object) -> bool:
-    return isinstance(text, bytes) and len(text) == size_of(name)
+async def _in_order(reader: Reader, wanted: Iterator[tuple[str, str]]) -> AsyncIterator[bytes]:
+    for group in slices(wanted, lambda each: max(size_of(each[1]), _LEAST_BYTES)):
+        keys = [f"{name:32}{turn_id}" for turn_id, name in group]
+        loaded = {row[0]: row[1] for row in await reader.fetch(_NAMED, list(set(keys)))}
+        for key, (turn_id, name) in zip(keys, group, strict=True):
+            if loaded[key] is None and not await reader.fetch(_EXISTS, turn_id):
+                raise JustDeletedError(f"{turn_id} was deleted while it was being read")
+            with decoding("texts.text", turn_id):
+                text = reader.codec.unseal("texts.text", (turn_id, name), loaded[key])
+            yield text

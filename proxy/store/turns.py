@@ -5,37 +5,28 @@ from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from proxy.protocol.model.items import Entry
-from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import conversations, deletion, limits, listings, outbox, outputs, packing, paging, records, texts
-from proxy.store.database import Batch, Chunk, Database, Row, Session, StoreUnavailableError
+from proxy.store import conversations, deletion, limits, outbox, outputs, packing, paging, records, texts
+from proxy.store.codec import UnreadableError
+from proxy.store.database import Batch, Chunk, Database, JustDeletedError, Row, Session, StoreUnavailableError, update
 from proxy.store.doubts import Doubts
 from proxy.store.limits import OwnerLimits
 from proxy.store.listings import Filters
 from proxy.store.outbox import Hook
 from proxy.store.paging import Page, PageQuery
-from proxy.store.records import Stored
+from proxy.store.records import Records, Stored
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 
-_FIXED = ("owner", "conversation_id", "parent_id", "idempotency_key", "ephemeral", "digest", "request", "text_digest")
-_INSERT = (
-    f"INSERT INTO turns ({', '.join(records.CHANGING + _FIXED)}) "
-    f"VALUES ({', '.join(f'${n + 1}' for n in range(len(records.CHANGING + _FIXED)))}) "
-    "ON CONFLICT DO NOTHING RETURNING id"
-)
-_UPDATE = (
-    f"UPDATE turns SET {records.SET_CHANGING}, output = $9, output_size = $10, "
-    "text_digest = coalesce($11, text_digest) WHERE id = $1"
-)
-_RECORD_SIZE = "length(record) + length(request)"
 # A turn without a stored output is shown from its events, which are larger than that would be.
-_OUTPUT_SIZE = """CASE
-    WHEN length(output) IS NULL
-        THEN (SELECT coalesce(sum(coalesce(size, length(frames))), 0) FROM events WHERE turn_id = turns.id)
-    WHEN output_size > length(output) THEN output_size
-    ELSE length(output)
-END"""
+_OUTPUT_SIZE = """coalesce(
+    output_size, (SELECT coalesce(sum(coalesce(size, length(frames))), 0) FROM events WHERE turn_id = turns.id)
+)"""
+_BUILT_ON = f"""
+SELECT {records.COLUMNS} FROM turns
+WHERE id = coalesce($1, (SELECT {conversations.LAST_TURN} FROM conversations WHERE id = $2)) FOR UPDATE
+"""
+_ANSWER = "UPDATE turns SET answered_by = $1 WHERE id = $2 AND answered_by IS NULL RETURNING id"
 _SMALL_BYTES = 64 * 1024
 _FEW_ITEMS = 50
 
@@ -67,9 +58,10 @@ def not_found(turn_id: str) -> RequestError:
 class Turns:
     """Owns the table of turns. A turn's output is read only for a caller who asks for it."""
 
-    def __init__(self, database: Database, doubts: Doubts) -> None:
+    def __init__(self, database: Database, doubts: Doubts, turn_records: Records) -> None:
         self._database = database
         self._doubts = doubts
+        self._records = turn_records
         self._outputs = outputs.Outputs(database)
 
     async def prepared(self, write: Write) -> Write:
@@ -85,25 +77,30 @@ class Turns:
     async def create(
         self, write: Write, conversation_revision: int | None = None, owner_limits: OwnerLimits | None = None
     ) -> bool:
-        """Store a new turn, unless its owner has one under the same idempotency key. After an error it never runs."""
-        write, turn, allowed = await self.prepared(write), write.turn, owner_limits or OwnerLimits()
-        fixed = (turn.owner, turn.conversation_id, turn.parent_id, turn.idempotency_key, int(not turn.request.store))
-        values = (*records.changing(turn), *fixed, turn.request.digest, jsonio.dumps(turn.request), write.text_digest)
+        """Store a new turn, unless another has its idempotency key or gave its answer. After an error it never runs."""
+        write = await self.prepared(write)
+        turn = write.turn
+        allowed = owner_limits or OwnerLimits()
+        columns = self._records.fixed(turn) | self._records.changing(turn) | {"text_digest": write.text_digest}
+        places = ", ".join(f"${number}" for number, _ in enumerate(columns, 1))
+        insert = f"INSERT INTO turns ({', '.join(columns)}) VALUES ({places}) ON CONFLICT DO NOTHING RETURNING id"
         reached_commit = False
 
         async def work(session: Session) -> None:
             nonlocal reached_commit
+            await session.require_room()
             await limits.lock(session, turn.owner, allowed)
             if turn.conversation_id:
                 await conversations.lock_idle(session, turn.conversation_id, conversation_revision, turn.created_at)
-            parent = "SELECT 1 FROM turns WHERE id = $1 FOR UPDATE"
-            if turn.parent_id and not await session.fetch(parent, turn.parent_id):
-                raise RequestError("previous_response_not_found", "The previous response was deleted.")
-            if not await session.fetch(_INSERT, *values):
+            if turn.parent_id or turn.conversation_id:
+                await self._lock_turn_before(session, turn)
+            if not await session.fetch(insert, *columns.values()):
+                raise _KeyTakenError
+            if turn.answers and not await session.fetch(_ANSWER, turn.id, turn.answers):
                 raise _KeyTakenError
             await limits.count_start(session, turn.owner, allowed)
             await self._rows_of(write).insert(session)
-            await outbox.add(session, write.hooks)
+            await outbox.add(session, turn.id, write.hooks)
             reached_commit = True
 
         try:
@@ -112,45 +109,51 @@ class Turns:
             return False
         except StoreUnavailableError:
             if reached_commit:
-                self._doubts.note(turn, lambda session: session.fetch(_INSERT, *values))
+                self._doubts.note(turn, lambda session: session.fetch(insert, *columns.values()))
             raise
         return True
 
     async def change(self, turn_id: str, rule: Callable[[Turn], Write | None]) -> Turn:
-        """Commit what `rule` returns, if anything, and give the turn as it then stands."""
+        """Commit what `rule` returns, if anything, and give the turn as it then stands.
+
+        If the turn cannot be read, the rule gets its stand-in, and can only delete it.
+        """
         await self._doubts.settle(turn_id)
 
         async def work(session: Session) -> tuple[Turn, bool]:
             found = await session.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = $1 FOR UPDATE", turn_id)
             if not found:
                 raise not_found(turn_id)
-            before = records.turn_of(found[0])
+            before, unreadable = self._records.turn_of(found[0])
             write = rule(before)
+            if unreadable and not (write and write.delete):
+                raise unreadable
             if write is None:
                 return before, False
             turn = write.turn
             if write.delete:
-                await deletion.delete_turns(session, [turn_id])
+                await (deletion.delete_turns(session, [turn_id]) if before.ended else deletion.take_back(session, turn))
             else:
                 rows = self._rows_of(write)
-                await session.fetch(_UPDATE, *records.changing(turn), rows.output, rows.output_size, write.text_digest)
+                columns = self._records.changing(turn) | rows.output_columns
+                if write.text_digest:
+                    columns["text_digest"] = write.text_digest
+                await update(session, "turns", "id", turn_id, columns)
                 await rows.insert(session)
-            await outbox.add(session, write.hooks)
+            await outbox.add(session, turn_id, write.hooks)
             is_routine = (turn.holder and turn.holder == before.holder) or (turn.ended and not turn.stop)
             if turn.nudged or not is_routine:
                 await session.notify(turn_id)
             return turn, write.delete
 
-        try:
-            turn, is_deleted = await self._database.write(work)
-        except records.DamagedRecordError:
-            await self._database.write(lambda session: records.replace_if_damaged(session, turn_id))
-            turn, is_deleted = await self._database.write(work)
+        turn, is_deleted = await self._database.write(work)
         if is_deleted:
+            self._records.given_up.pop(turn_id, None)
             await deletion.purge_or_leave(self._database, [turn_id])
         return turn
 
     async def get(self, turn_id: str, output: bool = True) -> Stored | None:
+        """Of a turn that cannot be read, this gives the stand-in, or raises if the output is asked for."""
         rows = await self._database.fetch(f"SELECT {_columns(output)} FROM turns WHERE id = $1", turn_id)
         return await self._stored_of(rows[0], output) if rows else None
 
@@ -158,43 +161,48 @@ class Turns:
         self, owners: list[str] | None, query: PageQuery, filters: Filters | None = None, output: bool = True
     ) -> Page[Stored]:
         """`owners` are those whose turns the caller may see, and None is everybody."""
-        if filters == Filters():
-            filters = None
-        if filters:
-            await listings.catch_up(self._database)
 
         async def work(session: Session) -> Page[Row]:
-            after = None
-            if query.after is not None:
-                after = await paging.owned_place(session, "turns", query.after, owners, deletion.CREATED_AT)
-            if filters:
-                ords = await listings.next_ords(session, query, after, owners, filters)
-            else:
-                ords = await paging.next_owned_ords(session, query, after, f"turns WHERE {records.LISTED}", owners)
-            size = f"{_RECORD_SIZE} + {_OUTPUT_SIZE}" if output else _RECORD_SIZE
+            alternatives = (filters or Filters()).alternatives()
+            ords = await paging.owned_ords(session, query, "turns", owners, records.LISTED, alternatives)
+            size = f"{records.SIZE} + {_OUTPUT_SIZE}" if output else records.SIZE
             return await paging.page_at(session, query, "turns", _columns(output), size, ords)
 
         page = await self._database.read(work)
-        return Page([stored for row in page.data if (stored := await self._stored_of(row, output))], page.has_more)
+        found = []
+        for row in page.data:
+            try:
+                found.append(await self._stored_of(row, output))
+            except UnreadableError as error:
+                found.append(Stored(records.stand_in(row, error), False, []))
+        return Page([each for each in found if each], page.has_more)
 
-    async def update_listings(self) -> None:
-        """Call often, so that a filtered page finds little left to do."""
-        await listings.catch_up(self._database)
+    async def _lock_turn_before(self, session: Session, turn: Turn) -> None:
+        """Its record says what is still to be answered, and in which session, so nothing is built on a stand-in."""
+        rows = await session.fetch(_BUILT_ON, turn.parent_id, turn.conversation_id)
+        if turn.parent_id and not rows:
+            raise RequestError("previous_response_not_found", "The previous response was deleted.")
+        if rows and (unreadable := self._records.turn_of(rows[0])[1]):
+            raise unreadable
 
     async def _stored_of(self, row: Row, output: bool) -> Stored | None:
-        if not (turn := await records.sound_turn_of(self._database, row)):
+        turn, unreadable = self._records.turn_of(row)
+        if output and unreadable:
+            raise unreadable
+        try:
+            items = await self._outputs.of(turn, row[10], row[11]) if output else None
+        except JustDeletedError:
             return None
-        items = await self._outputs.of(turn, row[4], row[5]) if output else None
-        return Stored(turn, row[3] == "expired", items)
+        return Stored(turn, row[1] == "expired", items)
 
     def _rows_of(self, write: Write, stored: Container[str] = ()) -> packing.Rows:
         if write.rows:
             return write.rows
         turn = write.turn
-        rows = packing.Rows(stored)
+        rows = packing.Rows(self._database.codec, stored)
         first_position = turn.entry_count - len(write.entries)
         batch = Batch(turn.id, turn.epoch, write.chunk, turn.transcript_id, first_position, write.entries)
-        rows.add(batch, self._database.may_pack, write.output)
+        rows.add(batch, write.output)
         return rows
 
 

@@ -1,4 +1,4 @@
-"""Filters, cursors whose rows are gone, and finding a turn or an item again."""
+"""Filters, cursors whose rows are gone, and finding an item again."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from proxy.store.paging import PageQuery
 from proxy.store.turns import Write
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.failures import Failure
-from tests.store.stock import REQUEST, add, add_conversation, count, end, entry, update
+from tests.store.stock import REQUEST, add, add_conversation, end, entry, update
 
 ADA, BO, TOKEN = "header ada%20l", "databricks https://w 42", "token 0123456789abcdef"
 UNSTORED = replace(REQUEST, store=False)
@@ -60,15 +60,7 @@ async def test_filters_narrow_a_list_and_never_widen_it(store):
     ):
         assert await listed(store, owners, **filters) == expected, filters
     await delete(store, "a")
-    assert (await listed(store, state="completed"), await count(store, "unlisted")) == ("", 0)
-
-
-async def test_a_filtered_list_first_catches_up_with_any_number_of_changes(store, monkeypatch):
-    monkeypatch.setattr("proxy.store.listings._SLICE_ROWS", 3)
-    monkeypatch.setattr("proxy.store.listings._SLICE_BYTES", 2000)
-    for turn_id in "abcdefgh":
-        await add(store, turn_id)
-    assert await listed(store, state="running", order="desc") == "hgfedcba"
+    assert await listed(store, state="completed") == ""
 
 
 @pytest.mark.parametrize("order", ["asc", "desc"])
@@ -127,17 +119,6 @@ async def test_an_unstored_turn_that_ended_is_still_a_cursor(store):
     await add(store, "b", request=UNSTORED)
     await end(store, "b")
     assert [each.turn.id for each in (await store.turns.page(["ada"], PageQuery(after="b"))).data] == ["a"]
-
-
-async def test_a_digest_finds_the_owners_newest_kept_turn(store):
-    for turn_id, fields in (("a", {}), ("b", {"owner": "cy"}), ("c", {"owner": "bo"}), ("d", {"request": UNSTORED})):
-        await add(store, turn_id, **fields)
-        await store.turns.change(turn_id, lambda turn: Write(turn, text_digest="same"))
-        await end(store, turn_id)
-    assert (await store.lookups.with_text_digest(["ada", "cy"], "same")).turn.id == "b"
-    await delete(store, "b")
-    assert (await store.lookups.with_text_digest(["ada", "cy"], "same")).turn.id == "a"
-    assert await store.lookups.with_text_digest(["ada"], "other") is None
 
 
 async def test_items_are_found_by_id_among_the_owners_own(store, monkeypatch):

@@ -9,7 +9,7 @@ from tests.store.stock import add, new_turn
 
 
 def hooks(receiver, count):
-    return [Hook(f"h{n}", receiver, b"\0body %d" % n) for n in range(count)]
+    return [Hook(f"h{n}", receiver, b'{"data":{"id":"t","metadata":{"n":%d}}}' % n) for n in range(count)]
 
 
 async def cause(store, *caused):
@@ -24,8 +24,15 @@ async def test_a_hook_is_stored_with_its_change_or_not_at_all(store):
         await store.turns.change("t", lambda turn: Write(replace(turn, steps=1), hooks=None))
     assert (await store.outbox.count_waiting(), (await store.turns.get("t")).turn.steps) == ({}, 0)
     await cause(store, *hooks("a", 2), *hooks("a", 2), *hooks("b", 1))
-    await store.turns.change("t", lambda turn: Write(turn, delete=True))
     assert await store.outbox.count_waiting() == {"a": 2, "b": 1}
+
+
+async def test_the_hooks_of_a_deleted_turn_are_still_sent_but_without_its_metadata(store):
+    await cause(store, *hooks("a", 2))
+    await store.turns.create(Write(new_turn("kept"), hooks=hooks("b", 1)))
+    await store.turns.change("t", lambda turn: Write(turn, delete=True))
+    assert [hook.body for hook in await store.outbox.claim("a", 5, 0)] == [b'{"data":{"id":"t","metadata":null}}'] * 2
+    assert await store.outbox.claim("b", 5, 0) == hooks("b", 1)
 
 
 async def test_senders_that_claim_at_once_share_no_hook(store):

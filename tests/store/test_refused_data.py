@@ -69,7 +69,7 @@ async def test_a_result_that_is_refused_fails_its_turn_alone(start_limited, agen
 
 
 async def test_an_input_that_is_refused_starts_nothing(start_limited, agent):
-    api = await start_limited("input")
+    api = (await start_limited("input")).using("ann")
     reply = await api.request("POST", "/v1/responses", {"input": secrets.token_hex(5 * MB // 2)})
     assert (reply.status, (await reply.json())["error_code"]) == (422, "request_not_stored")
     assert not agent.calls and not (await api.get("/v1/responses"))["data"]

@@ -66,11 +66,12 @@ async def test_a_background_start_is_answered_without_the_store(start_proxy, age
 
 @pytest.mark.parametrize("repeat", ["in its conversation", "with its key", "never"])
 async def test_a_start_that_was_stored_unheard_never_runs(start_proxy, agent, config, monkeypatch, repeat):
-    api = await start_proxy(agent, store=config)
+    anybody = await start_proxy(agent, store=config)
+    api = anybody.using("ann")
     conversation = (await api.post("/v1/conversations", {}))["id"]
     body = {"input": "Why?", "background": True} | ({} if repeat == "with its key" else {"conversation": conversation})
     asking = api.using(Idempotency_Key="once") if repeat == "with its key" else api
-    lose_next_acknowledgement(api, monkeypatch)
+    lose_next_acknowledgement(anybody, monkeypatch)
     await asking.post("/v1/responses", body, expect=503)
     monkeypatch.undo()
     if repeat == "never":
@@ -87,7 +88,8 @@ async def test_a_start_that_was_stored_unheard_never_runs(start_proxy, agent, co
 
 
 async def test_a_commit_that_lands_after_its_time_out_is_taken_back(start_proxy, agent, cluster, postgres_store, stack):
-    api = await start_proxy(agent, store=postgres_store)
+    anybody = await start_proxy(agent, store=postgres_store)
+    api = anybody.using("ann")
     body = {"input": "Why?", "background": True, "conversation": (await api.post("/v1/conversations", {}))["id"]}
     blocker = await asyncpg.connect(cluster.url, server_settings={"search_path": postgres_store["schema"]})
     stack.callback(blocker.terminate)
@@ -95,7 +97,7 @@ async def test_a_commit_that_lands_after_its_time_out_is_taken_back(start_proxy,
     # The connection is lost with the commit under way, so the server is not asked to cancel it.
     starting = asyncio.create_task(api.post("/v1/responses", body, expect=503))
     [[pid]] = await eventually(lambda: cluster.fetch("SELECT pid FROM pg_locks WHERE NOT granted"))
-    pool = api.proxy.state.service.context.store.database._pool
+    pool = anybody.proxy.state.service.context.store.database._pool
     [waiting] = [each._con for each in pool._holders if each._con and each._con.get_server_pid() == pid]
     waiting._transport.abort()
     await starting

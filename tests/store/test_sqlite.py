@@ -138,7 +138,7 @@ async def test_a_full_disk_is_an_outage_and_data_that_does_not_fit_is_refused(st
 
 @pytest.mark.parametrize("at_start_up", [False, True])
 @pytest.mark.parametrize("contents", ["x'ff00'", "'{}'", "7", """'[["t",1,1,999]]'""", """'[[null,1,1,3]]'"""])
-async def test_a_damaged_row_of_the_journal_is_set_aside(open_with, config, store, contents, at_start_up):
+async def test_a_damaged_row_of_the_journal_stays_and_holds_up_nothing(open_with, config, store, contents, at_start_up):
     await add(store, "t")
     await store.database.append([batch("t", 1, 1)])
     await store.database.fetch(f"INSERT INTO journal VALUES ({contents}, 'abc')")
@@ -147,4 +147,4 @@ async def test_a_damaged_row_of_the_journal_is_set_aside(open_with, config, stor
         await store.database.close()
         store = await open_with(**config)
     assert await numbers(store, "t") == [0, 1, 2]
-    assert await store.database.fetch("SELECT source FROM damaged") == [("journal",)]
+    assert await store.database.fetch("SELECT frames FROM journal") == [("abc",)]

@@ -176,10 +176,3 @@ async def test_leases_tell_whose_turns_are_orphans(store):
     await leases.give_up("b")
     assert await leases.orphaned("a", 600) == {"theirs": 1}
     assert (await leases.handed_over(), await leases.held_by("a")) == ({"free": 1}, {"mine": 1})
-
-
-async def test_a_turns_children_are_those_built_straight_on_it(store):
-    for turn_id, parent_id in (("t", None), ("a", "t"), ("b", "t"), ("c", "a")):
-        await add(store, turn_id, parent_id=parent_id)
-    assert sorted(await store.lookups.children_of("t", 5)) == ["a", "b"]
-    assert len(await store.lookups.children_of("t", 1)) == 1 and await store.turns.children_of("c", 5) == []

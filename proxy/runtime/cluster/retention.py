@@ -20,5 +20,5 @@ def start_retention(context: Context) -> None:
 
     context.tasks.repeat(sweep, min(60, keep.keep_events / 2, keep.keep_turns / 2))
     context.tasks.repeat(drop_unstored, 1)
-    context.tasks.repeat(context.store.turns.update_listings, 1)
+    context.tasks.repeat(retention.scrub, 5)
     context.tasks.repeat(context.store.doubts.settle_all, POLL_EVERY)

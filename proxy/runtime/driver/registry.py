@@ -15,6 +15,7 @@ from proxy.runtime.log.flusher import Flusher
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.observers import logger_of
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
+from proxy.store.codec import UnreadableError
 from proxy.store.database import StoreUnavailableError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
@@ -117,6 +118,9 @@ class DriverRegistry:
             except StoreUnavailableError as error:
                 # The change is committed. The turn is found without a driver, and taken again.
                 logger_of(turn).warning("turn_not_taken", cause=str(error))
+            except UnreadableError as error:
+                self._context.store.records.given_up[turn.id] = error
+                raise
             finally:
                 self.arriving.discard((turn.id, turn.epoch))
         return turn

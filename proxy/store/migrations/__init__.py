@@ -3,11 +3,26 @@
 A script's name begins with the number of its format. A format may have several, which run in the order of their names.
 """
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from importlib import resources
+
+import structlog
 
 from proxy.store.database import StoreSetupError
 
 FORMAT = 3
+
+logger = structlog.get_logger()
+
+
+async def once_alone(try_to_open: Callable[[], Awaitable[bool]], description: str) -> None:
+    """`try_to_open` gives False, and changes nothing, while an instance of an older format lives."""
+    if not await try_to_open():
+        advice = f"Stop every instance of the older release. This one then migrates the store to format {FORMAT}."
+        logger.warning("waiting_for_older_instances", store=description, advice=advice)
+        while not await try_to_open():
+            await asyncio.sleep(0.5)
 
 
 def script_after(version: int, dialect: str, description: str) -> str:

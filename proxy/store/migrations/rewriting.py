@@ -1,38 +1,109 @@
-"""Rewrites the rows of formats 1 and 2, one turn at a time, so that no other code meets an old form."""
+"""Rewrites the rows of formats 1 and 2, a slice at a time, so that no other code meets an old form."""
 
-from typing import cast
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 
+from proxy.config.settings import Route
 from proxy.protocol.wire import jsonio
-from proxy.store.database import Database, Reader, Session, Statements, T
+from proxy.store import outbox, packing, paging
+from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
+from proxy.store.database import Reader, Row, Session, Statements, T, update
 from proxy.store.entries import Entries
 from proxy.store.migrations.rules import RULES, OldTurn
+from proxy.store.records import Records
+from proxy.turn.model.record import turn_from_json
 
 _SLICE_ROWS = 500
+
+
+class Unsealed(Codec):
+    """Values as formats 1 and 2 have them."""
+
+    def seal(self, column: str, row: Sequence[object], data: bytes | memoryview) -> bytes:
+        return bytes(data)
+
+    def unseal(self, column: str, row: Sequence[object], value: bytes) -> bytes:
+        return value
 
 
 class _Within(Reader):
     def __init__(self, session: Session) -> None:
         self._session = session
+        self.codec = session.codec
 
     async def read(self, work: Statements[T]) -> T:
         return await work(self._session)
 
 
-async def rewrite(session: Session) -> None:
-    entries = Entries(cast(Database, _Within(session)))
-    reached = 0
-    while rows := await session.fetch(
-        f"SELECT ord FROM turns WHERE ord > $1 ORDER BY ord LIMIT {_SLICE_ROWS}", reached
-    ):
-        for (reached,) in rows:
-            await _rewrite_turn(session, entries, reached)
+async def rewrite(session: Session, routes: Sequence[Route]) -> None:
+    """A value that cannot be decoded keeps its bytes, and is reported to whoever reads it."""
+    async for rows in _slices(session, "hooks", ["ord"], ["body"]):
+        for number, body in rows:
+            with contextlib.suppress(UnreadableError), decoding("hooks.body", str(number)):
+                await update(session, "hooks", "ord", number, {"turn_id": jsonio.loads(body)["data"]["id"]})
+    for table in SEALED.keys() - {"turns"}:
+        await _seal(session, table)
+    gone = await session.fetch("SELECT DISTINCT turn_id FROM hooks WHERE turn_id NOT IN (SELECT id FROM turns)")
+    await outbox.forget_metadata(session, [row[0] for row in gone])
+    async for rows in _slices(session, "turns", ["ord", "id"], ["record", "request", "output"]):
+        for _, turn_id, record, request, output in rows:
+            with contextlib.suppress(UnreadableError), decoding("turns.record", turn_id):
+                old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), Entries(_Within(session)), routes)
+                await _rewrite_turn(session, old, output)
 
 
-async def _rewrite_turn(session: Session, entries: Entries, number: int) -> None:
-    [(turn_id, record, request)] = await session.fetch("SELECT id, record, request FROM turns WHERE ord = $1", number)
-    old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), entries)
+async def _slices(session: Session, table: str, key: Sequence[str], columns: Sequence[str]) -> AsyncIterator[list[Row]]:
+    names = ", ".join(key)
+    size = " + ".join(f"coalesce(length({each}), 0)" for each in columns)
+    source = f"FROM {table} ORDER BY {names}"
+    after: Row = ()
+    while sizes := await session.fetch(f"SELECT {size} {source} LIMIT {_SLICE_ROWS}", *after):
+        count = paging.how_many_fit([row[0] for row in sizes], paging.SLICE_BYTES)
+        rows = await session.fetch(f"SELECT {names}, {', '.join(columns)} {source} LIMIT {count}", *after)
+        yield rows
+        after = rows[-1][: len(key)]
+        source = f"FROM {table} WHERE ({names}) > ({_places(1, len(key))}) ORDER BY {names}"
+
+
+async def _seal(session: Session, table: str) -> None:
+    key, columns = SEALED[table]
+    where = f"({', '.join(key)}) = ({_places(2, len(key))})"
+    for column in columns:
+        async for rows in _slices(session, table, key, [column]):
+            sealed = [
+                (session.codec.seal(f"{table}.{column}", row, value), *row)
+                for *row, value in rows
+                if isinstance(value, bytes)
+            ]
+            await session.insert_many(f"UPDATE {table} SET {column} = $1 WHERE {where}", sealed)
+
+
+async def _rewrite_turn(session: Session, old: OldTurn, output: bytes | None) -> None:
+    old.record["planned"] = old.record.pop("leg")
+    # Format 1 only counted its segments.
+    recorded = old.record.get("segment_log", [])
+    old.record["segment_log"] = [{}] * (old.record["segments"] - len(recorded)) + recorded
+    if old.record["holder"]:
+        # Its holder may only be frozen, and must not wake to write the old form.
+        old.record["epoch"] += 1
     for rule in RULES:
-        await rule(old)
-    columns = old.columns | {"record": jsonio.dumps(old.record), "request": jsonio.dumps(old.request)}
-    assignments = ", ".join(f"{name} = ${place}" for place, name in enumerate(columns, 2))
-    await session.fetch(f"UPDATE turns SET {assignments} WHERE ord = $1", number, *columns.values())
+        with contextlib.suppress(UnreadableError):
+            await rule(old)
+    turn = turn_from_json(old.record, old.request)
+    records = Records(session.codec)
+    columns = records.fixed(turn) | records.changing(turn) | old.columns
+    # The record does not know that its events have expired, or that its reply was delivered.
+    del columns["stage"], columns["digest"]
+    with contextlib.suppress(UnreadableError), decoding("turns.output", old.id):
+        if output and packing.is_packed(output):
+            columns["output"] = session.codec.seal("turns.output", (old.id,), output)
+        elif output:
+            rows = packing.Rows(session.codec)
+            rows.add_output(old.id, jsonio.loads(output))
+            await rows.insert(session)
+            columns |= rows.output_columns
+    await update(session, "turns", "id", old.id, columns)
+
+
+def _places(first: int, count: int) -> str:
+    return ", ".join(f"${number}" for number in range(first, first + count))

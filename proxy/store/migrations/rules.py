@@ -1,8 +1,9 @@
 """What format 3 changes in each turn of formats 1 and 2. A rule edits the turn in place."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
+from proxy.config.settings import Route
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.entries import Entries
 
@@ -14,6 +15,7 @@ class OldTurn:
     request: Json
     # Reads items inside the migration's transaction.
     entries: Entries
+    routes: Sequence[Route]
     # New values for other columns of the turn's row.
     columns: dict[str, object] = field(default_factory=dict)
 

@@ -63,6 +63,7 @@ TABLE = {
     "turn_not_stored": FailureKind(
         "failed", "error", "continue", "The gateway could not store part of this task; continue from what was kept."
     ),
+    "turn_unreadable": _needs_change("The gateway cannot read this turn from its store; restore it or delete it."),
     "agent_unavailable": _needs_change("The agent's endpoint is missing or stopped; check its name and start it."),
     "agent_access_denied": _needs_change("The agent refused the credential; use one that may query this endpoint."),
     "agent_request_rejected": _needs_change("The agent rejected the request; change it as the detail says."),
@@ -100,10 +101,13 @@ class Failure:
     code: str
     detail: str
 
+    def __post_init__(self) -> None:
+        if self.code not in TABLE:
+            raise ValueError("no failure has this code")
+
     @property
     def kind(self) -> FailureKind:
-        # During a rolling upgrade, a newer release may have stored a code of its own.
-        return TABLE.get(self.code, TABLE["agent_error"])
+        return TABLE[self.code]
 
     def block(self) -> FailureBlock:
         kind = self.kind

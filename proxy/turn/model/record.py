@@ -1,9 +1,10 @@
 """The record of a turn. The field names are the stored format: a new field needs a default."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 from urllib.parse import unquote
 
+from pydantic import TypeAdapter
 from typing_extensions import TypedDict
 
 from proxy.protocol.wire import jsonio
@@ -17,7 +18,6 @@ SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
 PendingKind = Literal["approval", "question"]
 Verdict = Literal["approve", "deny"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
-T = TypeVar("T")
 # The owner of what a caller with no credential starts.
 NOBODY = "local"
 
@@ -69,13 +69,6 @@ class Request:
     user_headers: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Extensible:
-    """Keeps the keys that a newer release wrote, so that this one erases nothing during a rolling upgrade."""
-
-    unknown: Json | None = field(default=None, kw_only=True)
-
-
 class SteerView(TypedDict):
     id: str
     text: str
@@ -91,7 +84,7 @@ class PendingView(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
-class Steer(Extensible):
+class Steer:
     id: str
     text: str
     at: SteerAt
@@ -105,7 +98,7 @@ class Steer(Extensible):
 
 
 @dataclass(frozen=True, slots=True)
-class PendingRequest(Extensible):
+class PendingRequest:
     """An approval or a question. `id` is what clients know it by, `agent_id` what the agent does."""
 
     id: str
@@ -119,7 +112,7 @@ class PendingRequest(Extensible):
 
 
 @dataclass(frozen=True, slots=True)
-class PlannedSegment(Extensible):
+class PlannedSegment:
     """The segment that is due or under way."""
 
     reason: Reason
@@ -134,7 +127,7 @@ class PlannedSegment(Extensible):
 
 
 @dataclass(frozen=True, slots=True)
-class Turn(Extensible):
+class Turn:
     id: str
     owner: str
     request: Request
@@ -202,7 +195,7 @@ class Turn(Extensible):
 
     @property
     def shown_owner(self) -> str:
-        """The name that people know the owner by. A record of format 1 has only the owner itself."""
+        """The name that people know the owner by. A caller with no name is known by a part of its id."""
         kind = self.owner.partition(" ")[0]
         name = self.owner.rpartition(" ")[2]
         return self.owner_name or (f"{kind}-{name[:8]}" if kind in ("token", "visitor") else unquote(name))
@@ -225,37 +218,25 @@ class Turn(Extensible):
         )
 
 
-_LISTS = {"steering": Steer, "pending": PendingRequest, "answered": PendingRequest}
+_TURN = TypeAdapter(Turn)
+_RECORD_FIELDS = [name for name in Turn.__annotations__ if name != "request"]
 
 
 def turn_to_json(turn: Turn) -> Json:
-    """Everything but the request, which is stored once."""
-    record = _stored(turn) | {name: [_stored(each) for each in getattr(turn, name)] for name in _LISTS}
-    del record["request"], record["planned"]
-    return record | {"leg": turn.planned and _stored(turn.planned)}
+    """Everything but the request, which is stored once. Give it to `jsonio`: pydantic's JSON is not exact."""
+    return {name: getattr(turn, name) for name in _RECORD_FIELDS}
 
 
 def turn_from_json(record: Json, request: Json) -> Turn:
-    lists: Json = {name: tuple(_made(kind, each) for each in record[name]) for name, kind in _LISTS.items()}
-    fields = record | lists
-    planned = fields.pop("leg")
-    fields["planned"] = planned and _made(PlannedSegment, planned)
-    fields["failure"] = record["failure"] and _made(Failure, record["failure"])
-    fields["request"] = _made(Request, request | {"options": _made(Options, request["options"])})
-    return _made(Turn, fields)
+    """Raises ValueError for what is no record."""
+    return _TURN.validate_python(record | {"request": request})
 
 
 def same_record(one: Turn, other: Turn) -> bool:
-    """Compared as stored, because an agent's NaN does not equal itself."""
-    return jsonio.dumps(turn_to_json(one)) == jsonio.dumps(turn_to_json(other))
+    """Also compared as stored, because an agent's NaN does not equal itself."""
+    return turn_to_json(one) == turn_to_json(other) or _as_stored(one) == _as_stored(other)
 
 
-def _stored(part: Extensible) -> Json:
-    return {name: getattr(part, name) for name in type(part).__annotations__} | (part.unknown or {})
-
-
-def _made(kind: type[T], stored: Json) -> T:
-    known = {name: value for name, value in stored.items() if name in kind.__annotations__}
-    if len(known) < len(stored) and issubclass(kind, Extensible):
-        known["unknown"] = {name: value for name, value in stored.items() if name not in known}
-    return kind(**known)
+def _as_stored(turn: Turn) -> bytes:
+    """Reading makes a whole number a float where the field is one."""
+    return jsonio.dumps(turn_to_json(_TURN.validate_python(turn_to_json(turn) | {"request": turn.request})))

@@ -56,9 +56,8 @@ def _word_for(outcome: Outcome) -> str:
 
 
 def _amend(change: Change, **fields: Any) -> None:
-    # A segment that format 1 began has no entry.
-    if log := change.turn.segment_log:
-        change.set(segment_log=[*log[:-1], log[-1] | fields])
+    log = change.turn.segment_log
+    change.set(segment_log=[*log[:-1], log[-1] | fields])
 
 
 def _at(value: Json | None, *keys: str) -> Any:

@@ -24,9 +24,7 @@ class Segment(TypedDict):
 
 
 def segments_of(turn: Turn) -> list[Json]:
-    """Format 1 only counted segments, so the first ones of a turn that it began are all nulls."""
-    unrecorded: list[Json] = [{}] * (turn.segments - len(turn.segment_log))
     return [
         {key: segment.get(key) for key in Segment.__annotations__} | {"index": index}
-        for index, segment in enumerate([*unrecorded, *turn.segment_log], 1)
+        for index, segment in enumerate(turn.segment_log, 1)
     ]
