@@ -8,6 +8,7 @@ from proxy.turn.history import repair
 from proxy.turn.history.transcript import AgentHistory, TooLargeError
 from proxy.turn.model.failures import SENTENCES, TABLE
 from tests.support import wire
+from tests.support.stitched import Stitched
 from tests.support.wire import message_item, user
 
 CALL, RESULT, ASK = wire.call()["item"], wire.result()["item"], wire.approval("c1")["item"]
@@ -101,3 +102,20 @@ def test_the_last_step_of_an_earlier_turn_is_not_the_newest():
 def test_on_overflow_fail_trims_nothing():
     with pytest.raises(TooLargeError, match="on_overflow"):
         fitted([user("Why?"), message_item("x" * 9000), CALL, RESULT], 5000, "fail")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "joined"),
+    [
+        (["running", "12"], "running\n\n12"),
+        (["a", "b", "a"], "a\n\nb"),
+        ([[{"type": "input_text", "text": text}] for text in "ab"], [{"type": "input_text", "text": t} for t in "ab"]),
+    ],
+)
+def test_different_results_for_one_call_are_all_shown_and_reach_the_agent_as_one(outputs, joined):
+    results = [wire.result(output=output) for output in outputs]
+    stitched = Stitched().play(wire.call(), *results, wire.checkpoint()).play(wire.message("End"))
+    response = stitched.final()
+    assert [item["output"] for item in response["output"][1:3]] == outputs[:2]
+    assert [item["output"] for item in stitched.requests[1] if "output" in item] == [joined]
+    assert response["longtask"]["history_edits"] == {"results_joined": {"count": 1, "ids": ["c1"]}}

@@ -19,7 +19,7 @@ from proxy.protocol.model.items import (
     text_of,
     type_of,
 )
-from proxy.protocol.wire.jsonio import Json
+from proxy.protocol.wire.jsonio import Json, as_text
 
 UNKNOWN_OUTCOME = calls.UNKNOWN_OUTCOME
 _TOOL_TYPES = frozenset((*calls.BY_CALL_TYPE, *calls.BY_RESULT_TYPE, APPROVAL_REQUEST, APPROVAL_RESPONSE))
@@ -43,6 +43,8 @@ class _Request:
     response: int | None = None
     # The type of the item that holds its result.
     result: str | None = None
+    # Where its result is, and any more that came for it.
+    results: list[int] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -90,11 +92,16 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
     history = History([])
     dropped: set[int] = set()
     additions: dict[int, Json] = {}
+    joined: dict[int, Json] = {}
     last_message = max((position for position, item in enumerate(items) if is_message(item, "user")), default=-1)
     for request in _pair(items):
         item = items[request.position]
         key = call_key(item)
         granted = request.response is not None and bool(items[request.response].get("approve"))
+        if len(request.results) > 1:
+            joined[request.results[0]] = _joined([items[position] for position in request.results])
+            dropped.update(request.results[1:])
+            history.edits.append(("results_joined", key))
         if request.result is None:
             if kind := calls.call_kind(item):
                 if not (kind.resumes and request.position > last_message):
@@ -123,11 +130,23 @@ def repaired(items: Sequence[Json], carried_before: int = 0) -> History:
             history.items += due
             due = []
         if position not in dropped:
-            history.items.append(item)
+            history.items.append(joined.get(position, item))
         if position in additions:
             due.append(additions[position])
     history.items += due
     return history
+
+
+def _joined(results: list[Json]) -> Json:
+    """Servers take one result for a call. Nothing says which is right, so it has every output, if its type allows."""
+    outputs = list({as_text(each["output"]): each["output"] for each in results if each.get("output")}.values())
+    if len(outputs) < 2 or all(isinstance(each, list) for each in outputs):
+        output = outputs[0] if len(outputs) == 1 else [part for each in outputs for part in each]
+    elif (kind := calls.result_kind(results[-1])) and kind.text_output:
+        output = "\n\n".join(map(as_text, outputs))
+    else:
+        output = outputs[-1]
+    return results[-1] | {"output": output} if outputs else results[-1]
 
 
 def _stranded_reasoning(items: Sequence[Json]) -> list[int]:
@@ -150,6 +169,8 @@ def _pair(items: Sequence[Json]) -> list[_Request]:
     """Match replies to requests. Ids repeat, so a reply goes to the oldest open request of the latest stretch."""
     requests: list[_Request] = []
     waiting: OrderedDict[str, _Queue] = OrderedDict()
+    # The last request that got a result, by its call id, the result's type and the stretch.
+    settled: dict[tuple[str, str, int], _Request] = {}
     stretch = 0
     for position, item in enumerate(items):
         kind = type_of(item)
@@ -172,7 +193,11 @@ def _pair(items: Sequence[Json]) -> list[_Request]:
                 queue.answered.append(request := queue.unanswered.popleft())
                 request.response = position
         elif queue and (is_result or approval):
-            (queue.answered or queue.unanswered).popleft().result = kind
+            request = settled[key, kind, stretch] = (queue.answered or queue.unanswered).popleft()
+            request.result = kind
+            request.results.append(position)
             if not (queue.answered or queue.unanswered):
                 del waiting[key]
+        elif is_result and (key, kind, stretch) in settled:
+            settled[key, kind, stretch].results.append(position)
     return requests
