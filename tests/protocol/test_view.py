@@ -40,7 +40,7 @@ def numbers(events):
     return [event["sequence_number"] for event in events]
 
 
-@pytest.mark.parametrize("options", OPTIONS[:3])
+@pytest.mark.parametrize("options", OPTIONS)
 def test_the_options_change_nothing_that_is_kept(options):
     stitched = Stitched(**options).play(*WORK)
     plain = Stitched().play(*WORK)
@@ -84,3 +84,11 @@ def test_a_bare_stream_announces_an_item_that_a_later_one_would_overtake():
     stitched = Stitched(events="bare", next_actions=True).play(delta("<next"), *wire.step(), message("<next"))
     stitched.final()
     assert (stitched.events[1]["type"], stitched.events[1]["output_index"]) == ("response.output_item.added", 0)
+
+
+@pytest.mark.parametrize(("tools_in_stream", "count"), [(True, 3), (False, 1)])
+def test_the_suggestions_call_is_a_tool_on_the_stream_and_never_in_the_output(tools_in_stream, count):
+    stitched = Stitched(next_actions=True, tools_in_stream=tools_in_stream)
+    response = stitched.play(message("Up<next_actions>Why?</next_actions>")).final()
+    assert sum(event["type"] == "response.output_item.done" for event in stitched.events) == count
+    assert (wire.kinds(response["output"]), response["longtask"]["next_actions"]) == (["assistant"], ["Why?"])

@@ -41,7 +41,7 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
         _add_failure(change, run, failure)
     elif change.turn.pending and change.turn.request.options.approvals == "text":
         _add_prompt(change, run)
-    elif change.turn.next_actions and change.turn.request.options.tools_in_stream:
+    elif change.turn.next_actions:
         _add_suggestions(change, run)
     turn = change.turn
     terminal = "incomplete" if turn.state == "cancelled" else turn.state
@@ -94,9 +94,8 @@ def _add_failure(change: Change, run: Run, failure: Failure) -> None:
     block = failure.block()
     shown = {"type": "longtask_failure", "id": own_id(turn.id, "failure"), "failure": block}
     change.entries.append(Entry("failure", shown | {"never_returned": turn.never_returned}, None))
-    if turn.request.options.failure_text:
-        message = {"type": "message", "content": [output_text(f"\n\n{block['message']}")]}
-        follow_up.add_item(change, run.items, for_clients(message, {"id": own_id(turn.id, "message")}))
+    message = {"type": "message", "content": [output_text(f"\n\n{block['message']}")]}
+    follow_up.add_item(change, run.items, for_clients(message, {"id": own_id(turn.id, "message")}))
     if turn.incomplete_reason is None:
         change.events.append(events.error_frame(failure.code, block["message"], {"failure": block}))
 
