@@ -70,7 +70,8 @@ def store_settings(request, tmp_path):
 
 
 @pytest.fixture
-async def stack():
+async def stack(monkeypatch):
+    """It closes before patches are undone."""
     async with contextlib.AsyncExitStack() as exits:
         yield exits
 
@@ -107,7 +108,7 @@ async def simulator(start_simulator):
 
 
 @pytest.fixture
-def start_proxy(stack, http, store_settings):
+def start_proxy(stack, http, store_settings, monkeypatch):
     """Starts a proxy in this process. The Api that it gives has the `proxy`, and `shut_down()`."""
 
     async def start(upstream, *, server=None, store=None, auth=None, limits=None, environ=None, routes=(), **route):
@@ -120,6 +121,8 @@ def start_proxy(stack, http, store_settings):
         }
         own = await stack.enter_async_context(contextlib.AsyncExitStack())
         proxy = await own.enter_async_context(running(Settings.model_validate(given), environ or {}))
+        # Once the test is over, nobody answers the cancels that a shutdown sends.
+        stack.callback(monkeypatch.setattr, "proxy.gateway.service.CLOSING_TIME", 0.1)
         api = Api(http, proxy.url)
         api.proxy, api.shut_down = proxy, own.aclose
         return api

@@ -177,6 +177,7 @@ async def test_a_drain_hands_over_a_request_that_has_no_answer_yet(kind, agent):
 
 @REATTACHING
 async def test_a_stop_that_reached_the_log_and_not_the_record_is_still_a_stop(kind, monkeypatch):
+    monkeypatch.setattr("proxy.runtime.cluster.takeover.RENEW_EVERY", 0.2)
     first = await kind.proxy()
     stream = await in_mid_sentence(kind, first)
     driver = first.proxy.state.service.drivers.get(stream.id)

@@ -1,7 +1,6 @@
 import asyncio
 import signal
 import socket
-import subprocess
 
 import click
 import pytest
@@ -13,7 +12,8 @@ from proxy.config.settings import Route, Settings
 from tests.cli.doctoring import TOKEN, Screen, refusal
 from tests.support import wire
 from tests.support.api import CLOSED
-from tests.support.processes import COMMAND, clean_environ
+from tests.support.forking import running
+from tests.support.processes import clean_environ
 
 
 async def test_without_a_prompt_the_agent_is_never_called(doctor, workspace):
@@ -180,7 +180,7 @@ def test_the_command_exits_by_what_it_found_and_leaves_no_file(servers, run_comm
     assert unset.returncode == 2 and "variable T must be set" in unset.stderr
 
 
-async def test_ctrl_c_stops_the_turn_and_still_reports(mock):
+async def test_ctrl_c_stops_the_turn_and_still_reports(mock, stack):
     started = asyncio.Queue()
 
     async def hang(call):
@@ -188,7 +188,7 @@ async def test_ctrl_c_stops_the_turn_and_still_reports(mock):
         started.put_nowait(call)
 
     arguments = ["doctor", "--upstream", f"{mock(hang).url}/responses", "--prompt", "Why?"]
-    process = await asyncio.create_subprocess_exec(*COMMAND, *arguments, env=clean_environ(), stdout=subprocess.PIPE)
+    process = await stack.enter_async_context(running(*arguments, environ=clean_environ()))
     call = await started.get()
     process.send_signal(signal.SIGINT)
     await call.closed_by_proxy()

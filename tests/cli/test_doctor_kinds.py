@@ -1,6 +1,5 @@
 import asyncio
 import signal
-import subprocess
 
 import pytest
 from aiohttp import web
@@ -8,7 +7,8 @@ from aiohttp import web
 from proxy.config.settings import Route
 from tests.cli.doctoring import Screen, refusal
 from tests.support import wire
-from tests.support.processes import COMMAND, clean_environ
+from tests.support.forking import running
+from tests.support.processes import clean_environ
 
 GENIE_ID = "01f0" + "0" * 28
 
@@ -98,11 +98,10 @@ async def test_an_app_needs_a_token_and_a_workspace_that_knows_it(doctor, mock, 
     assert (await doctor(app, agent="durable")).says("Ownership", "warn", "auth.workspace")
 
 
-async def test_ctrl_c_reaches_a_background_agents_cancel(start_simulator):
+async def test_ctrl_c_reaches_a_background_agents_cancel(start_simulator, stack):
     simulator = await start_simulator(pace=1)
     arguments = ["doctor", "--agent", "background", "--upstream", f"{simulator.url}/responses", "--prompt", "Why?"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    process = await asyncio.create_subprocess_exec(*COMMAND, *arguments, env=clean_environ(), **pipes)
+    process = await stack.enter_async_context(running(*arguments, environ=clean_environ()))
     await process.stderr.readuntil(b"reattached")
     process.send_signal(signal.SIGINT)
     assert Screen(None, (await process.communicate())[0].decode()).says("Turn", "--", "stopped")

@@ -49,7 +49,7 @@ def test_flags_beat_variables_which_beat_the_file(tmp_path):
         '[server]\nport = 1\n[store]\nurl = "sqlite:///file.db"\nkeep_turns = 120\n[[routes]]\nupstream = "localhost:1"'
     )
     environ = {"LONGTASK_CONFIG": "a.toml", "LONGTASK_STORE": "sqlite:///variable.db", "LONGTASK_PORT": "2"}
-    with Server("serve", "--port", 0, cwd=tmp_path, environ=environ) as server:
+    with Server("serve", "--port", 0, cwd=tmp_path, environ=environ, forked=True) as server:
         banner = whole_output(server)
     assert "variable.db" in banner and "turns for 2 min" in banner and int(server.url.rpartition(":")[2]) > 2
 
@@ -130,7 +130,9 @@ def test_starting_imports_nothing_that_only_other_commands_or_extras_need():
 
 async def test_the_demo_shows_a_stitched_turn_and_leaves_no_file(http, tmp_path):
     # A company's HTTP proxy must not come between the demo's own parts.
-    with Server("demo", cwd=tmp_path, environ={"http_proxy": "http://127.0.0.1:1", "no_proxy": ""}) as demo:
+    with Server(
+        "demo", cwd=tmp_path, environ={"http_proxy": "http://127.0.0.1:1", "no_proxy": ""}, forked=True
+    ) as demo:
         assert "segment 3" in demo.output and "The agent got 3." in demo.output and "<name>" not in demo.output
         before, after = demo.output.split("\n-- the connection was cut; the proxy read on from the agent's log --\n")
         assert (before + after).count(story.BEFORE_FAULT) == 1 > before.count(story.BEFORE_FAULT)

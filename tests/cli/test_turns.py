@@ -12,6 +12,7 @@ import pytest
 from proxy.cli.turns.terminal import harmless
 from tests.support import wire
 from tests.support.api import eventually
+from tests.support.forking import running
 from tests.support.ports import free_port
 from tests.support.processes import COMMAND, clean_environ
 
@@ -26,11 +27,8 @@ SPELLED = r"\x1b]0;title\x07\x9b2J\u202egnp\x08\ud800"
 @pytest.fixture
 def begin(stack):
     async def start(url, *arguments, user="ann"):
-        command = [*COMMAND, "turns", *arguments, "--url", url, "--token-env", user]
-        process = await asyncio.create_subprocess_exec(*command, env=clean_environ(**KEYS), stdout=PIPE, stderr=PIPE)
-        stack.push_async_callback(process.wait)
-        stack.callback(lambda: process.returncode is None and process.kill())
-        return process
+        command = running("turns", *arguments, "--url", url, "--token-env", user, environ=clean_environ(**KEYS))
+        return await stack.enter_async_context(command)
 
     return start
 

@@ -1,14 +1,17 @@
 """The store goes away under running turns."""
 
 import asyncio
+import functools
 
 import asyncpg
 import psutil
 import pytest
 
 from proxy.runtime import timings
+from proxy.runtime.cluster import health, leases, takeover
 from proxy.runtime.log import readers
 from proxy.turn.machine import early_end
+from proxy.turn.model.inputs import Adopted
 from tests.e2e.steps import begin, ending, final_of, until_readiness
 from tests.faults.audit import audit
 from tests.faults.user import Plan, User
@@ -48,23 +51,21 @@ async def test_restarts_of_postgresql_fail_no_turn(fleet_of, paced_simulator, cl
     assert fleet.logged("turn_taken") == []
 
 
-@pytest.mark.parametrize("outage", ["stopped", pytest.param("frozen", marks=pytest.mark.soak)])
-async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, agent, cluster, postgres_store, outage):
-    fleet = await fleet_of(2, agent, store=postgres_store, server={"heartbeat": 1}, abandon_after=5)
-    first, second = fleet.serving
+async def outlive(outage, agent, first, second, lasted, leases_judged):
+    """Three turns meet an outage, which goes on until `lasted()`."""
     (local, local_call), (left, left_call), (stopped, stopped_call) = [
         await begin(api, agent) for api in (first, second, first)
     ]
     remote = await first.resume(left.id)
     left.leave()
 
-    with getattr(cluster, outage)():
-        lasting = asyncio.create_task(asyncio.sleep(OUTAGE))
+    with outage:
+        lasting = asyncio.create_task(lasted())
         await local_call.send(delta(" and more"))
         assert (await local.until("response.output_text.delta"))["delta"] == " and more"
         await local_call.finish(message("Half and more"), checkpoint())
         await left_call.send(delta(" unseen"))
-        for api in fleet.serving:
+        for api in (first, second):
             await until_readiness(api, 503)
             await api.get("/healthz")
             await api.post("/v1/responses", {"input": "More"}, expect=503)
@@ -77,13 +78,54 @@ async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, ag
     follow_up = await agent.next_call()
     await follow_up.send(delta("Whole"))
     assert ending(await stopped.final()) == ending(await stored_end(second, stopped.id)) == ("cancelled", "Half")
-    # From here on each instance may judge the other's lease.
-    await asyncio.sleep(timings.LEASE + 1)
+    await leases_judged()
     await follow_up.finish(message("Whole"))
     await left_call.finish(message("Half unseen"))
     assert ending(await local.final()) == ("completed", "Half and more")
     assert ending(await remote.final()) == ("completed", "Half unseen")
-    assert wire.streamed_text(remote.events) == "Half unseen" and fleet.logged("turn_taken") == []
+    assert wire.streamed_text(remote.events) == "Half unseen"
+
+
+async def test_an_outage_longer_than_a_lease_fails_no_turn_and_moves_none(
+    start_proxy, agent, cluster, postgres_store, monkeypatch
+):
+    # In this process, so that the lease can be shortened. A stall that could outlast it counts as a freeze.
+    lease = 2
+    monkeypatch.setattr(takeover, "LEASE", lease)
+    monkeypatch.setattr(leases, "RENEW_EVERY", lease / 10)
+    monkeypatch.setattr(health, "_LONGEST_GAP", lease * 0.75)
+    settings = {"store": postgres_store, "server": {"heartbeat": 0.2}, "abandon_after": lease}
+    apis = [await start_proxy(agent, **settings) for _ in range(2)]
+    contexts = [api.proxy.state.service.context for api in apis]
+
+    async def leases_ran_out():
+        return all(context.health.down_for > lease for context in contexts)
+
+    async def judged(store):
+        """The second look begins only when the first has been acted on."""
+        looks = asyncio.Queue()
+        orphaned = store.leases.orphaned
+        monkeypatch.setattr(store.leases, "orphaned", lambda *given: looks.put_nowait(given) or orphaned(*given))
+        await looks.get()
+        await looks.get()
+
+    def leases_judged():
+        return asyncio.gather(*(judged(context.store) for context in contexts))
+
+    taken = []
+    for context in contexts:
+        context.observers.append(lambda run, message: isinstance(message, Adopted) and taken.append(run.turn.id))
+    await outlive(cluster.stopped(), agent, *apis, lambda: eventually(leases_ran_out), leases_judged)
+    assert taken == []
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+async def test_an_outage_of_20_seconds_fails_no_turn_and_moves_none(fleet_of, agent, cluster, postgres_store, outage):
+    fleet = await fleet_of(2, agent, store=postgres_store, server={"heartbeat": 1}, abandon_after=5)
+    waits = [functools.partial(asyncio.sleep, seconds) for seconds in (OUTAGE, timings.LEASE + 1)]
+    await outlive(getattr(cluster, outage)(), agent, *fleet.serving, *waits)
+    assert fleet.logged("turn_taken") == []
 
 
 async def test_an_outage_past_the_limit_interrupts_turns_and_keeps_their_work(

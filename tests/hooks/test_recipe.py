@@ -26,7 +26,7 @@ async def test_fifty_tasks_end_in_files_after_their_script_has_left(start_simula
         (EXAMPLE / "proxy.toml").read_text().replace("http://127.0.0.1:9000", receiver.url)
     )
     servers.enter_context(
-        Server("serve", "--config", "proxy.toml", "--upstream", simulator.url, "--port", port, **here)
+        Server("serve", "--config", "proxy.toml", "--upstream", simulator.url, "--port", port, forked=True, **here)
     )
     script = [sys.executable, EXAMPLE / "start_tasks.py"]
     started = await asyncio.to_thread(subprocess.check_output, script, env=clean_environ(**environ), text=True)

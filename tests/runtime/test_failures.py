@@ -217,6 +217,7 @@ async def test_the_failure_text_never_goes_back_to_the_agent(agent, begin):
 
 
 async def test_a_driver_that_dies_still_leaves_its_readers_an_end(begin, monkeypatch):
+    monkeypatch.setattr("proxy.runtime.cluster.takeover.RENEW_EVERY", 0.2)
     _, stream, call = await begin()
     monkeypatch.setattr("proxy.turn.machine.outcomes.outcome_of", lambda run, end: 1 / 0)
     await call.send(*said("Kept"))

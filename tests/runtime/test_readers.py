@@ -109,7 +109,8 @@ async def test_events_expire_before_the_turn_and_neither_under_a_running_one(age
     assert await again.final() == await running.final()
 
 
-async def test_store_false_keeps_a_turn_only_until_it_is_read(begin):
+async def test_store_false_keeps_a_turn_only_until_it_is_read(begin, monkeypatch):
+    monkeypatch.setattr("proxy.runtime.cluster.retention.UNSTORED_GRACE", 0.5)
     api, stream, call = await begin({"store": False}, token="ann")
     assert (await api.turn(stream.id))["store"] is False
     await call.finish(*wire.said("Hi"))

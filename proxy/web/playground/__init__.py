@@ -1,5 +1,6 @@
 """The chat page: its files, its settings, its caller and its Markdown. For all else it uses the public API."""
 
+import re
 from pathlib import Path
 
 from aiohttp import web
@@ -7,11 +8,11 @@ from aiohttp import web
 from proxy.web.playground.caller import serve_caller
 from proxy.web.playground.config import serve_config
 from proxy.web.playground.rendering import Renderer
-from proxy.web.replies import Handler
 
 _STATIC = Path(__file__).parent / "static"
 # Not `mimetypes`, which on Windows may call a script plain text.
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_FILES = [path.relative_to(_STATIC).as_posix() for path in _STATIC.rglob("*") if path.suffix in _TYPES]
 _HEADERS = {
     "Cache-Control": "no-cache",
     "Referrer-Policy": "same-origin",
@@ -23,11 +24,9 @@ _HEADERS = {
 }
 
 
-def _file(path: Path) -> Handler:
-    async def serve(request: web.Request) -> web.StreamResponse:
-        return web.FileResponse(path, headers=_HEADERS | {"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8"})
-
-    return serve
+async def _file(request: web.Request) -> web.StreamResponse:
+    path = _STATIC / request.match_info.get("file", "index.html")
+    return web.FileResponse(path, headers=_HEADERS | {"Content-Type": f"{_TYPES[path.suffix]}; charset=utf-8"})
 
 
 async def _to_the_page(request: web.Request) -> web.StreamResponse:
@@ -40,10 +39,9 @@ def add_routes(app: web.Application) -> None:
     app.on_cleanup.append(renderer.close)
     app.router.add_get("/", _to_the_page)
     app.router.add_get("/playground", _to_the_page)
-    app.router.add_get("/playground/", _file(_STATIC / "index.html"))
+    app.router.add_get("/playground/", _file)
     app.router.add_get("/playground/config", serve_config)
     app.router.add_get("/playground/caller", serve_caller)
     app.router.add_post("/playground/render", renderer.serve)
-    for path in _STATIC.rglob("*"):
-        if path.suffix in _TYPES:
-            app.router.add_get(f"/playground/{path.relative_to(_STATIC).as_posix()}", _file(path))
+    # The route names every file, so no other path can reach the disk.
+    app.router.add_get("/playground/{file:" + "|".join(map(re.escape, _FILES)) + "}", _file)
