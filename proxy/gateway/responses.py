@@ -64,7 +64,8 @@ class Responses:
         return Page([await self._render(stored) for stored in page.data], page.has_more)
 
     async def inputs(self, caller: Caller, turn_id: str, query: PageQuery) -> Page[Listed]:
-        await self._access.turn(caller, turn_id, write=False)
+        # A list of turns reads these for its titles, and that must not set a paused turn going.
+        await self._access.turn(caller, turn_id, write=False, attend=False)
         return await self._store.entries.inputs_page(turn_id, query)
 
     async def delete(self, caller: Caller, turn_id: str) -> None:

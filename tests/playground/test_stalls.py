@@ -97,4 +97,5 @@ async def test_the_page_checks_after_four_minutes_of_silence_and_then_every_two(
     await chat.api.stop(await chat.turn_id())
     assert await checks_after(30) == 2
     await chat.page.clock.resume()
+    await chat.restore()
     await chat.ends()

@@ -70,3 +70,15 @@ async def test_the_list_has_dates_and_a_waiting_conversation_however_old(ask):
     await chat.button("Approve").click()
     await chat.ends()
     await expect(chat.page.locator("#summary")).to_be_empty()
+
+
+async def test_a_tool_that_was_approved_and_then_stopped_is_shown_as_not_run(ask):
+    chat = await ask("approval", approvals=2)
+    await chat.button("Approve").first.click()
+    await expect(chat.cards).to_have_count(1)
+    await chat.stop.click()
+    for _ in range(2):
+        await expect(chat.tool_states).to_have_text(["done", "done", "approved, not run", "not approved"])
+        await chat.page.reload()
+    await chat.button("Continue").click()
+    await chat.shows("You approved publishing page 1")

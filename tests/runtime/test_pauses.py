@@ -120,13 +120,17 @@ async def test_a_refused_resume_keeps_its_answers_and_is_tried_again(agent, held
     assert len(wire.notices(stream.events, "resumed")) == 1
 
 
-async def test_stop_ends_a_waiting_turn_and_its_unsent_approvals_are_denied(agent, held):
+async def test_stop_ends_a_waiting_turn_and_the_agent_learns_that_an_approved_tool_did_not_run(agent, held):
     api, stream = await held(approval(), approval("ap2"))
     await api.answer(stream.id, "ap1", approve=True)
     assert await api.stop(stream.id) == await stream.final()
     await api.answer(stream.id, "ap2", approve=True, expect=409)
     await api.post(f"/v1/responses/{stream.id}/continue", {"background": True})
-    assert [item["approve"] for item in (await agent.next_call()).history if "approve" in item] == [False, False]
+    _, _, _, granted, unanswered, _ = (await agent.next_call()).history
+    assert granted["call_id"] == "ap1" and "approved" in granted["output"] and "did not run" in granted["output"]
+    assert (unanswered["approval_request_id"], unanswered["approve"]) == ("ap2", False)
+    status = (await api.turn(stream.id))["longtask"]
+    assert (status["never_returned"], status["history_edits"]["approval_not_run"]["ids"]) == ([], ["ap1"])
 
 
 async def test_an_approval_that_a_broken_segment_carried_is_not_granted_again(agent, held):

@@ -4,12 +4,24 @@ from collections.abc import Sequence
 
 from proxy.protocol.model import dialect, events
 from proxy.protocol.model.ids import derived_id
-from proxy.protocol.model.items import RESULT, Entry, EntryKind, for_clients, type_of, user_message
+from proxy.protocol.model.items import (
+    RESULT,
+    Entry,
+    EntryKind,
+    call_key,
+    call_result,
+    for_clients,
+    type_of,
+    user_message,
+)
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history import history_edits
 from proxy.turn.model.failures import Failure
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
 from proxy.turn.rules import approvals, steering
+
+NOT_RUN = "The user approved this call, but the task ended before the call was made. It did not run."
 
 
 def go_on_text(failure: Failure | None) -> str:
@@ -30,13 +42,23 @@ def add_item(change: Change, items: Sequence[Json], item: Json) -> None:
 
 
 def add_answers(change: Change, items: Sequence[Json], carried: bool = True) -> None:
-    """An approval that the agent never got stays out of its history, where it then counts as denied."""
+    """A grant that the agent never got must not run its tool later, so its history has a result that says so."""
     for entry in approvals.answer_entries(change.turn):
         assert entry.shown is not None
         is_result = type_of(entry.shown) == RESULT
-        change.entries.append(entry if carried or is_result else Entry(entry.kind, entry.shown, None))
+        change.entries.append(entry if carried or is_result else _not_carried(change, entry))
         if is_result:
             add_item(change, items, entry.shown)
+
+
+def _not_carried(change: Change, answer: Entry) -> Entry:
+    """A denial is just left out, since a request with no answer counts as denied."""
+    assert answer.sent is not None
+    if not answer.sent["approve"]:
+        return Entry(answer.kind, answer.shown, None)
+    key = call_key(answer.sent)
+    change.set(edits=history_edits.merged(change.turn.edits, [("approval_not_run", key)]))
+    return Entry(answer.kind, answer.shown, call_result(key, NOT_RUN))
 
 
 def additions_of(turn: Turn, items: Sequence[Json]) -> Change:

@@ -88,6 +88,7 @@ class Status(TypedDict):
     route: str
     agent_model: str | None
     waiting_for: WaitingFor | None
+    credential_refused: bool
     segments: int
     checkpoints: int
     steps: int
@@ -110,6 +111,7 @@ def status_of(turn: Turn) -> Status:
         "route": turn.request.route,
         "agent_model": string_at(turn.agent_response, "model") or None,
         "waiting_for": turn.waiting_for,
+        "credential_refused": turn.waiting_for == "credential" and turn.refused_credential is not None,
         "segments": turn.segments,
         "checkpoints": turn.checkpoints,
         "steps": turn.steps,

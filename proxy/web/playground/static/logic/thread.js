@@ -234,7 +234,9 @@ export class Thread {
       this.sync();
     } else if (live) {
       const here = live.waiting ? "waiting" : live.status.stalled_since ? "stalled" : "working";
-      if (state !== here && live.silence >= LIST_MAY_LAG) this.check(live);
+      // Only the status says why a turn waits for a token. Asking for it also lends the turn this tab's.
+      const mayNeedToken = live.status.waiting_for === "credential" && !live.needsFreshToken;
+      if (mayNeedToken || (state !== here && live.silence >= LIST_MAY_LAG)) this.check(live);
     } else if (lastId && (state !== "idle" || last.closedHere || awaitsStopVerdict(last.status))) {
       this.check(this.turns.findLast((turn) => turn.id === lastId));
     }

@@ -62,7 +62,7 @@ export class Turn {
 
   /** A turn also waits for a token after a restart, which loses all of them. Then the one in this tab will do. */
   get needsFreshToken() {
-    return this.waiting && this.status.waiting_for === "credential" && this.status.credential_refused !== false;
+    return this.waiting && this.status.credential_refused;
   }
 
   get silence() {
@@ -188,8 +188,8 @@ export class Turn {
       case "active":
         return this.#set({ stalled_since: notice.stalled_since ?? null });
       case "waiting": {
-        const { waiting_for, pending, credential_refused } = notice;
-        return this.#set({ state: "waiting", waiting_for, pending, credential_refused });
+        const { waiting_for, pending } = notice;
+        return this.#set({ state: "waiting", waiting_for, pending, credential_refused: false });
       }
       case "answered": {
         const pending = this.status.pending.map((ask) =>
