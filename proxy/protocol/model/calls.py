@@ -124,8 +124,6 @@ def unknown_result(request: Json, key: str) -> Json:
 class ClientTools:
     """Knows which calls are the client's to run, from the tools that it declared."""
 
-    __slots__ = ("_declared",)
-
     def __init__(self, tools: Iterable[Any]) -> None:
         self._declared = {(tool["type"], tool["name"]) for tool in _flat(tools)}
 

@@ -9,8 +9,6 @@ from proxy.protocol.wire.jsonio import Json
 class Output:
     """Owns a turn's items as clients have them, and the drafts of those that are still open."""
 
-    __slots__ = ("drafts", "items")
-
     def __init__(self) -> None:
         self.items: list[Json] = []
         self.drafts: dict[int, Draft] = {}

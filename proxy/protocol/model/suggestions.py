@@ -25,8 +25,6 @@ def split(text: str) -> tuple[str, list[str] | None]:
 class Holdback:
     """Lets streamed text through, except for an end that may yet turn out to be the block."""
 
-    __slots__ = ("held",)
-
     def __init__(self) -> None:
         self.held = ""
 

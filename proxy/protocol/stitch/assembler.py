@@ -135,7 +135,7 @@ class Assembler:
         item = event["item"]
         place = self._place(event)
         # A result that does not name its call yet could be shown under the wrong one.
-        if _is_hidden(item) or (calls.result_kind(item) and not call_key(item)):
+        if _is_no_output(item) or (calls.result_kind(item) and not call_key(item)):
             return
         if draft := self._open.announced_again(item, place):
             draft.received = merged(draft.received, item)
@@ -158,10 +158,10 @@ class Assembler:
     def end_lifecycle(self, listed: list[Json]) -> None:
         """`listed` is the terminal event's `output`. It has the last word on each item."""
         self._release_results()
-        drafts = self._stitcher.drafts
-        told = self._told + [
-            Told(self._as_told(each), each.place, draft=each) for each in self._begun if each.index in drafts
-        ]
+        told = list(self._told)
+        for draft in (each for each in self._begun if each.index in self._stitcher.drafts):
+            said = self._deferred[draft]["item"] if draft in self._deferred else draft.as_told(with_annotations=False)
+            told.append(Told(said, draft.place, draft=draft))
         pairs = self._listings.pair(listed, told)
         for item, earlier in pairs:
             if earlier and earlier.draft and earlier.draft in self._deferred:
@@ -263,10 +263,6 @@ class Assembler:
         if place:
             self._indexes[place] = self._indexes[item_id, place] = draft.index
 
-    def _as_told(self, draft: Draft) -> Json:
-        event = self._deferred.get(draft)
-        return event["item"] if event else draft.as_told(with_annotations=False)
-
     def _finish_unasked(self, draft: Draft | None, item: Json) -> Told:
         """Without its `done` event, which may still follow."""
         told = self._finish(draft, {"type": events.ITEM_DONE, "item": item}, None)
@@ -322,11 +318,8 @@ class Assembler:
 
     def _release_deferred(self) -> None:
         """They go out before any later item, so that the history keeps the agent's order."""
-        if self._deferred:
-            deferred = self._deferred
-            self._deferred = {}
-            for draft, event in deferred.items():
-                self._write(draft, event, draft.place)
+        for draft in list(self._deferred):
+            self._write(draft, self._deferred.pop(draft), draft.place)
 
     def _write(self, draft: Draft | None, event: Json, place: Place | None) -> Told:
         item = event["item"]
@@ -339,7 +332,7 @@ class Assembler:
             self.checkpoint = event
         elif is_message(item, "user") and draft is None:
             self._stitcher.entries.append(Entry("output", None, item))
-        elif draft or not _is_hidden(item):
+        elif draft or not _is_no_output(item):
             if draft is None:
                 draft = self._stitcher.begin(item)
                 self._note_index(draft, place)
@@ -359,7 +352,7 @@ class Assembler:
             self._steps.revised(told.entry)
 
 
-def _is_hidden(item: Json) -> bool:
+def _is_no_output(item: Json) -> bool:
     return type_of(item) in (dialect.CHECKPOINT, dialect.CHECKPOINT_REPLY) or is_message(item, "user")
 
 

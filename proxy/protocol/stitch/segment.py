@@ -147,6 +147,10 @@ class SegmentParser:
                     self._payload(name, payload)
         except parts.TooManyError as error:
             self._reject(str(error))
+        self.report.item_count = self._assembler.item_count
+        if event := self._assembler.checkpoint:
+            self.report.checkpoint = event["item"]
+            self.report.checkpoint_output = event.get(dialect.PLATFORM_OUTPUT)
 
     def _payload(self, name: bytes, payload: bytes) -> None:
         if self.report.error:
@@ -237,7 +241,6 @@ class SegmentParser:
         if kind == events.ITEM_DONE and is_item(event.get("item")):
             self._saw_terminal = False
             assembler.item_done(event)
-            self._note_items()
         elif kind == events.ITEM_ADDED and is_item(event.get("item")):
             self._saw_terminal = False
             assembler.item_added(event)
@@ -285,15 +288,6 @@ class SegmentParser:
         report.agent_response = agent_response.passing_fields(response) or report.agent_response
         listed = list(filter(is_item, response["output"])) if isinstance(response.get("output"), list) else []
         self._assembler.end_lifecycle(listed if is_whole else _as_left(listed))
-        self._note_items()
-
-    def _note_items(self) -> None:
-        report = self.report
-        assembler = self._assembler
-        report.item_count = assembler.item_count
-        if event := assembler.checkpoint:
-            report.checkpoint = event["item"]
-            report.checkpoint_output = event.get(dialect.PLATFORM_OUTPUT)
 
 
 def event_in(payload: bytes) -> Json:

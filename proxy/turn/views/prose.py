@@ -24,8 +24,6 @@ class _Message:
 class Prose:
     """Messages may stream side by side, so each waits here until those before it are finished."""
 
-    __slots__ = ("_last_index", "_open", "_written")
-
     def __init__(self) -> None:
         # By their place in the output. Only the first open one is being written.
         self._open: dict[int, _Message] = {}
