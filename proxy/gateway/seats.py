@@ -32,7 +32,7 @@ class Seats:
         most = self._context.settings.limits.readers_per_owner
         task = asyncio.current_task()
         assert task is not None
-        with _counted(self._taken, owner, _share_of_files() if most is None else most):
+        with _counted(self._taken, owner, share_of_files(_FILES_A_SEAT) if most is None else most):
             self.tasks.add(task)
             try:
                 yield
@@ -68,8 +68,9 @@ class Seats:
             await asyncio.wait(self.tasks, timeout=_LAST_WORDS)
 
 
-def _share_of_files() -> int:
-    return 0 if sys.platform == "win32" else max(0, os.sysconf("SC_OPEN_MAX")) // _FILES_A_SEAT
+def share_of_files(parts: int) -> int:
+    """0 where open files have no limit."""
+    return 0 if sys.platform == "win32" else max(0, os.sysconf("SC_OPEN_MAX")) // parts
 
 
 @contextlib.contextmanager

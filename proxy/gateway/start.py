@@ -1,6 +1,7 @@
 """Starts turns: from a request, or on top of an ended turn."""
 
 import contextlib
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,6 +11,7 @@ from proxy.gateway.access import Access
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.openings import Opener
+from proxy.gateway.seats import share_of_files
 from proxy.protocol.model.output import Output
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context, new_id
@@ -121,8 +123,11 @@ class Starter:
     async def _create(self, caller: Caller, ask: Ask) -> Started | None:
         """None if a twin with the same idempotency key, or another answer to the same request, was stored first."""
         self._context.require_ready()
-        if self._drivers.count >= (limit := self._context.settings.server.max_turns):
-            raise RequestError("too_many_turns", f"This instance is at its limit of {limit} turns (max_turns).")
+        # Each turn has a connection to its agent, and clients must still be able to connect.
+        limit = min(self._context.settings.server.max_turns, share_of_files(2) or math.inf)
+        if self._drivers.count >= limit:
+            message = f"This instance is at its limit of {limit} turns (max_turns, or half of its open files)."
+            raise RequestError("too_many_turns", message)
         slot = (new_id("resp"), 1)
         self._drivers.arriving.add(slot)
         try:
