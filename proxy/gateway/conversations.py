@@ -29,7 +29,7 @@ class Conversations:
     async def create(self, caller: Caller, metadata: Json, items: list[Json]) -> Conversation:
         now = time.time()
         conversation = Conversation(new_id("conv"), await caller.owner(), now, now, 0, metadata)
-        referenced = await referenced_by(self._store, caller, items)
+        items, referenced = await referenced_by(self._store, caller, items)
         added, _ = transcript.input_entries(items, [], Ids(conversation.id), referenced)
         await self._store.conversations.create(conversation, added)
         return conversation
@@ -70,7 +70,7 @@ class Conversations:
     async def add_items(self, caller: Caller, conversation_id: str, items: list[Json]) -> list[Listed]:
         conversation = await self._access.conversation(caller, conversation_id, write=True)
         earlier = await self._store.entries.of_conversation(conversation_id)
-        referenced = await referenced_by(self._store, caller, items)
+        items, referenced = await referenced_by(self._store, caller, items)
         added, _ = await off_loop(
             len(earlier) > MANY_ITEMS,
             lambda: transcript.input_entries(items, earlier, Ids(conversation_id, earlier), referenced),

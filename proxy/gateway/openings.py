@@ -35,13 +35,13 @@ class Opener:
         if last and not last.ended:
             raise conversations.busy()
         turn = await self._blank(caller, ask, turn_id, within)
-        referenced = await replays.referenced_by(self._store, caller, ask.input)
+        items, referenced = await replays.referenced_by(self._store, caller, ask.input)
         if within:
             past = Past(last, await self._store.entries.of_conversation(within.id))
         else:
-            past = await self._past(caller, ask, resending.resolved(ask.input, referenced))
-        is_large = len(past.earlier) + len(ask.input) > MANY_ITEMS
-        opening = await off_loop(is_large, lambda: opening_of(turn, ask.input, referenced, past, ask.go_on))
+            past = await self._past(caller, ask, resending.resolved(items, referenced))
+        is_large = len(past.earlier) + len(items) > MANY_ITEMS
+        opening = await off_loop(is_large, lambda: opening_of(turn, items, referenced, past, ask.go_on))
 
         turn = opening.turn
         if opening.grants and past.last and past.last.pending:

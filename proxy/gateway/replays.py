@@ -1,16 +1,17 @@
 """Looks up what a client sends back: items that it names by id, and whole histories."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from proxy.gateway.callers import Caller
 from proxy.protocol.model.ids import MAX_ID_LENGTH
-from proxy.protocol.model.items import Entry
+from proxy.protocol.model.items import Entry, text_of
+from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import TurnStore
-from proxy.turn.history import recognition, resending, rewording, text_answers
+from proxy.turn.history import recognition, resending, rewording, text_answers, transcript
 from proxy.turn.history.recognition import Reading
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Request
@@ -20,15 +21,31 @@ from proxy.turn.rules.opening import Past
 _RANDOM = re.compile(r"(?=[A-Za-z]*[0-9]+[A-Za-z]+[0-9])[0-9A-Za-z]{24}")
 # For each key. Each takes the reading of a whole history.
 _MOST_COMPARED = 4
+# Each takes the reading of a turn.
+_MOST_REUSES = 500
 
 
-async def referenced_by(store: TurnStore, caller: Caller, items: Sequence[Json]) -> dict[str, Entry]:
-    """The caller's stored items that an input names by id."""
-    ids = resending.referenced_ids(items)
+async def referenced_by(store: TurnStore, caller: Caller, items: list[Json]) -> tuple[list[Json], dict[str, Entry]]:
+    """The input with no reference left that could mean several items, and the caller's stored items that it names."""
+    ids = [each for each in resending.referenced_ids(items) if each.isprintable()]
     if caller.is_anonymous:
         # An id is all that such a caller has to show, so one that can be guessed shows nothing.
         ids = [each for each in ids if len(each) <= MAX_ID_LENGTH and _RANDOM.search(each.replace("-", ""))]
-    return await store.entries.owned_items(await caller.reached_owners(), ids) if ids else {}
+    if not ids:
+        return items, {}
+    owners = await caller.reached_owners()
+    makers = await store.lookups.makers_of(owners, ids, len(ids) + _MOST_REUSES)
+    counts = Counter(item_id for item_id, _ in makers)
+    if len(makers) == len(ids) + _MOST_REUSES:
+        raise resending.ambiguous(counts.most_common(1)[0][0])
+    made = defaultdict(list)
+    for turn_id in {turn_id for item_id, turn_id in makers if counts[item_id] > 1}:
+        entries = with_revisions(await store.entries.of_turn(turn_id))
+        question = text_of(transcript.opening_question(entries) or {})
+        for entry in entries:
+            if entry.kind == "output" and entry.shown and counts[entry.shown["id"]] > 1:
+                made[entry.shown["id"]].append((question, entry.shown))
+    return resending.with_reused_items(items, made), await store.entries.owned_items(owners, ids)
 
 
 async def recognise(store: TurnStore, owners: list[str], request: Request, items: list[Json]) -> Past:

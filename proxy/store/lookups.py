@@ -28,6 +28,14 @@ class Lookups:
         ids = await self._ids(sql, item_id, owner) if item_id.isprintable() else ()
         return await self._turns.get(ids[0], output=False) if ids else None
 
+    async def makers_of(self, owners: list[str], item_ids: list[str], limit: int) -> list[tuple[str, str]]:
+        """Pairs of one of these ids and a kept turn whose agent sent an item with it."""
+        sql = (
+            "SELECT item_id, turn_id FROM entries JOIN turns ON turns.id = turn_id "
+            "WHERE item_id = ANY($1) AND kind = 'output' AND owner || '' = ANY($2) AND ephemeral = 0 LIMIT $3"
+        )
+        return [(row[0], row[1]) for row in await self._database.fetch(sql, item_ids, owners, limit)]
+
     async def with_keys(self, beginnings: Sequence[str], limit: int) -> list[str]:
         """Some of the turns whose key for recognition begins with one of these. A key has only hex digits."""
         sql = "SELECT id FROM turns WHERE text_digest >= $1 AND text_digest < $2 LIMIT $3"

@@ -181,6 +181,16 @@ async def test_store_false_reaches_the_agent(api, agent):
     assert "store" not in (await talk(api, agent, "Why?", *said("So."))).body
 
 
+async def test_a_reference_to_a_reused_id_goes_by_its_question_or_is_refused(api, agent):
+    ann, reference = api.using("ann"), {"type": "item_reference", "id": "msg_1"}
+    for question, answer in (("One?", "1"), ("Two?", "2")):
+        await talk(ann, agent, question, *said(answer, "msg_1"))
+    history = [user("One?"), reference, user("Two?"), reference, user("And?")]
+    assert wire.texts((await talk(ann, agent, history, *said("So."))).history) == ["One?", "1", "Two?", "2", "And?"]
+    await talk(ann, agent, "One?", *said("Another tab's", "msg_1"))
+    assert "'msg_1'" in (await ann.post("/v1/responses", {"input": history}, 400))["error"]["message"]
+
+
 async def test_a_reference_names_one_item_though_the_agent_gives_all_one_id(api, agent):
     turns = [await talk(api, agent, "Why?", *said(text, "__fake_id__")) for text in ("One.", "Two.")]
     references = [{"type": "item_reference", "id": turn.output[0]["id"]} for turn in turns]

@@ -1,12 +1,15 @@
 """Apps that show only text: approvals in words, and a stream without the agent's tools."""
 
+import asyncio
 import json
+import time
 
 import pytest
 
 from tests.protocol import sdk
 from tests.runtime.talk import assistant, new_conversation, talk
 from tests.support import wire
+from tests.support.api import eventually
 from tests.support.wire import said, user
 
 INVOCATIONS = "/serving-endpoints/agent/invocations"
@@ -84,6 +87,82 @@ async def test_what_the_user_was_not_shown_cannot_be_approved(agent, start_proxy
     assert (await api.post("/v1/responses", {"input": altered}, 404))["error"]["code"] == "pending_request_not_found"
     taken_back = [user("Mail it"), assistant(asked.text), user("approve"), user("No, wait")]
     assert (await talk(api, agent, taken_back, *said("What?"))).history == taken_back
+
+
+async def ask(api, agent, way, **body):
+    """Has the agent ask for approval. Gives that turn, and a function that makes the body of a reply to it."""
+    body |= {"conversation": await new_conversation(api)} if way == "conversation" else {}
+    asked = await talk(api, agent, [{"role": "system", "content": "It is 9:00."}, user("Mail it")], asking(), **body)
+    body |= {way: asked.id} if way == "previous_response_id" else {}
+    replayed = [{"role": "system", "content": "It is 9:01."}, user("Mail it"), assistant(asked.text)]
+    return asked, lambda text: body | {"input": [*replayed * (way == "text"), user(text)]}
+
+
+async def refusal(api, body, status):
+    return (await api.post("/v1/responses", body, status))["error"]["code"]
+
+
+@pytest.mark.parametrize("way", WAYS[:3])
+async def test_a_request_is_approved_once_however_often_and_wherever(agent, start_proxy, postgres_store, way):
+    apis = [await start_proxy(agent, approvals="text", store=postgres_store) for _ in range(2)]
+    asked, reply = await ask(apis[0], agent, way)
+    racing = asyncio.gather(*(api.post("/v1/responses", reply("approve")) for api in apis * 2))
+    await (await agent.next_call()).finish(wire.result("ap1"), *said("Sent."))
+    replies = [*await racing, await apis[1].post("/v1/responses", reply(f"Approve {asked.id[-8:]}"))]
+    assert len({each["id"] for each in replies}) == 1 and wire.texts(replies[-1]["output"]) == ["Sent."]
+    assert await refusal(apis[0], reply("deny"), 409) == "already_answered" and len(agent.calls) == 2
+
+
+@pytest.mark.parametrize("way", WAYS[:3])
+async def test_two_tabs_have_a_request_each_and_a_denial_stands(agent, start_proxy, way):
+    api = await start_proxy(agent, approvals="text")
+    (first, to_first), (second, to_second) = [await ask(api, agent, way) for _ in range(2)]
+    assert first.id[-8:] in first.text and first.text != second.text
+    assert await refusal(api, to_first(f"approve {second.id[-8:]}"), 404) == "pending_request_not_found"
+    assert verdicts((await talk(api, agent, **to_second("deny"))).history) == [("ap1", False)]
+    assert await refusal(api, to_second("approve"), 409) == "already_answered"
+    assert verdicts((await talk(api, agent, **to_first("approve"))).history) == [("ap1", True)]
+
+
+async def test_an_approval_stays_used_when_its_turn_is_deleted_but_not_if_the_agent_refused_it(agent, start_proxy):
+    api = await start_proxy(agent, approvals="text")
+    _, reply = await ask(api, agent, "text")
+    refused = asyncio.create_task(api.post("/v1/responses", reply("approve"), 401))
+    (await agent.next_call()).refuse(401)
+    await refused
+    turn = await talk(api, agent, reply("approve")["input"], *said("Sent."))
+    assert verdicts(turn.history) == [("ap1", True)] and turn.history[0]["content"] == "It is 9:01."
+    await api.delete(f"/v1/responses/{turn.id}")
+    assert await refusal(api, reply("approve"), 409) == "already_answered"
+
+
+async def test_a_request_that_cannot_be_found_calls_no_agent(agent, start_proxy):
+    api = await start_proxy(agent, approvals="text")
+    _, reply = await ask(api.using("old token"), agent, "text")
+    for word in ("approve", "deny"):
+        assert await refusal(api.using("new token"), reply(word), 404) == "pending_request_not_found"
+    assert len(agent.calls) == 1
+
+
+@pytest.mark.parametrize("way", ["text", "previous_response_id"])
+async def test_an_unstored_turn_that_asks_is_kept_only_until_it_is_answered(agent, start_proxy, way):
+    api = await start_proxy(agent, approvals="text")
+    store = api.proxy.state.service.context.store
+
+    async def is_dropped(turn_id):
+        await store.retention.drop_unstored(time.time() + 1, 0)
+        return not await store.turns.get(turn_id)
+
+    asked, reply = await ask(api, agent, way, store=False)
+    chatting = asyncio.create_task(api.post("/v1/chat/completions", {"messages": [user("Hi")], "store": False}))
+    await (await agent.next_call()).finish(*said("Hello."))
+    plain = "resp_" + (await chatting)["id"][-32:]
+    await api.get(f"/v1/responses/{plain}", 404)
+    await eventually(lambda: is_dropped(plain))
+    assert not await is_dropped(asked.id)
+    await api.get(f"/v1/responses/{asked.id}", 404)
+    assert verdicts((await talk(api, agent, **reply("approve"))).history) == [("ap1", True)]
+    await eventually(lambda: is_dropped(asked.id))
 
 
 async def test_an_app_may_still_answer_with_an_item(agent, start_proxy):

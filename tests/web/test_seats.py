@@ -28,6 +28,16 @@ async def test_by_default_readers_cannot_use_up_the_open_files(agent, http, tmp_
         assert (await ann.stop(turn_id))["status"] == "cancelled"
 
 
+async def test_by_default_background_turns_cannot_use_up_the_open_files(agent, http, tmp_path):
+    limited = ["sh", "-c", 'ulimit -n 96 && exec "$@"', "sh", *COMMAND]
+    with Server("serve", "--upstream", agent.url, "--port", 0, command=limited, cwd=tmp_path) as server:
+        api = Api(http, server.url).using("ann")
+        for _ in range(48):
+            await api.start()
+        refused = await api.post("/v1/responses", {"input": "Why?", "background": True}, 503)
+        assert refused["error"]["code"] == "too_many_turns"
+
+
 async def test_by_default_idle_sockets_cannot_take_every_slot(start_proxy, agent, stack):
     api = await start_proxy(agent, server={"max_turns": 4})
     sockets = [await Socket.open(stack, api.using("ann")) for _ in range(2)]

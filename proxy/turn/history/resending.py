@@ -4,8 +4,18 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
 from proxy.protocol.model.calls import call_kind, result_kind
-from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, Entry, call_key, string_at, text_of, type_of
+from proxy.protocol.model.items import (
+    APPROVAL_REQUEST,
+    APPROVAL_RESPONSE,
+    Entry,
+    call_key,
+    is_message,
+    string_at,
+    text_of,
+    type_of,
+)
 from proxy.protocol.wire.jsonio import Json, as_text
+from proxy.turn.model.errors import RequestError
 
 
 def is_reference(item: Json) -> bool:
@@ -25,6 +35,29 @@ def referenced_ids(items: Sequence[Json]) -> list[str]:
 def resolved(items: Sequence[Json], referenced: Mapping[str, Entry]) -> list[Json]:
     found = (referenced.get(string_at(item, "id")) if is_reference(item) else None for item in items)
     return [entry.shown if entry and entry.shown else item for item, entry in zip(items, found, strict=True)]
+
+
+def ambiguous(item_id: str) -> RequestError:
+    message = f"The agent gave the id {item_id!r} to several items. Send the item itself in place of the reference."
+    return RequestError("invalid_request", message, "input")
+
+
+def with_reused_items(items: Sequence[Json], made: Mapping[str, Sequence[tuple[str, Json]]]) -> list[Json]:
+    """The input with the item itself for each reference to an id that several turns gave out.
+
+    `made` has each such item with the question of its turn. The question before the reference chooses among them.
+    """
+    whole = []
+    question = None
+    for item in items:
+        question = text_of(item) if is_message(item, "user") else question
+        if is_reference(item) and (found := made.get(string_at(item, "id"))):
+            fitting = [each for asked, each in found if asked == question] or [each for _, each in found]
+            if any(each != fitting[0] for each in fitting):
+                raise ambiguous(item["id"])
+            item = fitting[0]
+        whole.append(item)
+    return whole
 
 
 def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
