@@ -85,10 +85,7 @@ class _Naming(Translator):
         if self.run is None:
             with contextlib.suppress(sse.EventTooLargeError):
                 for payload in self._parser.feed(chunk):
-                    self._look_at(event_in(payload))
+                    if isinstance(response := event_in(payload).get("response"), dict):
+                        session = string_at(response, "conversation_id") or self._session
+                        self.run = self.run or (AgentRun(string_at(response, "id"), session) if session else None)
         return (chunk,)
-
-    def _look_at(self, event: Json) -> None:
-        response = event.get("response")
-        if isinstance(response, dict) and (session := string_at(response, "conversation_id") or self._session):
-            self.run = self.run or AgentRun(string_at(response, "id"), session)

@@ -63,31 +63,17 @@ def _socket_with_keepalive(address: aiohttp.AddrInfoType) -> socket.socket:
 
 
 class Reply:
-    __slots__ = ("_origin", "_response")
-
     def __init__(self, response: aiohttp.ClientResponse, origin: str) -> None:
+        self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
+        self.content_type = response.content_type
         self._response = response
         self._origin = origin
 
-    @property
-    def status(self) -> int:
-        return self._response.status
-
-    @property
-    def headers(self) -> Mapping[str, str]:
-        return self._response.headers
-
-    @property
-    def content_type(self) -> str:
-        return self._response.content_type
-
     async def read(self) -> bytes:
         """Whatever has arrived; nothing at the end."""
-        try:
+        with _translated(self._origin):
             return await self._response.content.readany()
-        except (aiohttp.ClientError, OSError):
-            with _translated(self._origin):
-                raise
 
     async def pump(self, take: Take) -> None:
         """Call `take` with each piece of the body as it arrives."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from proxy.config.settings import ConfigError, Route
 from proxy.upstream.client import NotSentError
-from proxy.upstream.headers import Credential, bare_token
+from proxy.upstream.headers import bare_token
 
 _SIGN_IN_TIMEOUT = 30
 # By name, because requests and databricks-sdk are optional. The SDK trips on the last two over a gateway's error page.
@@ -98,12 +98,3 @@ def own_credential(route: Route, environ: Mapping[str, str]) -> OwnCredential | 
     if route.token_env:
         return FixedToken(secret_from(environ, route.token_env, f"route {route.name!r}"))
     return DatabricksSignIn(route) if route.credentials == "databricks" else None
-
-
-async def segment_headers(
-    caller: Credential, own: OwnCredential | None, refused: Mapping[str, str] | None = None
-) -> dict[str, str]:
-    if own is None:
-        return dict(caller.headers)
-    kept = {name: value for name, value in caller.headers.items() if name not in caller.secrets}
-    return kept | await own.headers(refused)

@@ -30,8 +30,6 @@ async def pump(response: aiohttp.ClientResponse, take: Take) -> None:
 class _Between(asyncio.Protocol):
     """Stands between the socket and aiohttp, which parses all but the reads that are exactly one HTTP chunk."""
 
-    __slots__ = ("_between_chunks", "_content", "_is_plain", "_take", "_transport", "inner", "over")
-
     def __init__(self, response: aiohttp.ClientResponse, take: Take, transport: asyncio.Transport | None) -> None:
         self._content = response.content
         self._take = take

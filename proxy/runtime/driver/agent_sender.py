@@ -10,7 +10,7 @@ from proxy.runtime.context import Context
 from proxy.turn.model.record import Request
 from proxy.upstream import addresses
 from proxy.upstream.client import Reply
-from proxy.upstream.credentials import OwnCredential, segment_headers
+from proxy.upstream.credentials import OwnCredential
 from proxy.upstream.headers import Credential, workspace_header
 from proxy.upstream.redaction import Redactor
 
@@ -22,22 +22,8 @@ _NO_CANCEL = (405, 501)
 class AgentSender:
     """Owns the caller's credential, which lives nowhere else."""
 
-    __slots__ = (
-        "_client",
-        "_credential",
-        "_refused",
-        "_request",
-        "_routes",
-        "_seen",
-        "_workspace",
-        "agent",
-        "redactor",
-    )
-
     def __init__(self, context: Context, route: Route, request: Request, credential: Credential | None) -> None:
-        self._client = context.client
-        self._routes = context.routes
-        self._workspace = workspace_header(route.workspace_id)
+        self._context = context
         self.redactor = Redactor()
         self.agent = agent_of(route)
         self._request = request
@@ -48,7 +34,7 @@ class AgentSender:
     @property
     def _own(self) -> OwnCredential | None:
         """Looked up each time, because a reload may have replaced it."""
-        return self._routes.find(self._request)[1]
+        return self._context.routes.find(self._request)[1]
 
     @property
     def can_send(self) -> bool:
@@ -76,24 +62,26 @@ class AgentSender:
     async def headers(self) -> dict[str, str]:
         refused = self._refused
         self._refused = None
-        private = await segment_headers(self._credential or Credential(), self._own, refused)
-        return self._request.headers | private | self._workspace | _FIXED_HEADERS
+        caller = self._credential or Credential()
+        private = dict(caller.headers)
+        if own := self._own:
+            private = {name: private[name] for name in private if name not in caller.secrets} | await own.headers(
+                refused
+            )
+        return self._request.headers | private | workspace_header(self.agent.route.workspace_id) | _FIXED_HEADERS
 
     async def send(self, method: str, url: str, headers: Mapping[str, str], data: bytes | None) -> Reply:
         query = self._credential.query if self._credential else ""
         url = addresses.with_query(url, query)
         self.redactor.learn(headers, url)
-        return await self._client.send(method, url, headers, data)
+        return await self._context.client.send(method, url, headers, data)
 
     async def cancel(self, url: str) -> bool | None:
         """Whether the agent stopped, if its answer says."""
         reply = await self.send("POST", url, await self.headers() | {"accept": "application/json"}, b"{}")
         status = "cancelled"
-        try:
-            with contextlib.suppress(ValueError, TypeError, KeyError):
-                status = str(jsonio.loads(await reply.short_body())["status"])
-        finally:
-            reply.close()
+        with contextlib.closing(reply), contextlib.suppress(ValueError, TypeError, KeyError):
+            status = str(jsonio.loads(await reply.short_body())["status"])
         if 200 <= reply.status < 300 and reply.content_type != "text/html" and status.lower().startswith("cancel"):
             return True
         return False if reply.status in _NO_CANCEL else None

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from proxy.protocol.wire import jsonio, sse
 from proxy.runtime.driver.agent_sender import AgentSender
@@ -15,24 +16,22 @@ from proxy.upstream.client import Reply
 from proxy.upstream.pump import SLICE_BYTES
 
 
+@dataclass(eq=False, repr=False)
 class SegmentRequests:
     """Owns the agent's connection, and gives its bytes to the reader. `send` and `reattach` say how they ended."""
 
-    def __init__(
-        self, turn: Turn, sender: AgentSender, reader: SegmentReader, post: Callable[[inputs.Input], None]
-    ) -> None:
-        self.reader = reader
-        self.refusal: replies.Refusal | None = None
-        self.request_id: str | None = None
-        # From then on, a request that cannot be sent says nothing about the run.
-        self.may_be_running = False
-        self._turn = turn
-        self._sender = sender
-        self._post = post
-        self._url = ""
-        self._body = b""
-        self._headers: dict[str, str] = {}
-        self._reply: Reply | None = None
+    _turn: Turn
+    _sender: AgentSender
+    reader: SegmentReader
+    _post: Callable[[inputs.Input], None]
+    refusal: replies.Refusal | None = None
+    request_id: str | None = None
+    # From then on, a request that cannot be sent says nothing about the run.
+    may_be_running: bool = False
+    _url: str = ""
+    _body: bytes = b""
+    _headers: dict[str, str] = field(default_factory=dict)
+    _reply: Reply | None = None
 
     async def prepare(self, url: str, body: bytes) -> None:
         self._url = url

@@ -18,7 +18,7 @@ SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
 PendingKind = Literal["approval", "question"]
 Verdict = Literal["approve", "deny"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
-# The owner of what a caller with no credential starts.
+# The owner for callers with no credential, who cannot be told apart. Only an id shows that a turn is theirs.
 NOBODY = "local"
 
 
