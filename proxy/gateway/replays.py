@@ -11,7 +11,7 @@ from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import TurnStore
-from proxy.turn.history import recognition, resending, rewording, text_answers, transcript
+from proxy.turn.history import likeness, recognition, resending, rewording, text_answers, transcript
 from proxy.turn.history.recognition import Reading
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Request
@@ -78,7 +78,7 @@ async def _compared(
     except RequestError:
         # A part of it was deleted, or it is too long to build on.
         return None
-    has_code = text_answers.asks(stored.turn)
+    has_code = text_answers.code_of(stored.turn) in likeness.text_in(items[reading.start : end])
     is_large = len(earlier) + end > MANY_ITEMS
     changes = await off_loop(is_large, lambda: rewording.rewordings(earlier, items[:end], has_code))
     return None if changes is None else Past(stored.turn, earlier, end, changes, [("history_recognised", turn_id)])

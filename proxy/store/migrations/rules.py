@@ -1,11 +1,16 @@
 """What format 3 changes in each turn of formats 1 and 2. A rule edits the turn in place."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from proxy.config.settings import Route
+from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.entries import Entries
+from proxy.turn.history import recognition
+from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import turn_from_json
 
 
 @dataclass(frozen=True)
@@ -20,5 +25,19 @@ class OldTurn:
     columns: dict[str, object] = field(default_factory=dict)
 
 
+async def _key_for_recognition(old: OldTurn) -> None:
+    """The history as its client had it is gone, so the key has only its length. It names no user headers."""
+    old.columns["text_digest"] = None
+    if not (old.request.pop("history_digest", "") and old.request["store"]):
+        return
+    # A turn whose history is no longer whole gets no key.
+    with contextlib.suppress(RequestError):
+        inputs = [each.shown for each in await old.entries.up_to(old.id) if each.kind == "input" and each.shown]
+        own = with_revisions(await old.entries.of_turn(old.id))
+        old.request["history_digest"] = recognition.length_of(inputs)
+        output = [each.shown for each in own if each.kind == "output" and each.shown]
+        old.columns["text_digest"] = recognition.digest_at_end(turn_from_json(old.record, old.request), output)
+
+
 # They run in this order, on one turn at a time, oldest first.
-RULES: list[Callable[[OldTurn], Awaitable[None]]] = []
+RULES: list[Callable[[OldTurn], Awaitable[None]]] = [_key_for_recognition]

@@ -49,7 +49,11 @@ def prompt_for(turn: Turn) -> str:
         paragraphs.append(f"Reply `approve` to allow {them}, or `deny` to refuse.")
     if count < len(asked):
         paragraphs.append("Any other reply refuses, and is your answer." if count else "Reply with your answer.")
-    return "\n\n".join(paragraphs) + f" (Request {turn.id[-8:]})"
+    return "\n\n".join(paragraphs) + f" (Request {code_of(turn)})"
+
+
+def code_of(turn: Turn) -> str:
+    return turn.id[-8:]
 
 
 def _described(item: Json) -> str:
