@@ -1,5 +1,7 @@
 """A run that outlives its connection, and the instance that read it."""
 
+import asyncio
+
 import aiohttp
 import pytest
 
@@ -183,7 +185,7 @@ async def test_a_stop_that_reached_the_log_and_not_the_record_is_still_a_stop(ki
     driver = first.proxy.state.service.drivers.get(stream.id)
     with monkeypatch.context() as patch:
         # As if the instance died between the two writes.
-        patch.setattr(RecordWriter, "commit", lambda *_: None)
+        patch.setattr(RecordWriter, "commit", lambda *_: asyncio.Event().wait())
         driver.post(StopRequested("stopped"))
     await driver.log.flushed()
     driver.close()

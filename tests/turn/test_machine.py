@@ -17,7 +17,6 @@ from hypothesis.stateful import (
 
 from proxy.simulator import check_history
 from proxy.turn.machine import table
-from proxy.turn.model import commands as do
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.run import HOLDING, WATCHED, Abilities
@@ -121,8 +120,7 @@ class World(RuleBasedStateMachine):
         around = self.around
         if not around.turn.ended:
             around.post(inputs.DataRefused("it is too large"))
-            retake = next(each for each in reversed(around.commands) if isinstance(each, do.Retake))
-            around.take_over(refused=retake.refused)
+            around.take_over(refused=around.commands[-1].refused)
 
     # The owner
 

@@ -39,17 +39,11 @@ class StoreHealth:
         try:
             yield
         except StoreUnavailableError as error:
-            self.failed(activity, error)
+            if not self._failing:
+                self._changed_at = time.monotonic()
+                logger.error("store_down", cause=str(error))
+            self._failing[activity] = str(error)
             raise
-        self.succeeded(activity)
-
-    def failed(self, activity: str, error: StoreUnavailableError) -> None:
-        if not self._failing:
-            self._changed_at = time.monotonic()
-            logger.error("store_down", cause=str(error))
-        self._failing[activity] = str(error)
-
-    def succeeded(self, activity: str) -> None:
         now = time.monotonic()
         if self._failing.pop(activity, None) and not self._failing:
             self._changed_at = now

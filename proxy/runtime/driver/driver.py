@@ -24,9 +24,7 @@ from proxy.upstream.headers import Credential
 
 
 class Registry(Protocol):
-    def remove(self, driver: "Driver") -> None: ...
-
-    async def retake(self, turn: Turn, refused: inputs.DataRefused) -> None: ...
+    def remove(self, driver: "Driver", refused: inputs.DataRefused | None) -> None: ...
 
 
 class Driver:
@@ -50,6 +48,7 @@ class Driver:
         self._registry = registry
         self._sender = AgentSender(context, route, turn.request, credential)
         self._writer = RecordWriter(context, log, memory)
+        self._writing: asyncio.Task[None] | None = None
         self._inbox: list[inputs.Input] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = NEVER
@@ -90,17 +89,18 @@ class Driver:
         if self._sender.offer(credential):
             self.post(inputs.CredentialOffered())
 
-    def close(self) -> None:
+    def close(self, refused: inputs.DataRefused | None = None) -> None:
         """Let go of everything. Readers who have not had the turn's end go on from the store."""
         self.log.lose()
-        self._writer.close()
         if self._stream:
             self._stream.detach()
+        if self._writing:
+            self._writing.cancel()
         if self._timer:
             self._timer.cancel()
-        self._stream = self._timer = None
+        self._stream = self._writing = self._timer = None
         self.first_status.finish(response=self.log.feed.response)
-        self._registry.remove(self)
+        self._registry.remove(self, refused)
 
     def _handle(self, event: inputs.Input) -> None:
         self._observe(event)
@@ -142,22 +142,23 @@ class Driver:
                 stream = stream or self._new_stream()
                 self._context.tasks.spawn(stream.cancel(agent_run))
             case do.Commit():
-                self._writer.commit(self.turn, command, self.post)
+                self._writing = self._context.tasks.spawn(self._commit(self.turn, command))
             case do.SendReadersToStore():
                 self.log.feed.close()
-            case do.Retake(refused):
-                self._context.tasks.spawn(self._registry.retake(self.turn, refused))
             case do.AskAboutReaders():
                 self._context.tasks.spawn(self._ask_about_readers())
-            case do.AnswerCaller():
+            case do.AnswerCaller(refused_by_agent):
                 self.first_status.request_id = requests.request_id if requests else None
-                self.first_status.finish()
-            case do.Discard() if stream:
-                self.first_status.finish(refusal=requests.refusal if requests else None)
-            case do.Release():
-                self.close()
+                self.first_status.finish(requests.refusal if requests and refused_by_agent else None)
+            case do.Release(refused=refused):
+                self.close(refused)
             case _:
                 raise ValueError(f"{type(command).__name__} cannot be carried out while {self.run.phase}")
+
+    async def _commit(self, known: Turn, commit: do.Commit) -> None:
+        result = await self._writer.commit(known, commit)
+        self._writing = None
+        self.post(result)
 
     def _new_stream(self, rereading: Rereading | None = None) -> SegmentStream:
         return SegmentStream(self.run, self._context.tasks, self._sender, self.log, self.memory, self.post, rereading)

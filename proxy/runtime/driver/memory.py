@@ -96,19 +96,16 @@ def rereading_of(turn: Turn, stored: StoredRun, earlier: Sequence[Entry], own: S
     before = own[: len(own) - len(of_run)]
     output = Output()
     output.items = stored.items_before
-    ids = ids_for(turn.id, turn.conversation_id, earlier, before)
-    memory = TurnMemory(turn, ids, output, AgentHistory(earlier, before))
-    return Rereading(stored.run, memory, CatchUp(stored.signs, len(of_run)))
+    return Rereading(stored.run, remembered(turn, output, earlier, before), CatchUp(stored.signs, len(of_run)))
 
 
-async def earlier_entries(
-    store: TurnStore, conversation_id: str | None, parent_id: str | None, turn_id: str
-) -> list[Entry]:
-    if conversation_id:
-        return await store.entries.of_conversation(conversation_id, but_turn=turn_id)
-    return await store.entries.up_to(parent_id) if parent_id else []
+async def earlier_entries(store: TurnStore, turn: Turn) -> list[Entry]:
+    if turn.conversation_id:
+        return await store.entries.of_conversation(turn.conversation_id, but_turn=turn.id)
+    return await store.entries.up_to(turn.parent_id) if turn.parent_id else []
 
 
-def ids_for(turn_id: str, conversation_id: str | None, earlier: Sequence[Entry], own: Sequence[Entry] = ()) -> Ids:
-    """A conversation is one list, so its ids are unique across turns. Elsewhere input and output are two lists."""
-    return Ids(turn_id, [*earlier, *own] if conversation_id else [each for each in own if each.kind != "input"])
+def remembered(turn: Turn, output: Output, earlier: Sequence[Entry], own: Sequence[Entry]) -> TurnMemory:
+    # A conversation is one list, so its ids are unique across turns. Elsewhere input and output are two lists.
+    taken = [*earlier, *own] if turn.conversation_id else [each for each in own if each.kind != "input"]
+    return TurnMemory(turn, Ids(turn.id, taken), output, AgentHistory(earlier, own))

@@ -1,8 +1,6 @@
 """A holder's writes to its turn's record."""
 
-import asyncio
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from proxy.runtime.context import Context
 from proxy.runtime.driver.memory import TurnMemory
@@ -30,38 +28,25 @@ def write_of(change: Change, next_sequence: int, entry_count: int) -> tuple[Writ
     return Write(turn, chunk_of(frames, next_sequence), change.entries, delete=change.discard), frames
 
 
+@dataclass
 class RecordWriter:
-    """Owns the one commit under way. It lands only on the record that it was decided on, which is also the fence."""
+    """A commit lands only on the record that it was decided on, which is also the fence."""
 
-    __slots__ = ("_context", "_count", "_log", "_memory", "_writing")
+    _context: Context
+    _log: TurnLog
+    _memory: TurnMemory
+    _count: int = 0
 
-    def __init__(self, context: Context, log: TurnLog, memory: TurnMemory) -> None:
-        self._context = context
-        self._log = log
-        self._memory = memory
-        self._count = 0
-        self._writing: asyncio.Task[None] | None = None
-
-    def commit(self, known: Turn, commit: Commit, post: Callable[[inputs.Input], None]) -> None:
-        async def land_and_report() -> None:
-            try:
-                result = await self._land(known, commit)
-            except (LostError, RequestError):
-                result = inputs.Lost()
-            except DataRefusedError as error:
-                result = inputs.DataRefused(str(error))
-            except Exception:
-                logger_of(known).exception("commit_crashed")
-                result = inputs.Lost()
-            self._writing = None
-            post(result)
-
-        self._writing = self._context.tasks.spawn(land_and_report())
-
-    def close(self) -> None:
-        if self._writing:
-            self._writing.cancel()
-            self._writing = None
+    async def commit(self, known: Turn, commit: Commit) -> inputs.Input:
+        try:
+            return await self._land(known, commit)
+        except (LostError, RequestError):
+            return inputs.Lost()
+        except DataRefusedError as error:
+            return inputs.DataRefused(str(error))
+        except Exception:
+            logger_of(known).exception("commit_crashed")
+            return inputs.Lost()
 
     async def _land(self, known: Turn, commit: Commit) -> inputs.Input:
         log = self._log

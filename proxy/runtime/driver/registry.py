@@ -10,7 +10,7 @@ from proxy.config.settings import Route
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import Context
 from proxy.runtime.driver.driver import Driver
-from proxy.runtime.driver.memory import Rereading, TurnMemory, earlier_entries, ids_for, replay, rereading_of
+from proxy.runtime.driver.memory import Rereading, TurnMemory, earlier_entries, remembered, replay, rereading_of
 from proxy.runtime.log.flusher import Flusher
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.runtime.observers import logger_of
@@ -19,7 +19,6 @@ from proxy.store.codec import UnreadableError
 from proxy.store.database import StoreUnavailableError
 from proxy.store.retry import until_available
 from proxy.store.turns import Write
-from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.machine import adopting
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
@@ -34,7 +33,7 @@ class DriverRegistry:
     """Owns the drivers, at most one for each turn."""
 
     def __init__(self, context: Context) -> None:
-        self.flusher = Flusher(context.store.database, context.health, context.metrics, self._lose, self._refuse)
+        self.flusher = Flusher(context, self._give_up)
         # Called with a turn's id when a driver takes it up or lets it go.
         self.listeners: list[Callable[[str], None]] = []
         # The ids and epochs of turns that are about to get a driver.
@@ -43,6 +42,7 @@ class DriverRegistry:
         self.stopping: dict[str, asyncio.Task[Json]] = {}
         self._context = context
         self._by_turn: dict[str, Driver] = {}
+        self._refused: dict[str, inputs.DataRefused] = {}
 
     def __iter__(self) -> Iterator[Driver]:
         return iter(list(self._by_turn.values()))
@@ -69,32 +69,20 @@ class DriverRegistry:
         self._notify(turn_id)
         driver.post(first)
 
-    def remove(self, driver: Driver) -> None:
-        if self._by_turn.get(driver.turn.id) is driver:
-            del self._by_turn[driver.turn.id]
-            self._notify(driver.turn.id)
+    def remove(self, driver: Driver, refused: inputs.DataRefused | None) -> None:
+        turn = driver.turn
+        if self._by_turn.get(turn.id) is driver:
+            del self._by_turn[turn.id]
+            self._notify(turn.id)
+        if refused and not turn.ended:
+            self._refused[turn.id] = refused
+            self._context.tasks.spawn(self._retake(turn))
 
-    async def take_if(
-        self,
-        turn_id: str,
-        wanted: Callable[[Turn], bool],
-        credential: Credential | None,
-        refused: inputs.DataRefused | None = None,
-    ) -> None:
-        await self.change(turn_id, lambda turn: (None, wanted(turn)), credential, refused)
-
-    async def retake(self, turn: Turn, refused: inputs.DataRefused) -> None:
-        # If even its end is refused, the turn is tried again and again, so there is a pause in between.
-        await asyncio.sleep(_RETAKE_AFTER)
-        with contextlib.suppress(RequestError):
-            await until_available(lambda: self.take_if(turn.id, lambda now: now.epoch == turn.epoch, None, refused))
+    async def take_if(self, turn_id: str, wanted: Callable[[Turn], bool], credential: Credential | None) -> None:
+        await self.change(turn_id, lambda turn: (None, wanted(turn)), credential)
 
     async def change(
-        self,
-        turn_id: str,
-        rule: Callable[[Turn], tuple[Write | None, bool]],
-        credential: Credential | None,
-        refused: inputs.DataRefused | None = None,
+        self, turn_id: str, rule: Callable[[Turn], tuple[Write | None, bool]], credential: Credential | None
     ) -> Turn:
         """Commit a rule's write. If the rule says so, take the turn in the same transaction, and run it."""
         taken_from: list[Turn] = []
@@ -114,7 +102,7 @@ class DriverRegistry:
         if taken_from:
             self.arriving.add((turn.id, turn.epoch))
             try:
-                await self._adopt(turn, credential, holder_choice.needs_gap(taken_from[0]), refused)
+                await self._adopt(turn, credential, holder_choice.needs_gap(taken_from[0]))
             except StoreUnavailableError as error:
                 # The change is committed. The turn is found without a driver, and taken again.
                 logger_of(turn).warning("turn_not_taken", cause=str(error))
@@ -125,9 +113,16 @@ class DriverRegistry:
                 self.arriving.discard((turn.id, turn.epoch))
         return turn
 
-    async def _adopt(
-        self, turn: Turn, credential: Credential | None, forced: bool, refused: inputs.DataRefused | None
-    ) -> None:
+    async def _retake(self, turn: Turn) -> None:
+        # If even its end is refused, the turn is tried again and again, so there is a pause in between.
+        await asyncio.sleep(_RETAKE_AFTER)
+        try:
+            with contextlib.suppress(RequestError):
+                await until_available(lambda: self.take_if(turn.id, lambda stored: stored.epoch == turn.epoch, None))
+        finally:
+            self._refused.pop(turn.id, None)
+
+    async def _adopt(self, turn: Turn, credential: Credential | None, forced: bool) -> None:
         store = self._context.store
         found = self._context.route_of(turn)
         # The stand-in gives the turn the limits to end with. Nothing is ever sent to it.
@@ -135,11 +130,11 @@ class DriverRegistry:
         agent = agent_of(route).abilities(turn)
         past = await replay(store, turn.id, turn.segments if turn.marked else None)
         own = await store.entries.of_turn(turn.id, past.output.items)
-        adopted = inputs.Adopted(len(own), forced, has_route=found is not None, refused=refused)
+        adopted = inputs.Adopted(len(own), forced, has_route=found is not None, refused=self._refused.get(turn.id))
         if stored_run := past.stored_run:
             adopted = replace(adopted, agent_run=stored_run.run, left_as=stored_run.left_as)
         try:
-            earlier = await earlier_entries(store, turn.conversation_id, turn.parent_id, turn.id)
+            earlier = await earlier_entries(store, turn)
         except RequestError as error:
             earlier = []
             adopted = replace(adopted, history_error=error.message)
@@ -148,25 +143,16 @@ class DriverRegistry:
         log.size = past.size
 
         def remember() -> tuple[TurnMemory, Rereading | None]:
-            ids = ids_for(turn.id, turn.conversation_id, earlier, own)
             goes_on = stored_run if adopting.reads_on(agent, adopted) else None
             rereading = rereading_of(turn, goes_on, earlier, own) if goes_on else None
-            return TurnMemory(turn, ids, past.output, AgentHistory(earlier, own)), rereading
+            return remembered(turn, past.output, earlier, own), rereading
 
         memory, rereading = await off_loop(len(earlier) + len(own) > MANY_ITEMS, remember)
         if adopting.closes_items(agent, adopted):
             memory.stitcher.close_open_items("incomplete")
             log.append(*memory.stitcher.take())
-        items = tuple(memory.output.items)
-        open_calls = tuple(memory.history.open_calls.values())
         driver = Driver(self._context, self, route, turn, log, memory, credential, rereading)
-        self.launch(driver, replace(adopted, items=items, open_calls=open_calls))
-
-    def _refuse(self, log: TurnLog, reason: str) -> None:
-        self._give_up(log, inputs.DataRefused(reason))
-
-    def _lose(self, log: TurnLog) -> None:
-        self._give_up(log, inputs.Lost())
+        self.launch(driver, replace(adopted, items=tuple(memory.output.items)))
 
     def _give_up(self, log: TurnLog, why: inputs.Input) -> None:
         driver = self._by_turn.get(log.turn_id)

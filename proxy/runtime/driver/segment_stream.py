@@ -164,7 +164,6 @@ class SegmentStream:
         ended = replace(
             ended,
             items=tuple(self._memory.output.items),
-            open_calls=tuple(self._memory.history.open_calls.values()),
             detail=self._sender.redactor.text(ended.detail),
             credential=self._sender.fingerprint,
         )

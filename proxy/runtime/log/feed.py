@@ -40,8 +40,6 @@ class _Tap:
 class Feed:
     """Holds only frames that the store does not have yet. A reader that falls behind reads from the store."""
 
-    __slots__ = ("_frames", "_next", "_taps", "closed", "first", "response")
-
     def __init__(self, next_sequence: int) -> None:
         self.first = self._next = next_sequence
         self.closed = False

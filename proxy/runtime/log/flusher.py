@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import structlog
 
-from proxy.runtime.cluster.health import StoreHealth
+from proxy.runtime.context import Context
 from proxy.runtime.log.turn_log import TurnLog
-from proxy.runtime.metrics import Metrics
-from proxy.store.database import Batch, Database, DataRefusedError, StoreUnavailableError
+from proxy.store.database import Batch, DataRefusedError, StoreUnavailableError
+from proxy.turn.model import inputs
 
 DELTA_INTERVAL = 0.05
 _RETRY_PAUSE = 0.25
@@ -23,19 +23,9 @@ logger = structlog.get_logger()
 class Flusher:
     """Owns the queue of logs that have something to commit. Data that is refused costs only its own turn."""
 
-    def __init__(
-        self,
-        database: Database,
-        health: StoreHealth,
-        metrics: Metrics,
-        on_lost: Callable[[TurnLog], None],
-        on_refused: Callable[[TurnLog, str], None] | None = None,
-    ) -> None:
-        self._database = database
-        self._health = health
-        self._metrics = metrics
-        self._on_lost = on_lost
-        self._on_refused = on_refused or (lambda log, reason: on_lost(log))
+    def __init__(self, context: Context, give_up: Callable[[TurnLog, inputs.Input], None]) -> None:
+        self._context = context
+        self._give_up = give_up
         # In the order in which they fell due, so that large turns cannot keep a small one waiting.
         self._due: OrderedDict[TurnLog, None] = OrderedDict()
         self._deltas: set[TurnLog] = set()
@@ -66,14 +56,12 @@ class Flusher:
     async def _flush(self) -> None:
         taken = self._take_due()
         try:
-            await self._commit(taken)
-        except StoreUnavailableError as error:
-            self._health.failed("flush", error)
+            with self._context.health.probing("flush"):
+                await self._commit(taken)
+        except StoreUnavailableError:
             for log, _ in taken:
                 self.note(log, True)
             await asyncio.sleep(_RETRY_PAUSE)
-        else:
-            self._health.succeeded("flush")
 
     def _take_due(self) -> _Taken:
         taken = []
@@ -96,8 +84,8 @@ class Flusher:
         if not taken:
             return
         try:
-            with self._metrics.store_seconds.labels("flush").time():
-                refusals = await self._database.append([batch for _, batch in taken])
+            with self._context.metrics.store_seconds.labels("flush").time():
+                refusals = await self._context.store.database.append([batch for _, batch in taken])
         except StoreUnavailableError:
             raise
         except Exception as error:
@@ -115,11 +103,11 @@ class Flusher:
             elif refusal == "locked":
                 self.note(log, False)
             else:
-                self._on_lost(log)
+                self._give_up(log, inputs.Lost())
 
     def _refuse(self, log: TurnLog, error: Exception) -> None:
         is_expected = isinstance(error, DataRefusedError)
         reason = str(error) if is_expected else type(error).__name__
         logger.error("data_refused", turn=log.turn_id, cause=reason, exc_info=None if is_expected else error)
         if not log.lost:
-            self._on_refused(log, reason)
+            self._give_up(log, inputs.DataRefused(reason))

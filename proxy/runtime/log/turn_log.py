@@ -1,7 +1,7 @@
 """A turn's log on its holder. It numbers events, and shows none but a delta before the store has it."""
 
 import asyncio
-from collections import deque
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from proxy.protocol.model.items import Entry
@@ -30,27 +30,6 @@ def chunk_of(frames: Sequence[bytes], first: int) -> Chunk | None:
 
 
 class TurnLog:
-    __slots__ = (
-        "_barriers",
-        "_committed",
-        "_cuts",
-        "_entries",
-        "_frames",
-        "_on_append",
-        "_shown",
-        "_size_at_cut",
-        "_transcript_id",
-        "_waiters",
-        "entry_count",
-        "epoch",
-        "feed",
-        "holds_deltas",
-        "lost",
-        "next_sequence",
-        "size",
-        "turn_id",
-    )
-
     def __init__(
         self, turn: Turn, next_sequence: int, entry_count: int, on_append: Callable[["TurnLog", bool], None]
     ) -> None:
@@ -68,12 +47,12 @@ class TurnLog:
         # What the store does not have yet, and which of it must not be shown until it does.
         self._frames: list[bytes] = []
         self._entries: list[Entry] = []
-        self._barriers: deque[int] | None = None
+        self._barriers: list[int] = []
         # Where batches end, as the next sequence number and the entry count. An item's entry and its events are
         # appended together, and must be committed together.
         self._cuts: list[tuple[int, int]] = []
         self._size_at_cut = 0
-        self._waiters: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._progress = asyncio.Event()
 
     @property
     def backlog(self) -> int:
@@ -95,12 +74,10 @@ class TurnLog:
             self._frames.append(frame)
             self.size += len(frame)
             if not event["type"].endswith(".delta"):
-                self._barriers = self._barriers or deque()
                 self._barriers.append(self.next_sequence)
             self.next_sequence += 1
-        if entries:
-            self._entries += entries
-            self.entry_count += len(entries)
+        self._entries += entries
+        self.entry_count += len(entries)
         self._show(self._committed)
         self._on_append(self, bool(self._barriers or entries))
 
@@ -131,17 +108,13 @@ class TurnLog:
     def confirm(self, batch: Batch) -> None:
         """The store has this batch."""
         end = batch.chunk.last + 1 if batch.chunk else self._committed
-        while self._barriers and self._barriers[0] < end:
-            self._barriers.popleft()
-        self._barriers = self._barriers or None
-        if self._shown < self.next_sequence:
-            self._show(end)
+        del self._barriers[: bisect_left(self._barriers, end)]
+        self._show(end)
         del self._frames[: end - self._committed]
         del self._entries[: len(batch.entries)]
         self._committed = end
         self.feed.forget_below(end)
-        if self._waiters:
-            self._release_waiters()
+        self._progress.set()
         if self._cuts and self._cuts[0][0] <= end:
             del self._cuts[0]
             self._on_append(self, True)
@@ -157,15 +130,16 @@ class TurnLog:
     def lose(self) -> None:
         self.lost = True
         self.feed.close()
-        self._release_waiters()
+        self._progress.set()
 
     async def flushed(self) -> None:
         """Wait until the store has all that was appended so far."""
-        if (self._frames or self._entries) and not self.lost:
-            waiter = asyncio.get_running_loop().create_future()
-            self._waiters.append((self.next_sequence, self.entry_count, waiter))
+        sequence = self.next_sequence
+        entry_count = self.entry_count
+        while not self.lost and (self._committed < sequence or self.entry_count - len(self._entries) < entry_count):
             self._on_append(self, True)
-            await waiter
+            self._progress.clear()
+            await self._progress.wait()
         if self.lost:
             raise LostError
 
@@ -174,10 +148,3 @@ class TurnLog:
         if end > self._shown:
             self.feed.publish(self._frames[self._shown - self._committed : end - self._committed])
             self._shown = end
-
-    def _release_waiters(self) -> None:
-        stored_entries = self.entry_count - len(self._entries)
-        for sequence, entry_count, waiter in self._waiters:
-            if not waiter.done() and (self.lost or (sequence <= self._committed and entry_count <= stored_entries)):
-                waiter.set_result(None)
-        self._waiters = [each for each in self._waiters if not each[2].done()]

@@ -27,7 +27,6 @@ def adopt(run: Run, event: inputs.Adopted) -> Commands:
     turn = run.turn
     run.phase = "deciding"
     run.items = event.items
-    run.open_calls = event.open_calls
     run.edits = turn.edits
     run.audience.seen_at = run.now
     run.refusals = event.refused.times if event.refused else 0

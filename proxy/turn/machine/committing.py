@@ -14,7 +14,7 @@ def committed(run: Run, event: inputs.Committed) -> Commands:
     record_only = run.writing.record_only
     run.writing = None
     if change.discard:
-        yield do.Discard()
+        yield do.AnswerCaller(refused=True)
     if change.discard or run.phase == "ended" or not _holds(run, event.stored):
         run.turn = event.stored
         run.phase = "ended"
@@ -72,6 +72,13 @@ def lose(run: Run, _: inputs.Lost) -> Commands:
 def refuse_data(run: Run, event: inputs.DataRefused) -> Commands:
     """What is in memory can never be stored, so the turn is ended from what the store has."""
     run.phase = "done"
-    if not run.turn.ended:
-        yield do.Retake(inputs.DataRefused(event.reason, run.refusals + 1))
-    yield do.Release(lost=True)
+    yield do.Release(lost=True, refused=inputs.DataRefused(event.reason, run.refusals + 1))
+
+
+def news_between(before: Turn, after: Turn) -> list[str]:
+    """What a commit tells those who do not follow the turn, as types of webhook."""
+    if after.ended:
+        return [f"response.{after.state}"]
+    if after.waiting_for and after.waiting_for != before.waiting_for:
+        return ["longtask.waiting"]
+    return ["longtask.stalled"] if after.stalled_since and after.stalled_since != before.stalled_since else []

@@ -35,7 +35,7 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
         drop_additions(change, run)
     change.turn = change.turn.entering(failure.kind.state if failure else "completed", run.now)
     change.set(failure=failure, planned=None, holder=None)
-    change.set(never_returned=_never_returned(change.turn, [*run.items, *run.open_calls, *change.new_items]))
+    change.set(never_returned=_never_returned(change.turn, [*run.items, *change.new_items]))
     if failure:
         change.set(pending=(), next_actions=[])
         _add_failure(change, run, failure)

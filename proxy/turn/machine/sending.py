@@ -86,7 +86,6 @@ def end_segment(run: Run, event: inputs.SegmentEnded) -> Commands:
     run.phase = "deciding"
     run.items = event.items
     run.times.last_ended_at = run.now
-    run.open_calls = event.open_calls
     attempt = run.under_way
     attempt.stalled_since = None
     attempt.trace_id = event.trace_id

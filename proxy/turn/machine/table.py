@@ -29,7 +29,7 @@ from proxy.turn.model import inputs
 from proxy.turn.model.commands import Command, Commands
 from proxy.turn.model.record_change import Change
 from proxy.turn.model.run import HOLDING, IN_SEGMENT, UNDONE, UNSENT, WATCHED, Outcome, Phase, Run
-from proxy.turn.rules import unattended, webhook_types
+from proxy.turn.rules import unattended
 
 
 def handle(run: Run, event: inputs.Input, now: float) -> tuple[Run, list[Command]]:
@@ -51,7 +51,7 @@ def _proceed(run: Run) -> Commands:
     if not run.writing and (run.phase == "deciding" or (run.out_of_step and run.phase != "closing")):
         whole = run.phase == "deciding"
         change = next_step.advance(run) if whole else next_step.sync(run)
-        change.news = webhook_types.between(run.turn, change.turn)
+        change.news = committing.news_between(run.turn, change.turn)
         run.writing = do.Commit(change, record_only=not whole)
         run.out_of_step = False
         run.times.marked_at = run.now if whole else run.times.marked_at

@@ -70,14 +70,10 @@ class SendReadersToStore(Command):
 
 
 @dataclass(frozen=True)
-class Retake(Command):
-    """Take the turn up again as the store has it, to end it there."""
-
-    refused: DataRefused
-
-
 class AnswerCaller(Command):
-    """Let the first caller have the turn's id."""
+    """Let the first caller have the turn's id, or the agent's refusal."""
+
+    refused: bool = False
 
 
 class AskAboutReaders(Command):
@@ -92,12 +88,10 @@ class WakeAt(Command):
     on_event: bool = False
 
 
-class Discard(Command):
-    """Give the first caller the agent's refusal."""
-
-
 @dataclass(frozen=True)
 class Release(Command):
     """The last command: this driver is done with the turn."""
 
     lost: bool = False
+    # Take the turn up again as the store has it, to end it there.
+    refused: DataRefused | None = None

@@ -51,7 +51,6 @@ class Adopted(Input):
     # What the last holder's `CloseAgent` said of that run.
     left_as: str | None = None
     items: Sequence[Json] = ()
-    open_calls: Sequence[Json] = ()
     # Whether a route still leads to its agent, and why its history cannot be had.
     has_route: bool = True
     history_error: str | None = None
@@ -161,8 +160,6 @@ class SegmentEnded(Input):
     complete: bool = False
     # The turn's whole output, with every item closed.
     items: Sequence[Json] = ()
-    # The calls without a result, with those that clients are not shown.
-    open_calls: Sequence[Json] = ()
     status: int | None = None
     request_id: str | None = None
     trace_id: str | None = None

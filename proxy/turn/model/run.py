@@ -164,7 +164,6 @@ class Run:
 
     # What the record does not have yet.
     items: Sequence[Json] = ()
-    open_calls: Sequence[Json] = ()
     edits: Json = field(default_factory=dict)
     out_of_step: bool = False
     writing: Commit | None = None
