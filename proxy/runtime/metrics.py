@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels are route names and fixed words, never a user's input."""
+"""Prometheus metrics. Labels are names from the settings and fixed words, never a user's input."""
 
 import contextlib
 import time
@@ -31,6 +31,9 @@ class Metrics:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"longtask_{name}", text, ("route", *labels), registry=registry)
 
+        def of_hooks(name: str, text: str) -> Counter:
+            return Counter(f"longtask_hooks_{name}", text, ["receiver"], registry=registry)
+
         def gauge(name: str, text: str, *labels: str) -> Gauge:
             return Gauge(f"longtask_{name}", text, labels, registry=registry)
 
@@ -47,6 +50,10 @@ class Metrics:
         self.stalled = gauge("turns_stalled", "Turns on this instance that are suspected stalled.", "route")
         self.waiting = gauge("turns_waiting", "Turns in the store that wait for an answer or a credential.")
         self.store_up = gauge("store_up", "1 while this instance reaches its store.")
+        self.hooks_sent = of_hooks("sent", "Hooks that their receiver took.")
+        self.hooks_failed = of_hooks("failed", "Attempts to send a hook that failed.")
+        self.hooks_dropped = of_hooks("dropped", "Hooks that were given up, for their age or the size of the backlog.")
+        self.hooks_waiting = gauge("hooks_waiting", "Hooks in the store that are still to be sent.", "receiver")
         self.first_event_seconds = histogram("first_event", "From a turn's start to the first event.", "route", _SLOW)
         self.gap_seconds = histogram("segment_gap", "From a segment's end to sending the next.", "route", _QUICK)
         self.store_seconds = histogram("store", "Time that the store takes to commit.", "operation", _QUICK)

@@ -15,6 +15,7 @@ _TOOL_SECONDS = 3.4
 _STALL_SECONDS = 20.0
 
 _LONGEST_ALWAYS_NARRATED = 6
+_TIMED_OUT = "The request timed out while a tool was running."
 
 
 class Script:
@@ -60,10 +61,12 @@ class Script:
         while self._step < self._total_steps:
             self._step += 1
             fault = self._fault if self._step == faulty_step else None
-            await self._tool_step(times_out=fault == "timeout")
+            await self._tool_step(story.tool_step(self._step), times_out=fault == "timeout")
+            if fault == "timeout":
+                return
             if fault == "cut" and self._detached:
                 await self._say(story.BEFORE_FAULT, cuts=True)
-            elif fault in ("timeout", "cut", "error"):
+            elif fault in ("cut", "error"):
                 await self._break(fault)
                 return
             if fault == "stall":
@@ -114,16 +117,18 @@ class Script:
         if task.unread and not task.steers:
             await self._say(story.RESUMING)
 
-    async def _tool_step(self, times_out: bool) -> None:
-        step = story.tool_step(self._step)
-        if self._step <= _LONGEST_ALWAYS_NARRATED or self._calls == 0:
+    async def _tool_step(self, step: story.ToolStep, times_out: bool = False) -> None:
+        if step.narration and (self._step <= _LONGEST_ALWAYS_NARRATED or self._calls == 0):
             await self._say(step.narration)
         self._calls += 1
         item_id = f"fc_{self._calls}"
         call_id = f"call_{self._calls}"
-        await self._player.item(_call(item_id, call_id, step.tool, step.arguments), runs=self._run_name())
+        run_name = str(self._task.earlier_steps + self._step)
+        await self._player.item(_call(item_id, call_id, step.tool, step.arguments), runs=run_name)
         await self._run_tool()
         if times_out:
+            await _pause(self._tool_seconds)
+            await self._player.fail(Refusal(_TIMED_OUT, 504, "DEADLINE_EXCEEDED"))
             return
         # Results take turns at sharing their call's id and at having none.
         await self._player.item(_result(item_id if self._step % 2 else None, call_id, self._sized(step.result)))
@@ -137,9 +142,6 @@ class Script:
         await self._player.reach("tool")
         await _pause(self._tool_seconds)
 
-    def _run_name(self) -> str:
-        return str(self._task.earlier_steps + self._step)
-
     async def _end_of_window(self) -> None:
         if self._scenario == "time_limit":
             await self._say(story.AT_TIME_LIMIT, last=True)
@@ -150,12 +152,6 @@ class Script:
             await self._say(story.ASK_TO_GO_ON, last=True)
 
     async def _break(self, fault: str) -> None:
-        if fault == "timeout":
-            await _pause(self._tool_seconds)
-            await self._player.fail(
-                Refusal("The request timed out while a tool was running.", 504, "DEADLINE_EXCEEDED")
-            )
-            return
         words = _split_text(story.BEFORE_FAULT)
         await self._stream(self._next_message_id(), words[: len(words) * 2 // 3])
         if fault == "cut":
@@ -228,10 +224,7 @@ class Script:
     async def _echo(self) -> None:
         text = self._task.unread[-1] if self._task.unread else self._task.question
         self._step += 1
-        await self._player.item(_call("fc_1", "call_1", "echo", {}), runs=self._run_name())
-        await self._run_tool()
-        await self._player.item(_result("fc_1", "call_1", text))
-        await self._player.reach("step")
+        await self._tool_step(story.ToolStep("", "echo", {}, text))
         await self._stream(story.ANSWER_ID, _split_text(text, self._options.deltas))
         await self._player.item(_message(story.ANSWER_ID, text), last=True)
         self._finishes_task = True

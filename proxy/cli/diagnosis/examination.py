@@ -105,7 +105,7 @@ class Examination:
         report.add(*verdicts.of_turn(trial))
         if trial.segments and route.agent == "supervisor":
             click.echo("\nWhat the vendor does not document, and the proxy assumes:")
-            report.add(*verdicts.of_open_points(trial))
+            report.add(*verdicts.of_open_points(trial.segments))
         if trial.failure:
             return "No fault was found before the turn ended early."
         if route.agent != "supervisor":

@@ -8,6 +8,9 @@ from proxy.cli.diagnosis.tap import Seen
 from proxy.cli.diagnosis.trial import Trial
 from proxy.protocol.model.items import APPROVAL_REQUEST, type_of
 
+# None if the turn did not show it.
+_Verdict = tuple[Mark, str] | None
+
 # So many events in one instant, after such a wait, were held back on the way.
 _BURST_EVENTS = 20
 _BURST_SECONDS = 0.1
@@ -108,64 +111,58 @@ def _accepted_follow_ups(segments: list[Seen]) -> int:
     return sum(each.follows_checkpoint and each.is_stream for each in segments)
 
 
-def of_open_points(trial: Trial) -> list[Finding]:
-    return [
-        _after_checkpoint(trial.segments),
-        _several_checkpoints(trial),
-        _steer(trial.segments),
-        _approval(trial.segments),
-        _error_shape(trial.segments),
-        Finding("--", "Stop", "only the endpoint's trace shows whether the agent stops when its connection closes"),
-    ]
+def of_open_points(segments: list[Seen]) -> Iterator[Finding]:
+    for topic, judge in _OPEN_POINTS.items():
+        mark, text = judge(segments) or ("--", "not seen")
+        yield Finding(mark, topic, text)
+    yield Finding("--", "Stop", "only the endpoint's trace shows whether the agent stops when its connection closes")
 
 
-def _after_checkpoint(segments: list[Seen]) -> Finding:
-    topic = "After a checkpoint"
+def _after_checkpoint(segments: list[Seen]) -> _Verdict:
     paused = [each for each in segments if each.checkpoint]
-    if not paused:
-        return Finding("--", topic, "not seen")
     if items := sum(each.items_after_checkpoint for each in paused):
-        return Finding("warn", topic, f"did not hold: the agent went on, with more items ({items})")
-    sequel = ", ".join(paused[0].after_checkpoint) or "silence or a cut"
-    return Finding("ok", topic, f"held: no more items, only {sequel}")
+        return "warn", f"did not hold: the agent went on, with more items ({items})"
+    if paused:
+        return "ok", f"held: no more items, only {', '.join(paused[0].after_checkpoint) or 'silence or a cut'}"
+    return None
 
 
-def _several_checkpoints(trial: Trial) -> Finding:
-    topic = "Several checkpoints"
-    accepted = _accepted_follow_ups(trial.segments)
-    if accepted >= 2:
-        return Finding("ok", topic, f"held: {accepted} in one task")
-    last = trial.segments[-1]
-    if accepted and last.follows_checkpoint and last.status == 400:
-        return Finding("warn", topic, "did not hold: the second follow-up was refused")
-    return Finding("--", topic, "not seen")
+def _several_checkpoints(segments: list[Seen]) -> _Verdict:
+    accepted = _accepted_follow_ups(segments)
+    if accepted == 1 and segments[-1].follows_checkpoint and segments[-1].status == 400:
+        return "warn", "did not hold: the second follow-up was refused"
+    return ("ok", f"held: {accepted} in one task") if accepted >= 2 else None
 
 
-def _steer(segments: list[Seen]) -> Finding:
-    topic = "Steer at checkpoint"
+def _steer(segments: list[Seen]) -> _Verdict:
     steered = [each for each in segments if each.carries_steer]
     if any(each.is_stream for each in steered):
-        return Finding("ok", topic, "held: a user message after the checkpoint was accepted")
+        return "ok", "held: a user message after the checkpoint was accepted"
     # Only the same follow-up, accepted without the message, shows that the message was the cause.
     if any(each.status == 400 for each in steered) and _accepted_follow_ups(segments):
-        return Finding("warn", topic, "did not hold: the message was refused, so such steers are handed back")
-    return Finding("--", topic, "not seen; it needs --steer and a checkpoint")
+        return "warn", "did not hold: the message was refused, so such steers are handed back"
+    return "--", "not seen; it needs --steer and a checkpoint"
 
 
-def _approval(segments: list[Seen]) -> Finding:
-    topic = "Approval, checkpoint"
-    if any(each.approval and each.checkpoint for each in segments):
-        return Finding("ok", topic, "seen: both came in one segment, and the approval is asked first")
-    return Finding("--", topic, "not seen")
+def _approval(segments: list[Seen]) -> _Verdict:
+    both = any(each.approval and each.checkpoint for each in segments)
+    return ("ok", "seen: both came in one segment, and the approval is asked first") if both else None
 
 
-def _error_shape(segments: list[Seen]) -> Finding:
-    topic = "Error shape"
-    erred = [each for each in segments if each.error_keys or each.status >= 400]
-    if not erred:
-        return Finding("--", topic, "not seen")
-    last = erred[-1]
-    where = "an event" if last.is_stream else f"an HTTP {last.status} body"
-    if last.error_keys:
-        return Finding("ok", topic, f"held: understood {where} with the keys {', '.join(last.error_keys)}")
-    return Finding("warn", topic, f"did not hold: {where} has no known shape")
+def _error_shape(segments: list[Seen]) -> _Verdict:
+    for each in reversed(segments):
+        where = "an event" if each.is_stream else f"an HTTP {each.status} body"
+        if each.error_keys:
+            return "ok", f"held: understood {where} with the keys {', '.join(each.error_keys)}"
+        if each.status >= 400:
+            return "warn", f"did not hold: {where} has no known shape"
+    return None
+
+
+_OPEN_POINTS = {
+    "After a checkpoint": _after_checkpoint,
+    "Several checkpoints": _several_checkpoints,
+    "Steer at checkpoint": _steer,
+    "Approval, checkpoint": _approval,
+    "Error shape": _error_shape,
+}

@@ -7,7 +7,6 @@ import random
 import structlog
 
 from proxy.runtime.context import Context
-from proxy.runtime.hooks.metrics import HookMetrics
 from proxy.runtime.hooks.receivers import ANSWER_TIMEOUT, NotTakenError, Receiver
 from proxy.store.database import StoreUnavailableError
 from proxy.store.outbox import Hook
@@ -32,11 +31,10 @@ def delay_after(failures: int, retry_after: float = 0) -> float:
 class Lane:
     """Owns the attempts under way to one receiver, so that a slow one holds up no other."""
 
-    def __init__(self, context: Context, metrics: HookMetrics, receiver: Receiver) -> None:
+    def __init__(self, context: Context, receiver: Receiver) -> None:
         # None while the settings do not name it.
         self.receiver: Receiver | None = receiver
         self._context = context
-        self._metrics = metrics
         self._name = receiver.name
         self._outbox = context.store.outbox
         self._woken = asyncio.Event()
@@ -44,6 +42,9 @@ class Lane:
         self._attempts: set[asyncio.Task[None]] = set()
         self._unsettled: dict[str, Hook] = {}
         self._is_closing = False
+        metrics = context.metrics
+        for metric in (metrics.hooks_sent, metrics.hooks_failed, metrics.hooks_dropped, metrics.hooks_waiting):
+            metric.labels(self._name)
 
     def wake(self) -> None:
         self._idle.clear()
@@ -101,13 +102,13 @@ class Lane:
             except NotTakenError as error:
                 await self._put_off(hook, error)
             else:
-                self._metrics.sent.labels(self._name).inc()
+                self._context.metrics.hooks_sent.labels(self._name).inc()
                 await until_available(lambda: self._outbox.mark_sent(hook), CLAIM_FOR)
 
     async def _put_off(self, hook: Hook, error: NotTakenError) -> None:
         failures = hook.attempts + 1
         delay = delay_after(failures, error.retry_after)
-        self._metrics.failed.labels(self._name).inc()
+        self._context.metrics.hooks_failed.labels(self._name).inc()
         logger.warning(
             "hook_failed", receiver=self._name, hook=hook.id, cause=str(error), attempt=failures, delay=round(delay, 1)
         )

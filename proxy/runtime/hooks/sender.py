@@ -7,7 +7,6 @@ import structlog
 
 from proxy.runtime.context import Context
 from proxy.runtime.hooks.lane import Lane
-from proxy.runtime.hooks.metrics import HookMetrics
 from proxy.runtime.hooks.receivers import Receiver
 from proxy.runtime.observers import Message
 from proxy.turn.model import inputs
@@ -26,7 +25,7 @@ class HookSender:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._metrics = HookMetrics(context.metrics.registry)
+        self._metrics = context.metrics
         self._lanes: dict[str, Lane] = {}
 
     def start(self, receivers: Sequence[Receiver]) -> None:
@@ -38,8 +37,7 @@ class HookSender:
         """The hooks of a receiver that is left out stay in the store: another instance may still name it."""
         named = {receiver.name: receiver for receiver in receivers}
         for name in named.keys() - self._lanes.keys():
-            self._metrics.start_at_zero(name)
-            lane = self._lanes[name] = Lane(self._context, self._metrics, named[name])
+            lane = self._lanes[name] = Lane(self._context, named[name])
             self._context.tasks.repeat(lane.send_due)
         for name, lane in self._lanes.items():
             lane.receiver = named.get(name)
@@ -51,7 +49,9 @@ class HookSender:
 
     async def update_gauges(self) -> None:
         counts = await self._context.store.outbox.count_waiting()
-        self._metrics.set_waiting((name for name, lane in self._lanes.items() if lane.receiver), counts)
+        self._metrics.hooks_waiting.clear()
+        for name in {*counts, *(name for name, lane in self._lanes.items() if lane.receiver)}:
+            self._metrics.hooks_waiting.labels(name).set(counts.get(name, 0))
 
     def _observe(self, run: Run, message: Message) -> None:
         if isinstance(message, inputs.Committed) and message.change.news:
@@ -60,5 +60,5 @@ class HookSender:
 
     async def _trim(self) -> None:
         for receiver, count in (await self._context.store.outbox.drop(GIVE_UP_AFTER, MAX_BACKLOG)).items():
-            self._metrics.dropped.labels(receiver).inc(count)
+            self._metrics.hooks_dropped.labels(receiver).inc(count)
             logger.error("hooks_dropped", receiver=receiver, count=count)
