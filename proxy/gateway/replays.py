@@ -73,12 +73,15 @@ async def _compared(
     stored = await store.turns.get(turn_id)
     if not stored or not (end := recognition.new_from(reading, request, items, stored.turn, stored.output or [])):
         return None
+    has_code = text_answers.code_of(stored.turn) in likeness.text_in(items[reading.start : end])
+    if not (has_code or request.store):
+        # This client's own turns are not kept, so one that looks alike is another's.
+        return None
     try:
         earlier = await store.entries.up_to(turn_id)
     except RequestError:
         # A part of it was deleted, or it is too long to build on.
         return None
-    has_code = text_answers.code_of(stored.turn) in likeness.text_in(items[reading.start : end])
     is_large = len(earlier) + end > MANY_ITEMS
     changes = await off_loop(is_large, lambda: rewording.rewordings(earlier, items[:end], has_code))
     return None if changes is None else Past(stored.turn, earlier, end, changes, [("history_recognised", turn_id)])

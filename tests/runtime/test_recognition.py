@@ -198,3 +198,19 @@ async def test_another_earlier_exchange_is_another_history(api, agent):
     for before in ([user("Customer Y"), assistant("Yes?")], [user("Customer X"), assistant("Who?")]):
         history = [*before, user("Orders"), assistant("Here."), user("And?")]
         assert (await talk(api, agent, history, *said("So."))).history == history
+
+
+async def test_a_client_that_stores_nothing_does_not_get_the_turn_of_one_that_does(api, agent):
+    await talk(api, agent, "Order", *wire.step(), *said("Placed."))
+    history = [user("Order"), assistant("Placed."), user("And?")]
+    assert (await talk(api, agent, history, *said("So."), store=False)).history == history
+
+
+@pytest.mark.parametrize("store", [True, False])
+async def test_the_result_of_a_clients_tool_after_an_approval_is_no_second_approval(api, agent, store):
+    body = {"tools": [{"type": "function", "name": "mine"}], "store": store}
+    asked = await talk(api, agent, "Mail it", wire.approval(), **body)
+    history = [user("Mail it"), assistant(asked.text), user("approve")]
+    await talk(api, agent, history, wire.result("ap1"), call := wire.call("c1", "mine"), **body)
+    turn = await talk(api, agent, [*history, call["item"], wire.result("c1", "mine")["item"]], *said("So."), **body)
+    assert outputs(turn) == ["42"] * store + ["mine"] and not any(item.get("approve") for item in turn.history)

@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from proxy.protocol.model.calls import result_kind
 from proxy.protocol.model.items import APPROVAL_RESPONSE, call_key, is_message, type_of
@@ -79,7 +80,9 @@ def new_from(reading: Reading, request: Request, items: Sequence[Json], turn: Tu
     if end == len(items) or turn.request.agent_identity != request.agent_identity:
         return None
     # An "approve" that something else has followed is not the user's last word.
-    if turn.pending and len({likeness.essence(item) for item in items[end:] if _is_said(item)}) > 1:
+    replies = dropwhile(lambda item: not is_message(item, "user"), items[end:])
+    said = {likeness.essence(item) for item in replies if not (_is_blank(item) or likeness.is_instruction(item))}
+    if turn.pending and len(said) > 1:
         return None
     return end if likeness.is_replay_of(items[reading.start : end], output) else None
 
@@ -111,11 +114,7 @@ def _is_input(item: Json) -> bool:
 
 
 def _is_blank(item: Json) -> bool:
-    return not likeness.text_in([item]).strip() if type_of(item) == "message" else type_of(item) == "reasoning"
-
-
-def _is_said(item: Json) -> bool:
-    return is_message(item, "user") or (is_message(item, "assistant") and not _is_blank(item))
+    return type_of(item) == "reasoning" or (is_message(item, "assistant") and not likeness.text_in([item]).strip())
 
 
 def _answer_digest(owner: str, request: Request, answer: Sequence[Json]) -> str:

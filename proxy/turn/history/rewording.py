@@ -23,6 +23,10 @@ class _Exchange:
     after: list[Json] = field(default_factory=list)
     answer: list[Json] = field(default_factory=list)
 
+    @property
+    def answer_start(self) -> int:
+        return self.start + len(self.before) + len(self.question) + len(self.after)
+
 
 def with_rewordings(entries: Iterable[Entry]) -> list[Entry]:
     """The entries with each rewording carried out."""
@@ -51,11 +55,12 @@ def rewordings(earlier: Sequence[Entry], replayed: Sequence[Json], is_proven: bo
         pairs.append((old, new))
     # Only the first may differ, if it is a summary or what is left of an exchange that was cut in two.
     unmatched = given[: len(given) - len(pairs)]
-    if not pairs or (not is_proven and (len(unmatched) > 1 or any(each.question for each in unmatched))):
-        return None
+    is_another = len(unmatched) > 1 or any(each.question for each in unmatched)
     # An "approve" cannot come first, because it stands for the answer to a request before it.
-    while len(pairs) > 1 and not all(entry.sent for entry in entries[pairs[-1][0].start :][: _words_in(pairs[-1][0])]):
+    while pairs and not all(entry.sent for entry in entries[pairs[-1][0].start : pairs[-1][0].answer_start]):
         pairs.pop()
+    if not pairs or (is_another and not is_proven):
+        return None
 
     # The last comes first, so that no change moves the place of the next.
     changes: list[tuple[int, Sequence[Json], Sequence[Json]]] = []
@@ -90,10 +95,6 @@ def _exchanges(items: Sequence[Json], are_the_clients: Sequence[bool]) -> list[_
     return exchanges
 
 
-def _words_in(exchange: _Exchange) -> int:
-    return len(exchange.before) + len(exchange.question) + len(exchange.after)
-
-
 def _is_the_same(old: _Exchange, new: _Exchange, entries: Sequence[Entry]) -> bool:
     if len(old.question) != len(new.question) or not all(map(_is_kept_of, old.question, new.question)):
         return False
@@ -101,8 +102,7 @@ def _is_the_same(old: _Exchange, new: _Exchange, entries: Sequence[Entry]) -> bo
     not_own = [item for item in new.answer if not string_at(item, "id").startswith(OWN_PREFIX)]
     if packed_text(old.answer) not in map(packed_text, (new.answer, not_own)):
         return False
-    start = old.start + _words_in(old)
-    as_sent = [entry.sent for entry in entries[start : start + len(old.answer)] if entry.sent]
+    as_sent = [entry.sent for entry in entries[old.answer_start : old.answer_start + len(old.answer)] if entry.sent]
     steps = steps_in(new.answer)
     return not steps or steps <= steps_in([*old.answer, *as_sent])
 

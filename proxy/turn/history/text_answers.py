@@ -24,6 +24,7 @@ from proxy.protocol.model.items import (
 )
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json, as_text
+from proxy.turn.history.likeness import is_instruction
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn, Verdict
@@ -81,8 +82,8 @@ def _fence_for(text: str, least: int) -> str:
 
 
 def ends_in_verdict(items: Sequence[Json]) -> bool:
-    """Whether the user's last word is one for a request in the agent's last."""
-    reply = next((item for item in reversed(items) if is_message(item, "user")), {})
+    """Whether the items end in `approve` or `deny` for a request in the agent's last message."""
+    reply = next((item for item in reversed(items) if not is_instruction(item)), {})
     said = (text_of(item) for item in reversed(items) if is_message(item, "assistant"))
     return bool(_verdict_in(reply)[0] and _HOW_TO_REPLY.search(next(filter(None, said), "")))
 

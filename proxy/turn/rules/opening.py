@@ -54,8 +54,7 @@ def opening_of(
 
     question_tools = {name for each in (turn, last) if each for name in each.request.options.question_tools}
     turn, own, answered = text_answers.with_answers(turn, own, earlier, question_tools)
-    is_lost = not turn.answers and text_answers.ends_in_verdict(resending.resolved(items, referenced))
-    if is_lost or (turn.verdict and last and last.request.agent_identity != turn.request.agent_identity):
+    if not turn.answers and text_answers.ends_in_verdict(resending.resolved(items, referenced)):
         raise text_answers.not_found()
     if go_on:
         own.append(follow_up.message_entry("continue", derived_id("msg", turn.id, "c"), go_on))
