@@ -122,7 +122,7 @@ async def test_a_turn_opens_to_its_segments_and_their_request_ids(agent, open_ch
     await expect(chat.segments).to_have_text(
         [
             re.compile(r"^1\. The question.*reached a checkpoint.* 1,234 tokens"),
-            re.compile(r"^2\. After a checkpoint.*agent_unavailable · HTTP 404"),
+            re.compile(r"^2\. After a checkpoint.*agent_unavailable · HTTP 404.*<i>Gone"),
         ]
     )
     await expect(chat.page.locator(".details")).to_contain_text("<i>Gone")

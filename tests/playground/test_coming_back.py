@@ -151,3 +151,23 @@ async def test_the_other_choices_put_the_text_in_the_box(gone, choice, turns):
     await expect(gone.box).to_have_value("And by product?")
     await expect(gone.alert).to_have_count(0)
     await expect(gone.turns).to_have_count(turns)
+
+
+@pytest.mark.soak
+async def test_genie_takes_a_conversation_from_another_agent_and_one_that_is_continued_in_new(simulator, open_chat):
+    genie = {"name": "genie", "match": "sales", "upstream": simulator.url, "agent": "genie"}
+    chat = await open_chat(simulator, match="mas-*", routes=[genie])
+    await chat.say("A quick one?")
+    await chat.ends()
+    await chat.connect(endpoint="sales")
+    await chat.say("A quick summary")
+    await chat.ends(turns=2)
+    await expect(chat.page.locator(".query")).to_have_count(1)
+
+    await chat.api.delete(f"/v1/conversations/{chat.conversation}")
+    await chat.button("Continue in new").click()
+    await chat.ends()
+    await chat.say("A quick recap")
+    await chat.ends(turns=2)
+    await expect(chat.page.locator(".query")).to_have_count(1)
+    await expect(chat.failures.or_(chat.alert)).to_have_count(0)

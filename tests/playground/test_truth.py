@@ -1,11 +1,13 @@
 """The page says what is so, also where that is awkward."""
 
+import asyncio
 import re
 import time
 
 import pytest
 from playwright.async_api import expect
 
+from tests.playground.chat import ENDPOINT
 from tests.support import wire
 
 pytestmark = pytest.mark.soak
@@ -82,3 +84,27 @@ async def test_a_tool_that_was_approved_and_then_stopped_is_shown_as_not_run(ask
         await chat.page.reload()
     await chat.button("Continue").click()
     await chat.shows("You approved publishing page 1")
+
+
+async def test_a_graceful_restart_does_not_blame_a_good_token(agent, open_chat, start_proxy):
+    chat = await open_chat(agent, server={"drain": 30})
+    await chat.cut_off("**/serving-endpoints")
+    await chat.connect(token="ada-1")
+    await chat.say("Why?")
+    call = await agent.next_call()
+    await call.send(*wire.step())
+    await expect(chat.tool_states).to_have_text(["done"])
+    leaving = asyncio.create_task(chat.api.shut_down())
+    await chat.is_("Working")
+    await call.finish(wire.checkpoint())
+    await leaving
+    await chat.is_("Connection lost. Reconnecting…")
+    await expect(chat.alert).to_have_count(0)
+
+    port = int(chat.url.rpartition(":")[2])
+    await start_proxy(agent, endpoint=ENDPOINT, server={"port": port})
+    call = await agent.next_call()
+    await chat.is_("Waiting for the proxy to pick the turn up again")
+    await expect(chat.alert).to_have_count(0)
+    await call.finish(wire.message("Done"))
+    await chat.ends()

@@ -38,6 +38,7 @@ async def test_each_segment_says_why_it_was_sent_and_how_it_ended(agent, start_p
         (None, None, None),
         (None, "req-3", None),
     ]
+    assert await segments(api, stream.id, "detail") == [(None,), (None,), ("HTTP 500: REFUSED: no",)]
     times = [at for pair in await segments(api, stream.id, "started_at", "ended_at") for at in pair]
     assert times == sorted(times)
 

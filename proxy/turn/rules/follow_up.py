@@ -58,7 +58,8 @@ def _not_carried(change: Change, answer: Entry) -> Entry:
         return Entry(answer.kind, answer.shown, None)
     key = call_key(answer.sent)
     change.set(edits=history_edits.merged(change.turn.edits, [("approval_not_run", key)]))
-    return Entry(answer.kind, answer.shown, call_result(key, NOT_RUN))
+    # An agent that keeps the history still waits for a decision, and makes the result itself.
+    return Entry(answer.kind, answer.shown, None if change.turn.agent_session else call_result(key, NOT_RUN))
 
 
 def additions_of(turn: Turn, items: Sequence[Json]) -> Change:

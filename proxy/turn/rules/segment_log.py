@@ -9,6 +9,8 @@ from proxy.turn.model.record_change import Change
 from proxy.turn.model.run import Attempt, Outcome, Run
 
 _MAX_ID = 200
+# A turn may have very many segments, and all are in its record.
+_MAX_DETAIL = 300
 
 
 def note_try(change: Change, now: float) -> None:
@@ -19,7 +21,7 @@ def note_try(change: Change, now: float) -> None:
     if planned.attempts == 1:
         change.set(segment_log=[*log, {"reason": planned.reason, "started_at": now, "attempts": 1, "restarts": 0}])
     else:
-        _amend(change, attempts=planned.attempts, ended_at=None, outcome=None, status=None)
+        _amend(change, attempts=planned.attempts, ended_at=None, outcome=None, detail=None, status=None)
 
 
 def note_reply(change: Change, attempt: Attempt) -> None:
@@ -43,6 +45,8 @@ def note_end(change: Change, run: Run, outcome: Outcome) -> None:
     steps_so_far = step if type(step) is int else sum(1 for item in run.items if call_kind(item))
     steps = max(0, steps_so_far - sum(each.get("steps") or 0 for each in turn.segment_log[:-1]))
     found = {name: value for name, value in ids.items() if value}
+    if outcome.failure:
+        found["detail"] = outcome.failure.detail[:_MAX_DETAIL]
     _amend(change, ended_at=run.now, outcome=_word_for(outcome), steps=steps, usage=report.usage or None, **found)
 
 

@@ -14,6 +14,7 @@ class Segment(TypedDict):
     started_at: float | None
     ended_at: float | None
     outcome: str | None
+    detail: str | None
     status: int | None
     attempts: int | None
     restarts: int | None
