@@ -13,6 +13,7 @@ from proxy.gateway.callers import Caller
 from proxy.gateway.openings import Opener
 from proxy.gateway.seats import share_of_files
 from proxy.protocol.model.output import Output
+from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.context import Context, new_id
 from proxy.runtime.driver.driver import Driver
@@ -26,12 +27,11 @@ from proxy.store.database import StoreUnavailableError
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn.history import transcript
 from proxy.turn.machine import next_step
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import follow_up, input_only
+from proxy.turn.rules import input_only, task
 from proxy.turn.rules.opening import Opening
 
 # The request's twin may have been stored meanwhile, or the turn that it was recognised as deleted.
@@ -82,11 +82,20 @@ class Starter:
         request = replace(old.request, background=background, digest=content)
         ask = Ask(route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries)
         if action == "continue":
-            return replace(ask, go_on=follow_up.go_on_text(old.failure))
-        question = transcript.opening_question(await self._context.store.entries.up_to(old.id))
+            overtaken = await self._question_of(old) if await self._is_overtaken(old) else None
+            return replace(ask, go_on=task.continue_text(old, overtaken))
+        question = await self._question_of(old)
         if question is None:
             raise RequestError("invalid_request", "The turn has no question to send again. Use continue.")
         return replace(ask, input=[question])
+
+    async def _question_of(self, turn: Turn) -> Json | None:
+        return task.question_of(await self._context.store.entries.up_to(turn.id))
+
+    async def _is_overtaken(self, turn: Turn) -> bool:
+        """Whether its conversation has a later turn."""
+        found = await self._context.store.conversations.get(turn.conversation_id) if turn.conversation_id else None
+        return found is not None and found.last_turn is not None and found.last_turn.id != turn.id
 
     def note_delivered(self, turn: Turn) -> None:
         """Its caller has the outcome, so a retry of the same request is now one of a later call."""

@@ -106,3 +106,20 @@ async def test_a_dialog_names_its_conversation_and_keeps_to_it_after_back(agent,
     await expect(chat.listed).to_have_text(["KEEP"])
     await expect(title).to_have_text("KEEP")
     await expect(chat.box).to_have_value("half typed")
+
+
+@pytest.mark.soak
+async def test_continue_on_an_older_turn_names_its_task_and_uses_up_that_button_alone(agent, open_chat):
+    chat = await open_chat(agent)
+    for count, text in enumerate(("Write the report", "What time is it?"), 1):
+        await chat.say(text)
+        await agent.next_call()
+        await chat.stop.click()
+        await expect(chat.failures).to_have_count(count)
+    await chat.button("Continue").first.click()
+    call = await agent.next_call()
+    assert wire.texts(call.history)[-1].endswith("Write the report")
+    await call.finish(wire.message("Written."))
+    await chat.ends(turns=3)
+    await chat.page.reload()
+    await expect(chat.failures).to_contain_text(["Taken up below", "Continue"])

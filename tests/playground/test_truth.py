@@ -87,17 +87,18 @@ async def test_a_tool_that_was_approved_and_then_stopped_is_shown_as_not_run(ask
 
 
 async def test_a_graceful_restart_does_not_blame_a_good_token(agent, open_chat, start_proxy):
-    chat = await open_chat(agent, server={"drain": 30})
+    chat = await open_chat(agent)
     await chat.cut_off("**/serving-endpoints")
     await chat.connect(token="ada-1")
     await chat.say("Why?")
     call = await agent.next_call()
     await call.send(*wire.step())
     await expect(chat.tool_states).to_have_text(["done"])
-    leaving = asyncio.create_task(chat.api.shut_down())
-    await chat.is_("Working")
+    leaving = asyncio.create_task(chat.api.proxy.drain())
+    await chat.api.get("/readyz", expect=503)
     await call.finish(wire.checkpoint())
     await leaving
+    await chat.api.shut_down()
     await chat.is_("Connection lost. Reconnecting…")
     await expect(chat.alert).to_have_count(0)
 

@@ -12,7 +12,6 @@ from proxy.protocol.model.items import (
     Entry,
     call_key,
     for_clients,
-    is_message,
     string_at,
     type_of,
     with_call_key,
@@ -76,14 +75,6 @@ def _given(item: Json, referenced: Mapping[str, Entry]) -> tuple[Json, Json | No
         )
         raise RequestError("invalid_request", message, "input")
     return entry.shown, entry.sent
-
-
-def opening_question(entries: Sequence[Entry]) -> Json | None:
-    """The newest message that a user began a turn with, file references and all."""
-    for entry in reversed(entries):
-        if entry.kind == "input" and entry.sent and is_message(entry.sent, "user"):
-            return {key: value for key, value in entry.sent.items() if key != "id"}
-    return None
 
 
 def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
