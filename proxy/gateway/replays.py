@@ -11,10 +11,11 @@ from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import TurnStore
-from proxy.turn.history import likeness, recognition, resending, rewording, text_answers, transcript
+from proxy.turn.history import likeness, recognition, resending, rewording, text_answers
 from proxy.turn.history.recognition import Reading
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Request
+from proxy.turn.rules import task
 from proxy.turn.rules.opening import Past
 
 # What a UUID or another random id has, and a counter, a clock or a name has not: a long mix of letters and digits.
@@ -41,7 +42,7 @@ async def referenced_by(store: TurnStore, caller: Caller, items: list[Json]) -> 
     made = defaultdict(list)
     for turn_id in {turn_id for item_id, turn_id in makers if counts[item_id] > 1}:
         entries = with_revisions(await store.entries.of_turn(turn_id))
-        question = text_of(transcript.opening_question(entries) or {})
+        question = text_of(task.question_of(entries) or {})
         for entry in entries:
             if entry.kind == "output" and entry.shown and counts[entry.shown["id"]] > 1:
                 made[entry.shown["id"]].append((question, entry.shown))

@@ -109,3 +109,12 @@ async def test_a_graceful_restart_does_not_blame_a_good_token(agent, open_chat, 
     await expect(chat.alert).to_have_count(0)
     await call.finish(wire.message("Done"))
     await chat.ends()
+
+
+async def test_a_late_steer_leaves_the_suggestions(ask, simulator):
+    chat = await ask("suggestions", hold="tool")
+    await chat.say("Only EMEA")
+    await expect(chat.steer).to_contain_text("Will be read")
+    await simulator.release("task")
+    await chat.shows("still stand")
+    await expect(chat.page.get_by_role("group", name="Suggestions").get_by_role("button")).to_have_count(3)

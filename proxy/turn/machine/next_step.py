@@ -89,11 +89,14 @@ def must_move(run: Run) -> bool:
 def _absorb(change: Change, outcome: Outcome) -> None:
     turn = change.turn
     report = outcome.report
+    # The reply to a late steer only adds to the answer, so the answer's suggestions stand unless it has its own.
+    is_afterword = turn.planned is not None and turn.planned.reason == "end"
+    keeps_suggestions = report.suggestions is None or (is_afterword and not report.suggestions)
     change.set(
         usage=add_usage(turn.usage, report.usage),
         agent_response=report.agent_response or turn.agent_response,
         side_outputs=turn.side_outputs | report.side_outputs,
-        next_actions=turn.next_actions if report.suggestions is None else report.suggestions,
+        next_actions=turn.next_actions if keeps_suggestions else report.suggestions,
     )
     if outcome.kind in ("refused", "unsent"):
         change.set_planned(marked=False)
