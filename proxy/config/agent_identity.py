@@ -26,4 +26,4 @@ def bound_to(route: Route, request: Request) -> Request:
 
 
 def leads_to_agent_of(route: Route, request: Request) -> bool:
-    return route.mode == "turns" and request.agent_identity in ("", identity_of(route, request.path, request.body))
+    return route.mode == "turns" and request.agent_identity == identity_of(route, request.path, request.body)

@@ -1,8 +1,13 @@
 """A route is pointed at another agent, and the proxy is started again."""
 
+import contextlib
+import json
+import sqlite3
+
 import pytest
 
 from tests.runtime.talk import new_conversation, talk
+from tests.store.test_formats import FOREVER, FORMATS
 from tests.support import wire
 
 
@@ -109,3 +114,15 @@ async def test_an_approval_that_the_old_agent_asked_for_is_not_granted_at_the_ne
     refusal = await api.post("/v1/responses", {"input": items, "background": True, **body}, expect=404)
     assert refusal["error_code"] == "pending_request_not_found"
     assert not any(grants_in(call.history) for call in agent.calls)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+async def test_a_turn_of_an_earlier_release_is_bound_to_the_agent_of_the_upgrade(agent, restart, tmp_path, number):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript((FORMATS / f"{number}.sqlite.sql").read_text())
+    held = json.loads((FORMATS / f"{number}.sqlite.json").read_text())["held"]
+    settings = {"name": "main", "store": {"url": f"sqlite:///{tmp_path}/old.db"} | FOREVER}
+    await restart("/old", **settings)
+    api = (await restart("/new", **settings)).using("a token")
+    await api.answer(held, "ap1", approve=True)
+    assert code_of(await (await api.resume(held)).final()) == "agent_unavailable" and not agent.calls

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
+from proxy.config.agent_identity import identity_of
 from proxy.config.settings import Route
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
@@ -25,6 +26,15 @@ class OldTurn:
     columns: dict[str, object] = field(default_factory=dict)
 
 
+async def _bind_to_agent(old: OldTurn) -> None:
+    """Only its route's name and kind were stored. If those no longer fit, it is bound to none and goes to no agent."""
+    request = old.request
+    for route in old.routes:
+        is_same = (route.name, route.agent) == (request["route"], request.get("agent", "supervisor"))
+        if is_same and (route.credentials == "forward" or not request["needs_caller"]):
+            request["agent_identity"] = identity_of(route, request["path"], request["body"])
+
+
 async def _key_for_recognition(old: OldTurn) -> None:
     """The history as its client had it is gone, so the key has only its length. It names no user headers."""
     old.columns["text_digest"] = None
@@ -40,4 +50,4 @@ async def _key_for_recognition(old: OldTurn) -> None:
 
 
 # They run in this order, on one turn at a time, oldest first.
-RULES: list[Callable[[OldTurn], Awaitable[None]]] = [_key_for_recognition]
+RULES: list[Callable[[OldTurn], Awaitable[None]]] = [_bind_to_agent, _key_for_recognition]
