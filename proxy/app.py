@@ -10,7 +10,7 @@ from aiohttp import web
 
 from proxy.config.changes import reloadable_changes
 from proxy.config.settings import ConfigError, Settings
-from proxy.gateway.service import open_service, secrets_of
+from proxy.gateway.gateway import open_gateway, secrets_of
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.upstream.client import Client
@@ -36,7 +36,7 @@ class Proxy:
 
     async def drain(self) -> None:
         """Stay reachable, for Stop and for readers, while the running turns end or move."""
-        await self.state.service.drain()
+        await self.state.gateway.drain()
 
     async def reload(self, settings: Settings, environ: Mapping[str, str]) -> list[str]:
         """Go on under new settings, and name the sections that changed. A ConfigError changes nothing."""
@@ -44,7 +44,7 @@ class Proxy:
         changed = reloadable_changes(state.settings, settings)
         # The first route that signs in imports databricks-sdk, which takes a second.
         secrets = await asyncio.to_thread(secrets_of, settings, environ)
-        state.service.reload(settings, secrets)
+        state.gateway.reload(settings, secrets)
         return changed
 
 
@@ -77,15 +77,16 @@ async def running(settings: Settings, environ: Mapping[str, str], prompts: Seque
     server = settings.server
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client())
-        service = await stack.enter_async_context(open_service(settings, environ, client))
-        state = WebState(service, prompts)
+        gateway = await stack.enter_async_context(open_gateway(settings, environ, client))
+        state = WebState(gateway, prompts)
         url = metrics_url = await stack.enter_async_context(
             listening(proxy_application(state), server.host, server.port)
         )
         if server.metrics_port is not None:
             metrics_app = metrics_application(state)
             metrics_url = await stack.enter_async_context(listening(metrics_app, server.host, server.metrics_port))
-        stack.push_async_callback(service.interrupt)
+        stack.push_async_callback(gateway.seats.clear)
+        stack.push_async_callback(gateway.instance.interrupt)
         # Only now, so that an instance which cannot listen takes nobody's turns.
-        await service.start()
+        await gateway.take_up_work()
         yield Proxy(url, f"{metrics_url}/metrics", state)

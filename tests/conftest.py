@@ -122,7 +122,7 @@ def start_proxy(stack, http, store_settings, monkeypatch):
         own = await stack.enter_async_context(contextlib.AsyncExitStack())
         proxy = await own.enter_async_context(running(Settings.model_validate(given), environ or {}))
         # Once the test is over, nobody answers the cancels that a shutdown sends.
-        stack.callback(monkeypatch.setattr, "proxy.gateway.service.CLOSING_TIME", 0.1)
+        stack.callback(monkeypatch.setattr, "proxy.runtime.instance.CLOSING_TIME", 0.1)
         api = Api(http, proxy.url)
         api.proxy, api.shut_down = proxy, own.aclose
         return api

@@ -65,7 +65,7 @@ def _settings(port: int, route: Json) -> Settings:
 async def _show_turn(proxy: Proxy, agent: str, question: str) -> None:
     click.secho(f"{agent} is asked: {question}\n", bold=True)
     body = {"input": question, "stream": True, "custom_inputs": {"simulator": {"pace": _SHOWN_PACE}}}
-    client = proxy.state.service.context.client
+    client = proxy.state.instance.client
     narrator = _Narrator()
     reply = await client.send("POST", f"{proxy.url}/v1/responses", {}, jsonio.dumps(body))
     async for data in TurnsApi(client, proxy.url, None).events_in(reply):

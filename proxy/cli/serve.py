@@ -69,13 +69,13 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings] | None) 
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hang_up)
     async with running(settings, os.environ) as proxy:
         if read_again:
-            proxy.state.service.context.tasks.spawn(_reload_at_each(hung_up, proxy, read_again))
+            proxy.state.instance.tasks.spawn(_reload_at_each(hung_up, proxy, read_again))
         _raise_file_limit(settings.server.max_turns)
         # What start-up made lives forever, and the collector need not walk it again.
         gc.freeze()
         click.echo(_banner(proxy))
         await signals.get()
-        logger.info("draining", turns=proxy.state.service.drivers.count, seconds=settings.server.drain)
+        logger.info("draining", turns=proxy.state.instance.drivers.count, seconds=settings.server.drain)
         waits = [asyncio.ensure_future(proxy.drain()), asyncio.ensure_future(signals.get())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for each in waits:
@@ -102,7 +102,7 @@ def _banner(proxy: Proxy) -> str:
     rows = [
         *(("Route", describe_route(route)) for route in settings.routes),
         *(("Webhook", _describe_webhook(each)) for each in settings.webhooks),
-        ("Store", proxy.state.service.context.store.database.description),
+        ("Store", proxy.state.instance.store.database.description),
         ("Keeps", f"prompts, answers and tool results ({kept}); never tokens"),
         ("Your app", f"base_url={proxy.url}/serving-endpoints"),
         *([("Playground", f"{proxy.url}/playground/")] if settings.server.playground else []),

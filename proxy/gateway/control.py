@@ -7,14 +7,12 @@ from collections.abc import Callable
 
 import structlog
 
-from proxy.gateway.access import Access
+from proxy.gateway import access
 from proxy.gateway.callers import Caller, digest
 from proxy.protocol.wire.jsonio import Json
-from proxy.runtime.context import Context, new_id
+from proxy.runtime.context import new_id
 from proxy.runtime.driver.record_writer import write_of
-from proxy.runtime.driver.registry import DriverRegistry
-from proxy.runtime.log.readers import Readers
-from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.runtime.instance import Instance
 from proxy.store import turns
 from proxy.store.database import StoreUnavailableError
 from proxy.store.retry import until_available
@@ -31,102 +29,98 @@ _OWN_END_WITHIN = 10
 logger = structlog.get_logger()
 
 
-class Control:
-    def __init__(
-        self, context: Context, drivers: DriverRegistry, access: Access, readers: Readers, poller: RemotePoller
-    ) -> None:
-        self._context = context
-        self._drivers = drivers
-        self._access = access
-        self._readers = readers
-        self._poller = poller
+async def stop(instance: Instance, caller: Caller, turn: Turn) -> Json:
+    turn_id = turn.id
+    driver = instance.drivers.get(turn_id)
+    if await caller.require_may_stop(turn.owner, turns.not_found(turn_id)):
+        # The agent's cancel may need the credential, if the turn has none or an old one.
+        stop = inputs.StopRequested("stopped by its owner", turn.shown_owner)
+        credential: Credential | None = caller.credential
+        if driver:
+            driver.offer(caller.credential)
+    else:
+        stop = inputs.StopRequested("stopped by an operator", await caller.shown_name())
+        credential = None
+    instance.drivers.post(turn_id, stop)
+    stopping = instance.drivers.stopping
+    if turn_id not in stopping:
+        # It outlasts its caller, and any outage.
+        stopping[turn_id] = instance.tasks.start(_stop(instance, turn_id, stop, credential))
+    patience = FORCE_AFTER if instance.health.problem else _CONFIRM_WITHIN
+    try:
+        return await asyncio.wait_for(asyncio.shield(stopping[turn_id]), patience)
+    except TimeoutError:
+        raise StoreUnavailableError("the Stop is not confirmed, because the turn's end is not stored yet") from None
 
-    async def stop(self, caller: Caller, turn_id: str) -> Json:
-        # The holder needs no store to know the owner, so it closes the agent's connection also in an outage.
-        driver = self._drivers.get(turn_id)
-        turn = driver.turn if driver else (await self._access.find(caller, turn_id)).turn
-        if await caller.require_may_stop(turn.owner, turns.not_found(turn_id)):
-            # The agent's cancel may need the credential, if the turn has none or an old one.
-            stop = inputs.StopRequested("stopped by its owner", turn.shown_owner)
-            credential: Credential | None = caller.credential
-            if driver:
-                driver.offer(caller.credential)
-        else:
-            stop = inputs.StopRequested("stopped by an operator", await caller.shown_name())
-            credential = None
-        self._drivers.post(turn_id, stop)
-        stopping = self._drivers.stopping
-        if turn_id not in stopping:
-            # It outlasts its caller, and any outage.
-            stopping[turn_id] = self._context.tasks.start(self._stop(turn_id, stop, credential))
-        patience = FORCE_AFTER if self._context.health.problem else _CONFIRM_WITHIN
-        try:
-            return await asyncio.wait_for(asyncio.shield(stopping[turn_id]), patience)
-        except TimeoutError:
-            raise StoreUnavailableError("the Stop is not confirmed, because the turn's end is not stored yet") from None
 
-    async def steer(self, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None) -> Steer:
-        await self._access.turn(caller, turn_id, write=True)
-        steer_id = new_id("steer")
-        key = digest(key or steer_id)[:24]
-        content = digest(f"{at} {text}")[:24]
-        turn = await self._amend(turn_id, lambda turn: steering.offer(turn, steer_id, text, at, key, content))
-        return steering.with_key(turn, key)
+async def steer(
+    instance: Instance, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None
+) -> Steer:
+    await access.turn(instance, caller, turn_id, write=True)
+    steer_id = new_id("steer")
+    key = digest(key or steer_id)[:24]
+    content = digest(f"{at} {text}")[:24]
+    turn = await _amend(instance, turn_id, lambda turn: steering.offer(turn, steer_id, text, at, key, content))
+    return steering.with_key(turn, key)
 
-    async def withdraw(self, caller: Caller, turn_id: str, steer_id: str) -> Steer:
-        await self._access.turn(caller, turn_id, write=True)
-        return steering.with_id(await self._amend(turn_id, lambda turn: steering.withdraw(turn, steer_id)), steer_id)
 
-    async def answer(self, caller: Caller, turn_id: str, request_id: str, given: Json) -> Turn:
-        await self._access.turn(caller, turn_id, write=True)
-        self._context.require_staying()
+async def withdraw(instance: Instance, caller: Caller, turn_id: str, steer_id: str) -> Steer:
+    await access.turn(instance, caller, turn_id, write=True)
+    return steering.with_id(await _amend(instance, turn_id, lambda turn: steering.withdraw(turn, steer_id)), steer_id)
 
+
+async def answer(instance: Instance, caller: Caller, turn_id: str, request_id: str, given: Json) -> Turn:
+    await access.turn(instance, caller, turn_id, write=True)
+    instance.require_staying()
+
+    def rule(turn: Turn) -> tuple[Write | None, bool]:
+        change = approvals.answer(turn, request_id, given, time.time())
+        if change.turn is turn:
+            return None, False
+        # A turn that waits for answers has no holder, so its log is this transaction's to append to.
+        return write_of(change, turn.next_sequence, turn.entry_count)[0], change.turn.state == "running"
+
+    turn = await instance.tasks.shielded(instance.drivers.change(turn_id, rule, caller.credential))
+    instance.poller.wake(turn_id)
+    return turn
+
+
+async def _amend(instance: Instance, turn_id: str, rule: Callable[[Turn], Turn]) -> Turn:
+    def under_lock(before: Turn) -> Write | None:
+        after = rule(before)
+        return None if after is before else Write(after)
+
+    turn = await instance.store.turns.change(turn_id, under_lock)
+    instance.drivers.post(turn_id, inputs.Nudged())
+    return turn
+
+
+async def _stop(instance: Instance, turn_id: str, stop: inputs.StopRequested, credential: Credential | None) -> Json:
+    async def record(slow_epoch: int | None = None) -> Turn:
         def rule(turn: Turn) -> tuple[Write | None, bool]:
-            change = approvals.answer(turn, request_id, given, time.time())
-            if change.turn is turn:
-                return None, False
-            # A turn that waits for answers has no holder, so its log is this transaction's to append to.
-            return write_of(change, turn.next_sequence, turn.entry_count)[0], change.turn.state == "running"
+            asked = holder_choice.asked_to_stop(turn, stop.cause, stop.by)
+            # Nobody would end a turn that has no holder.
+            return None if asked is turn else Write(asked), turn.holder is None or turn.epoch == slow_epoch
 
-        turn = await self._context.tasks.shielded(self._drivers.change(turn_id, rule, caller.credential))
-        self._poller.wake(turn_id)
+        turn = await instance.drivers.change(turn_id, rule, credential)
+        instance.drivers.post(turn_id, inputs.Nudged())
         return turn
 
-    async def _amend(self, turn_id: str, rule: Callable[[Turn], Turn]) -> Turn:
-        def under_lock(before: Turn) -> Write | None:
-            after = rule(before)
-            return None if after is before else Write(after)
-
-        turn = await self._context.store.turns.change(turn_id, under_lock)
-        self._drivers.post(turn_id, inputs.Nudged())
-        return turn
-
-    async def _stop(self, turn_id: str, stop: inputs.StopRequested, credential: Credential | None) -> Json:
-        async def record(slow_epoch: int | None = None) -> Turn:
-            def rule(turn: Turn) -> tuple[Write | None, bool]:
-                asked = holder_choice.asked_to_stop(turn, stop.cause, stop.by)
-                # Nobody would end a turn that has no holder.
-                return None if asked is turn else Write(asked), turn.holder is None or turn.epoch == slow_epoch
-
-            turn = await self._drivers.change(turn_id, rule, credential)
-            self._drivers.post(turn_id, inputs.Nudged())
-            return turn
-
-        try:
-            if driver := self._drivers.get(turn_id):
-                await driver.log.feed.wait_closed()
-                if driver.log.feed.response:
-                    return driver.log.feed.response
-            turn = await until_available(record)
-        except asyncio.CancelledError:
-            logger.error("stop_not_stored", turn=turn_id)
-            raise
-        finally:
-            del self._drivers.stopping[turn_id]
-        # A holder that does not end the turn in time loses it in the next round.
-        for _ in range(3):
-            patience = _OWN_END_WITHIN if self._drivers.get(turn_id) or turn.ended else FORCE_AFTER
-            with contextlib.suppress(TimeoutError):
-                return await asyncio.wait_for(self._readers.final_response(turn_id), patience)
-            turn = await record(turn.epoch)
-        raise TimeoutError
+    try:
+        if driver := instance.drivers.get(turn_id):
+            await driver.log.feed.wait_closed()
+            if driver.log.feed.response:
+                return driver.log.feed.response
+        turn = await until_available(record)
+    except asyncio.CancelledError:
+        logger.error("stop_not_stored", turn=turn_id)
+        raise
+    finally:
+        del instance.drivers.stopping[turn_id]
+    # A holder that does not end the turn in time loses it in the next round.
+    for _ in range(3):
+        patience = _OWN_END_WITHIN if instance.drivers.get(turn_id) or turn.ended else FORCE_AFTER
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(instance.readers.final_response(turn_id), patience)
+        turn = await record(turn.epoch)
+    raise TimeoutError

@@ -2,23 +2,31 @@
 
 import asyncio
 import contextlib
+import functools
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from typing import Literal
 
+from proxy.config.settings import Settings
+from proxy.gateway import access, start
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
-from proxy.gateway.conversations import Conversations
-from proxy.gateway.handle import Handle, Parts
-from proxy.gateway.identity import Headers, Identity
-from proxy.gateway.start import Starter
+from proxy.gateway.handle import Handle
+from proxy.gateway.identity import Headers, Identity, key_names_of
+from proxy.gateway.seats import Seats
 from proxy.gateway.waking import Waker
-from proxy.runtime.cluster.presence import Presence
-from proxy.runtime.context import Context
 from proxy.runtime.driver.first_status import FirstStatus
-from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.hooks.receivers import Receiver, receivers_of
+from proxy.runtime.instance import Instance
 from proxy.runtime.log.readers import stream_expired
+from proxy.runtime.routes import OwnCredentials, RouteBook, own_credentials_of
+from proxy.runtime.tracing import tracing
+from proxy.store import open_store
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Turn
+from proxy.upstream.client import Client
 from proxy.upstream.replies import Refusal
+from proxy.upstream.users import Directory
 
 # What a caller stays for. One who stays for nothing takes no seat, and so is never kept from a Stop.
 Reads = Literal["events", "result"] | None
@@ -31,21 +39,42 @@ class AgentRefusedError(Exception):
         self.refusal = refusal
 
 
+@dataclass(frozen=True)
+class Secrets:
+    """What an instance needs from the environment, for one version of the settings."""
+
+    own_credentials: OwnCredentials
+    receivers: list[Receiver]
+    key_names: dict[str, str]
+
+
+def secrets_of(settings: Settings, environ: Mapping[str, str]) -> Secrets:
+    """Raises ConfigError for one that is missing or malformed."""
+    return Secrets(
+        own_credentials_of(settings, environ), receivers_of(settings, environ), key_names_of(settings, environ)
+    )
+
+
 class Gateway:
-    def __init__(
-        self, context: Context, identity: Identity, drivers: DriverRegistry, presence: Presence, parts: Parts
-    ) -> None:
-        # A reload replaces it.
-        self.identity = identity
-        self.seats = parts.seats
-        self.responses = parts.responses
-        self.conversations = Conversations(context, parts.access)
-        self.starter = Starter(context, drivers, parts.access, presence)
-        self._context = context
-        self._drivers = drivers
-        self._presence = presence
-        self._parts = parts
-        self._waker = Waker(context, drivers)
+    def __init__(self, instance: Instance, secrets: Secrets) -> None:
+        self.instance = instance
+        self.identity = Identity(instance.settings, Directory(instance.client), secrets.key_names)
+        self.seats = Seats(instance)
+        self._secrets = secrets
+        self._waker = Waker(instance)
+
+    async def take_up_work(self) -> None:
+        await self.instance.start(self._secrets.receivers)
+
+    def reload(self, settings: Settings, secrets: Secrets) -> None:
+        """New turns get the new settings. Nothing here fails or waits, so no request sees half of them."""
+        self.instance.routes.replace(secrets.own_credentials)
+        self.instance.settings = settings
+        self.instance.hooks.send_to(secrets.receivers)
+        self.identity = self.identity.under(settings, secrets.key_names)
+
+    async def drain(self) -> None:
+        await self.instance.drain(lambda: self.seats.relays)
 
     async def identify(self, headers: Headers, query: str, peer: str | None) -> Caller:
         """Who sent these headers and this raw query string from this address. Raises for one who may not call."""
@@ -56,11 +85,11 @@ class Gateway:
         with contextlib.ExitStack() as held:
             if reads and not caller.is_seated:
                 held.enter_context(self.seats.for_reader(await caller.owner(ask.route.origin)))
-            started = await self.starter.start(caller, ask)
+            started = await start.start(self.instance, caller, ask)
             # The input may be large, and the wait long.
             del ask
-            handle = self._handle(caller, started.turn, held, reads, started.events_expired)
-            handle.on_end = self.starter.note_delivered
+            handle = self._followed(caller, started.turn, held, reads, started.events_expired)
+            handle.on_end = functools.partial(start.note_delivered, self.instance)
             if status := started.first_status:
                 handle.is_new = True
                 if not started.turn.request.background:
@@ -69,30 +98,30 @@ class Gateway:
         return handle
 
     async def attach(self, caller: Caller, turn_id: str, reads: Reads = None) -> Handle:
-        access = self._parts.access
+        if not reads:
+            return Handle(self.instance, self.seats, caller, await access.glance(self.instance, caller, turn_id))
+        stored = await access.turn(self.instance, caller, turn_id, write=False)
+        owner = stored.turn.owner if await caller.owns(stored.turn.owner) else await caller.owner()
         with contextlib.ExitStack() as held:
-            stored = await access.turn(caller, turn_id, write=False) if reads else await access.glance(caller, turn_id)
-            if reads and not caller.is_seated:
-                owner = stored.turn.owner if await caller.owns(stored.turn.owner) else await caller.owner()
-                held.enter_context(self.seats.for_reader(owner))
-            handle = self._handle(caller, stored.turn, held, reads, stored.events_expired)
+            held.enter_context(self.seats.for_reader(owner))
+            handle = self._followed(caller, stored.turn, held, reads, stored.events_expired)
             handle.held = held.pop_all()
         return handle
 
-    def _handle(self, caller: Caller, turn: Turn, held: contextlib.ExitStack, reads: Reads, expired: bool) -> Handle:
+    def _followed(self, caller: Caller, turn: Turn, held: contextlib.ExitStack, reads: Reads, expired: bool) -> Handle:
         if reads == "events" and expired:
             raise stream_expired()
         if reads:
-            held.enter_context(self._presence.following(turn))
-        return Handle(self._parts, caller, turn, held)
+            held.enter_context(self.instance.presence.following(turn))
+        return Handle(self.instance, self.seats, caller, turn)
 
     async def _wait_for(self, status: FirstStatus, handle: Handle) -> None:
-        heartbeat = self._context.settings.server.heartbeat
+        heartbeat = self.instance.settings.server.heartbeat
         try:
             await asyncio.wait([status.known], timeout=heartbeat)
         finally:
             if not status.known.done():
-                self._drivers.post(handle.turn.id, inputs.CallerStoppedWaiting())
+                self.instance.drivers.post(handle.turn.id, inputs.CallerStoppedWaiting())
         # The machine says whether the id may go out, since the turn may be about to vanish.
         if not status.known.done():
             await asyncio.wait([status.known], timeout=max(heartbeat, 1))
@@ -102,3 +131,16 @@ class Gateway:
         handle.early_end = status.response
         if status.response:
             handle.on_end(handle.turn)
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(settings: Settings, environ: Mapping[str, str], client: Client) -> AsyncIterator[Gateway]:
+    """It takes no turn from the store until `take_up_work` is called."""
+    secrets = secrets_of(settings, environ)
+    async with contextlib.AsyncExitStack() as stack:
+        store = await open_store(settings.store, settings.routes)
+        stack.push_async_callback(store.database.close)
+        instance = Instance(settings, store, client, RouteBook(secrets.own_credentials))
+        await stack.enter_async_context(tracing(instance, environ))
+        stack.push_async_callback(instance.close)
+        yield Gateway(instance, secrets)

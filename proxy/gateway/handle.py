@@ -3,16 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol, Self
+from typing import Protocol, Self
 
-from proxy.gateway.access import Access
+from proxy.gateway import access, control, responses
 from proxy.gateway.callers import Caller
-from proxy.gateway.control import Control
-from proxy.gateway.responses import Responses
 from proxy.gateway.seats import Seats
 from proxy.protocol.wire.jsonio import Json
+from proxy.runtime.instance import Instance
 from proxy.runtime.log.feed import Sink
-from proxy.runtime.log.readers import Readers
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Steer, SteerAt, Turn
@@ -28,24 +26,12 @@ class Encodes(Protocol):
     def encode(self, events: Sequence[Event]) -> bytes: ...
 
 
-class Parts(NamedTuple):
-    """What every handle of an instance works through."""
-
-    access: Access
-    control: Control
-    readers: Readers
-    responses: Responses
-    seats: Seats
-
-
 class Handle:
     """Use it in a `with` block. A caller who came to read counts as the turn's reader until that ends."""
 
-    __slots__ = ("_caller", "_parts", "_showing", "early_end", "held", "is_new", "on_end", "request_id", "turn")
-
-    def __init__(self, parts: Parts, caller: Caller, turn: Turn, held: contextlib.ExitStack) -> None:
+    def __init__(self, instance: Instance, seats: Seats, caller: Caller, turn: Turn) -> None:
         self.turn = turn
-        self.held = held
+        self.held = contextlib.ExitStack()
         # False if the turn was there before this caller's request.
         self.is_new = False
         # The agent's X-Request-Id, if it accepted while the caller waited.
@@ -54,7 +40,8 @@ class Handle:
         self.early_end: Json | None = None
         # Called when the caller has been given the turn's end.
         self.on_end: Callable[[Turn], None] = lambda turn: None
-        self._parts = parts
+        self._instance = instance
+        self._seats = seats
         self._caller = caller
         self._showing: _Showing | None = None
 
@@ -70,7 +57,7 @@ class Handle:
         if not (encoder.copies_log and view.changes_nothing):
             sink = self._showing = _Showing(view, encoder, sink)
         with self._interruptions():
-            await self._parts.readers.follow(self.turn.id, view.reads_after, sink, self._lend_credential)
+            await self._instance.readers.follow(self.turn.id, view.reads_after, sink, self._lend_credential)
             if self._showing:
                 await self._showing.flush()
         self.on_end(self.turn)
@@ -78,30 +65,30 @@ class Handle:
     async def result(self) -> Json:
         """The Response at the turn's end."""
         with self._interruptions():
-            response = await self._parts.readers.final_response(self.turn.id, self._lend_credential)
+            response = await self._instance.readers.final_response(self.turn.id, self._lend_credential)
         self.on_end(self.turn)
         return response
 
     async def so_far(self) -> Json:
         """The Response as it stands. A new turn's is made from memory: an error now would start another."""
-        return response_of(self.turn, []) if self.is_new else await self._parts.responses.acknowledged(self.turn)
+        return response_of(self.turn, []) if self.is_new else await responses.acknowledged(self._instance, self.turn)
 
     async def stop(self) -> Json:
-        return await self._parts.control.stop(self._caller, self.turn.id)
+        return await control.stop(self._instance, self._caller, self.turn)
 
     async def steer(self, text: str, at: SteerAt | None = None, key: str | None = None) -> Steer:
         """Returns before this handle's reader is told what became of the steer."""
         async with self._showing.pause if self._showing else contextlib.nullcontext():
-            return await self._parts.control.steer(self._caller, self.turn.id, text, at, key)
+            return await control.steer(self._instance, self._caller, self.turn.id, text, at, key)
 
     async def withdraw(self, steer_id: str) -> Steer:
-        return await self._parts.control.withdraw(self._caller, self.turn.id, steer_id)
+        return await control.withdraw(self._instance, self._caller, self.turn.id, steer_id)
 
     async def answer(self, request_id: str, given: Json) -> None:
-        self.turn = await self._parts.control.answer(self._caller, self.turn.id, request_id, given)
+        self.turn = await control.answer(self._instance, self._caller, self.turn.id, request_id, given)
 
     async def _lend_credential(self) -> None:
-        await self._parts.access.lend_credential(self._caller, self.turn, known_to_wait=True)
+        await access.lend_credential(self._instance, self._caller, self.turn, known_to_wait=True)
 
     @contextlib.contextmanager
     def _interruptions(self) -> Iterator[None]:
@@ -110,7 +97,7 @@ class Handle:
             yield
         except (StoreUnavailableError, asyncio.CancelledError) as cause:
             is_cancel = isinstance(cause, asyncio.CancelledError)
-            if is_cancel and not self._parts.seats.are_cleared:
+            if is_cancel and not self._seats.are_cleared:
                 raise
             why = "is shutting down" if is_cancel else "lost its store"
             message = f"This instance {why}. Retrieve or resume {self.turn.id}."

@@ -4,13 +4,12 @@ import time
 from dataclasses import replace
 
 from proxy.agents import agent_of
-from proxy.gateway import replays
-from proxy.gateway.access import Access
+from proxy.gateway import access, replays
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller, digest
 from proxy.protocol.model.successors import turn_id_of
 from proxy.protocol.wire.jsonio import Json
-from proxy.runtime.context import Context
+from proxy.runtime.instance import Instance
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import conversations, turns
 from proxy.store.conversations import Conversation
@@ -21,83 +20,82 @@ from proxy.turn.model.record import Turn
 from proxy.turn.rules.opening import Opening, Past, opening_of, require_own_request
 
 
-class Opener:
-    def __init__(self, context: Context, access: Access) -> None:
-        self._context = context
-        self._store = context.store
-        self._access = access
+async def open_turn(
+    instance: Instance, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None
+) -> Opening | Stored:
+    """The opening on the history as it now is. An answer that is given again gets the turn that it began."""
+    last = within.last_turn if within else None
+    if last and text_answers.is_repeated(last, ask.input):
+        return Stored(last, events_expired=False, output=None)
+    if last and not last.ended:
+        raise conversations.busy()
+    turn = await _blank(instance, caller, ask, turn_id, within)
+    items, referenced = await replays.referenced_by(instance.store, caller, ask.input)
+    if within:
+        past = Past(last, await instance.store.entries.of_conversation(within.id))
+    else:
+        past = await _past(instance, caller, ask, resending.resolved(items, referenced))
+    is_large = len(past.earlier) + len(items) > MANY_ITEMS
+    opening = await off_loop(is_large, lambda: opening_of(turn, items, referenced, past, ask.go_on))
 
-    async def open(self, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None) -> Opening | Stored:
-        """The opening on the history as it now is. An answer that is given again gets the turn that it began."""
-        last = within.last_turn if within else None
-        if last and text_answers.is_repeated(last, ask.input):
-            return Stored(last, events_expired=False, output=None)
-        if last and not last.ended:
-            raise conversations.busy()
-        turn = await self._blank(caller, ask, turn_id, within)
-        items, referenced = await replays.referenced_by(self._store, caller, ask.input)
-        if within:
-            past = Past(last, await self._store.entries.of_conversation(within.id))
+    turn = opening.turn
+    if opening.grants and past.last and past.last.pending:
+        require_own_request(turn, past.last, is_certain=True)
+    elif opening.grants and (asker := await instance.store.lookups.with_output(turn.owner, opening.grants[0])):
+        require_own_request(turn, asker.turn, is_certain=False)
+    first_id = await instance.store.lookups.answer_to(turn.answers) if turn.answers else None
+    if first_id and turn.verdict:
+        first = await instance.store.turns.get(first_id, output=False)
+        text_answers.require_same(first.turn if first else None, turn.verdict)
+        assert first is not None
+        return first
+    if first_id or not (ask.generate or turn.verdict):
+        # It grants nothing, so it may branch off, or leave the answer to a later turn.
+        turn = replace(turn, answers=None)
+    last = past.last
+    # A session cannot branch. Once it has gone on from a turn, another turn from there needs a new one.
+    if last and last.agent_session and turn.parent_id and await instance.store.lookups.has_successor(last):
+        last = None
+    return replace(opening, turn=agent_of(ask.route).opening(turn, last, opening.history, opening.new_items))
+
+
+async def _blank(instance: Instance, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None) -> Turn:
+    now = time.time()
+    needs_caller = ask.route.credentials == "forward" and caller.credential.is_given
+    return Turn(
+        id=turn_id,
+        owner=within.owner if within else await caller.owner(ask.route.origin),
+        owner_name=await caller.shown_name(ask.route.origin),
+        request=replace(ask.request, headers=caller.headers, needs_caller=needs_caller),
+        created_at=now,
+        since=now,
+        conversation_id=ask.conversation_id,
+        idempotency_key=ask.idempotency_key and digest(ask.idempotency_key),
+        holder=instance.instance_id,
+    )
+
+
+async def _past(instance: Instance, caller: Caller, ask: Ask, items: list[Json]) -> Past:
+    if ask.parent_id:
+        parent = await _parent(instance, caller, turn_id_of(ask.parent_id))
+        return Past(parent, await instance.store.entries.up_to(parent.id))
+    if ask.recognise or agent_of(ask.route).keeps_history or recognition.applies_to(ask.request, items):
+        return await replays.recognise(instance.store, await caller.owners(ask.route.origin), ask.request, items)
+    return Past()
+
+
+async def _parent(instance: Instance, caller: Caller, turn_id: str) -> Turn:
+    try:
+        parent = (await access.find(instance, caller, turn_id)).turn
+        if parent.ended and text_answers.asks(parent):
+            # With `store: false` it is kept for its answer, and for nothing else.
+            await caller.require(parent.owner, turns.not_found(turn_id), write=True)
         else:
-            past = await self._past(caller, ask, resending.resolved(items, referenced))
-        is_large = len(past.earlier) + len(items) > MANY_ITEMS
-        opening = await off_loop(is_large, lambda: opening_of(turn, items, referenced, past, ask.go_on))
-
-        turn = opening.turn
-        if opening.grants and past.last and past.last.pending:
-            require_own_request(turn, past.last, is_certain=True)
-        elif opening.grants and (asker := await self._store.lookups.with_output(turn.owner, opening.grants[0])):
-            require_own_request(turn, asker.turn, is_certain=False)
-        first_id = await self._store.lookups.answer_to(turn.answers) if turn.answers else None
-        if first_id and turn.verdict:
-            first = await self._store.turns.get(first_id, output=False)
-            text_answers.require_same(first.turn if first else None, turn.verdict)
-            assert first is not None
-            return first
-        if first_id or not (ask.generate or turn.verdict):
-            # It grants nothing, so it may branch off, or leave the answer to a later turn.
-            turn = replace(turn, answers=None)
-        last = past.last
-        # A session cannot branch. Once it has gone on from a turn, another turn from there needs a new one.
-        if last and last.agent_session and turn.parent_id and await self._store.lookups.has_successor(last):
-            last = None
-        return replace(opening, turn=agent_of(ask.route).opening(turn, last, opening.history, opening.new_items))
-
-    async def _blank(self, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None) -> Turn:
-        now = time.time()
-        needs_caller = ask.route.credentials == "forward" and caller.credential.is_given
-        return Turn(
-            id=turn_id,
-            owner=within.owner if within else await caller.owner(ask.route.origin),
-            owner_name=await caller.shown_name(ask.route.origin),
-            request=replace(ask.request, headers=caller.headers, needs_caller=needs_caller),
-            created_at=now,
-            since=now,
-            conversation_id=ask.conversation_id,
-            idempotency_key=ask.idempotency_key and digest(ask.idempotency_key),
-            holder=self._context.instance_id,
-        )
-
-    async def _past(self, caller: Caller, ask: Ask, items: list[Json]) -> Past:
-        if ask.parent_id:
-            parent = await self._parent(caller, turn_id_of(ask.parent_id))
-            return Past(parent, await self._store.entries.up_to(parent.id))
-        if ask.recognise or agent_of(ask.route).keeps_history or recognition.applies_to(ask.request, items):
-            return await replays.recognise(self._store, await caller.owners(ask.route.origin), ask.request, items)
-        return Past()
-
-    async def _parent(self, caller: Caller, turn_id: str) -> Turn:
-        try:
-            parent = (await self._access.find(caller, turn_id)).turn
-            if parent.ended and text_answers.asks(parent):
-                # With `store: false` it is kept for its answer, and for nothing else.
-                await caller.require(parent.owner, turns.not_found(turn_id), write=True)
-            else:
-                parent = (await self._access.turn(caller, turn_id, write=True)).turn
-        except RequestError as error:
-            if error.code != "response_not_found":
-                raise
-            raise RequestError("previous_response_not_found", error.message, "previous_response_id") from None
-        if not parent.ended:
-            raise conversations.busy()
-        return parent
+            parent = (await access.turn(instance, caller, turn_id, write=True)).turn
+    except RequestError as error:
+        if error.code != "response_not_found":
+            raise
+        raise RequestError("previous_response_not_found", error.message, "previous_response_id") from None
+    if not parent.ended:
+        raise conversations.busy()
+    return parent

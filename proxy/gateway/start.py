@@ -6,21 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from proxy.config.agent_identity import bound_to
-from proxy.gateway import repeats
-from proxy.gateway.access import Access
+from proxy.gateway import access, openings, repeats
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
-from proxy.gateway.openings import Opener
 from proxy.gateway.seats import share_of_files
 from proxy.protocol.model.output import Output
 from proxy.protocol.wire.jsonio import Json
-from proxy.runtime.cluster.presence import Presence
-from proxy.runtime.context import Context, new_id
+from proxy.runtime.context import new_id
 from proxy.runtime.driver.driver import Driver
 from proxy.runtime.driver.first_status import FirstStatus
 from proxy.runtime.driver.memory import TurnMemory
 from proxy.runtime.driver.record_writer import write_of
-from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.instance import Instance
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.store import conversations
 from proxy.store.database import StoreUnavailableError
@@ -46,125 +43,124 @@ class Started:
     events_expired: bool = False
 
 
-class Starter:
-    """Admits a turn, stores it and gives it a driver, or joins a repeated request to the turn that it began."""
+async def start(instance: Instance, caller: Caller, ask: Ask) -> Started:
+    ask = replace(ask, request=bound_to(ask.route, replace(ask.request, user_headers=caller.user_headers)))
+    ask = repeats.as_callers(caller, ask)
+    with instance.metrics.counting_refusals(ask.route.name):
+        return await instance.tasks.shielded(_start_or_join(instance, caller, ask))
 
-    def __init__(self, context: Context, drivers: DriverRegistry, access: Access, presence: Presence) -> None:
-        self._context = context
-        self._drivers = drivers
-        self._access = access
-        self._presence = presence
-        self._opener = Opener(context, access)
 
-    async def start(self, caller: Caller, ask: Ask) -> Started:
-        ask = replace(ask, request=bound_to(ask.route, replace(ask.request, user_headers=caller.user_headers)))
-        ask = repeats.as_callers(caller, ask)
-        with self._context.metrics.counting_refusals(ask.route.name):
-            return await self._context.tasks.shielded(self._start_or_join(caller, ask))
-
-    async def ask_on(
-        self,
-        caller: Caller,
-        turn_id: str,
-        action: Literal["continue", "resend"],
-        background: bool,
-        key: str | None,
-        content: str,
-        earlier_tries: int | None,
-    ) -> Ask:
-        """`content` is the digest that a second call with the same idempotency `key` must match."""
-        old = (await self._access.turn(caller, turn_id, write=True)).turn
-        if not old.ended:
-            raise conversations.busy()
-        route = self._context.settings.route_named(old.request.route)
-        if route is None or route.mode != "turns":
-            raise RequestError("invalid_request", f"The turn's route, {old.request.route!r}, is no longer configured.")
-        request = replace(old.request, background=background, digest=content)
-        ask = Ask(route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries)
-        if action == "continue":
-            overtaken = await self._question_of(old) if await self._is_overtaken(old) else None
-            return replace(ask, go_on=task.continue_text(old, overtaken))
-        question = await self._question_of(old)
-        if question is None:
-            raise RequestError("invalid_request", "The turn has no question to send again. Use continue.")
-        return replace(ask, input=[question])
-
-    async def _question_of(self, turn: Turn) -> Json | None:
-        return task.question_of(await self._context.store.entries.up_to(turn.id))
-
-    async def _is_overtaken(self, turn: Turn) -> bool:
-        """Whether its conversation has a later turn."""
-        found = await self._context.store.conversations.get(turn.conversation_id) if turn.conversation_id else None
-        return found is not None and found.last_turn is not None and found.last_turn.id != turn.id
-
-    def note_delivered(self, turn: Turn) -> None:
-        """Its caller has the outcome, so a retry of the same request is now one of a later call."""
-
-        async def note() -> None:
-            with contextlib.suppress(StoreUnavailableError):
-                await self._context.store.lookups.note_delivered(turn.id)
-
-        if turn.request.digest and not turn.idempotency_key:
-            self._context.tasks.spawn(note())
-
-    async def _start_or_join(self, caller: Caller, ask: Ask) -> Started:
-        for tries_left in (2, 1, 0):
-            try:
-                twin = await repeats.twin_of(self._context.store, caller, ask, self._presence.followed)
-                if started := await (self._join(caller, twin) if twin else self._create(caller, ask)):
-                    return started
-            except RequestError as error:
-                if error.code not in _MAY_BE_A_RACE or not tries_left:
-                    raise
+async def ask_on(
+    instance: Instance,
+    caller: Caller,
+    turn_id: str,
+    action: Literal["continue", "resend"],
+    background: bool,
+    key: str | None,
+    content: str,
+    earlier_tries: int | None,
+) -> Ask:
+    """`content` is the digest that a second call with the same idempotency `key` must match."""
+    old = (await access.turn(instance, caller, turn_id, write=True)).turn
+    if not old.ended:
         raise conversations.busy()
+    route = instance.settings.route_named(old.request.route)
+    if route is None or route.mode != "turns":
+        raise RequestError("invalid_request", f"The turn's route, {old.request.route!r}, is no longer configured.")
+    request = replace(old.request, background=background, digest=content)
+    ask = Ask(route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries)
+    if action == "continue":
+        overtaken = await _question_of(instance, old) if await _is_overtaken(instance, old) else None
+        return replace(ask, go_on=task.continue_text(old, overtaken))
+    question = await _question_of(instance, old)
+    if question is None:
+        raise RequestError("invalid_request", "The turn has no question to send again. Use continue.")
+    return replace(ask, input=[question])
 
-    async def _join(self, caller: Caller, found: Stored) -> Started | None:
-        """None if the turn has vanished. Once its id has gone out, a refusal can no longer make it do so."""
+
+async def _question_of(instance: Instance, turn: Turn) -> Json | None:
+    return task.question_of(await instance.store.entries.up_to(turn.id))
+
+
+async def _is_overtaken(instance: Instance, turn: Turn) -> bool:
+    """Whether its conversation has a later turn."""
+    found = await instance.store.conversations.get(turn.conversation_id) if turn.conversation_id else None
+    return found is not None and found.last_turn is not None and found.last_turn.id != turn.id
+
+
+def note_delivered(instance: Instance, turn: Turn) -> None:
+    """Its caller has the outcome, so a retry of the same request is now one of a later call."""
+
+    async def note() -> None:
+        with contextlib.suppress(StoreUnavailableError):
+            await instance.store.lookups.note_delivered(turn.id)
+
+    if turn.request.digest and not turn.idempotency_key:
+        instance.tasks.spawn(note())
+
+
+async def _start_or_join(instance: Instance, caller: Caller, ask: Ask) -> Started:
+    for tries_left in (2, 1, 0):
         try:
-            turn = await self._context.store.turns.change(
-                found.turn.id, lambda turn: None if turn.ended or turn.joined else Write(replace(turn, joined=True))
-            )
-        except RequestError:
-            return None
-        await self._access.attend(caller, turn)
-        return Started(turn, events_expired=found.events_expired)
+            twin = await repeats.twin_of(instance.store, caller, ask, instance.presence.followed)
+            if started := await (_join(instance, caller, twin) if twin else _create(instance, caller, ask)):
+                return started
+        except RequestError as error:
+            if error.code not in _MAY_BE_A_RACE or not tries_left:
+                raise
+    raise conversations.busy()
 
-    async def _create(self, caller: Caller, ask: Ask) -> Started | None:
-        """None if a twin with the same idempotency key, or another answer to the same request, was stored first."""
-        self._context.require_ready()
-        # Each turn has a connection to its agent, and clients must still be able to connect.
-        limit = min(self._context.settings.server.max_turns, share_of_files(2) or math.inf)
-        if self._drivers.count >= limit:
-            message = f"This instance is at its limit of {limit} turns (max_turns, or half of its open files)."
-            raise RequestError("too_many_turns", message)
-        slot = (new_id("resp"), 1)
-        self._drivers.arriving.add(slot)
-        try:
-            within = None
-            if ask.conversation_id:
-                within = await self._access.conversation(caller, ask.conversation_id, write=True)
-            opening = await self._opener.open(caller, ask, slot[0], within)
-            if isinstance(opening, Stored):
-                return await self._join(caller, opening)
-            return await self._launch(caller, ask, opening, within.revision if within else None)
-        finally:
-            self._drivers.arriving.discard(slot)
 
-    async def _launch(self, caller: Caller, ask: Ask, opening: Opening, revision: int | None) -> Started | None:
-        context = self._context
-        turn = opening.turn
-        change = next_step.begin(turn) if ask.generate else input_only.begin_and_end(turn, opening.new_items)
-        change.entries = opening.entries
-        write, frames = write_of(change, 0, 0)
-        limits = OwnerLimits(context.settings.limits.turns_per_owner, context.settings.limits.starts_per_minute)
-        if not await context.store.turns.create(write, revision, limits):
-            return None
-        turn = write.turn
-        if turn.ended:
-            return Started(turn)
-        log = TurnLog(turn, 0, 0, self._drivers.flusher.note)
-        log.add_committed(frames, len(opening.entries))
-        memory = TurnMemory(turn, opening.ids, Output(), opening.history)
-        driver = Driver(context, self._drivers, ask.route, turn, log, memory, caller.credential)
-        self._drivers.launch(driver, inputs.Begun())
-        return Started(turn, driver.first_status)
+async def _join(instance: Instance, caller: Caller, found: Stored) -> Started | None:
+    """None if the turn has vanished. Once its id has gone out, a refusal can no longer make it do so."""
+    try:
+        turn = await instance.store.turns.change(
+            found.turn.id, lambda turn: None if turn.ended or turn.joined else Write(replace(turn, joined=True))
+        )
+    except RequestError:
+        return None
+    await access.attend(instance, caller, turn)
+    return Started(turn, events_expired=found.events_expired)
+
+
+async def _create(instance: Instance, caller: Caller, ask: Ask) -> Started | None:
+    """None if a twin with the same idempotency key, or another answer to the same request, was stored first."""
+    instance.require_ready()
+    # Each turn has a connection to its agent, and clients must still be able to connect.
+    limit = min(instance.settings.server.max_turns, share_of_files(2) or math.inf)
+    if instance.drivers.count >= limit:
+        message = f"This instance is at its limit of {limit} turns (max_turns, or half of its open files)."
+        raise RequestError("too_many_turns", message)
+    slot = (new_id("resp"), 1)
+    instance.drivers.arriving.add(slot)
+    try:
+        within = None
+        if ask.conversation_id:
+            within = await access.conversation(instance, caller, ask.conversation_id, write=True)
+        opening = await openings.open_turn(instance, caller, ask, slot[0], within)
+        if isinstance(opening, Stored):
+            return await _join(instance, caller, opening)
+        return await _launch(instance, caller, ask, opening, within.revision if within else None)
+    finally:
+        instance.drivers.arriving.discard(slot)
+
+
+async def _launch(
+    instance: Instance, caller: Caller, ask: Ask, opening: Opening, revision: int | None
+) -> Started | None:
+    turn = opening.turn
+    change = next_step.begin(turn) if ask.generate else input_only.begin_and_end(turn, opening.new_items)
+    change.entries = opening.entries
+    write, frames = write_of(change, 0, 0)
+    limits = OwnerLimits(instance.settings.limits.turns_per_owner, instance.settings.limits.starts_per_minute)
+    if not await instance.store.turns.create(write, revision, limits):
+        return None
+    turn = write.turn
+    if turn.ended:
+        return Started(turn)
+    log = TurnLog(turn, 0, 0, instance.drivers.flusher.note)
+    log.add_committed(frames, len(opening.entries))
+    memory = TurnMemory(turn, opening.ids, Output(), opening.history)
+    driver = Driver(instance, instance.drivers, ask.route, turn, log, memory, caller.credential)
+    instance.drivers.launch(driver, inputs.Begun())
+    return Started(turn, driver.first_status)

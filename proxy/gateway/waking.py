@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import time
 
-from proxy.runtime.context import Context
-from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.instance import Instance
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
@@ -20,9 +19,8 @@ _SHARE = 0.1
 class Waker:
     """Owns the searches under way, one for each owner and credential. No request waits for one."""
 
-    def __init__(self, context: Context, drivers: DriverRegistry) -> None:
-        self._context = context
-        self._drivers = drivers
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
         # Whether the credential was shown again since its search began.
         self._shown_again: dict[tuple[str, str], bool] = {}
 
@@ -30,7 +28,7 @@ class Waker:
         if credential.secrets and unattended.outlives_a_token(owner):
             key = (owner, credential.fingerprint)
             if key not in self._shown_again:
-                self._context.tasks.spawn(self._search_while_shown(owner, credential))
+                self._instance.tasks.spawn(self._search_while_shown(owner, credential))
             self._shown_again[key] = True
 
     async def _search_while_shown(self, owner: str, credential: Credential) -> None:
@@ -49,7 +47,7 @@ class Waker:
         def wanted(turn: Turn) -> bool:
             return holder_choice.wakes_with(turn, credential.fingerprint)
 
-        for turn_id in await self._context.store.leases.waiting_for_credential_of([owner]):
-            if not self._context.leaving:
+        for turn_id in await self._instance.store.leases.waiting_for_credential_of([owner]):
+            if not self._instance.leaving:
                 with contextlib.suppress(RequestError):
-                    await self._drivers.take_if(turn_id, wanted, credential)
+                    await self._instance.drivers.take_if(turn_id, wanted, credential)

@@ -50,7 +50,7 @@ async def _unrouted(request: web.Request) -> web.StreamResponse:
 def proxy_application(state: WebState) -> web.Application:
     app = web.Application(middlewares=[errors_as_json, guards.host_and_origin, _upgrades, _successors_as_turns])
     app[STATE] = state
-    app[_SOCKETS] = upgrade.Sockets(state.service.context)
+    app[_SOCKETS] = upgrade.Sockets(state.instance)
     app.on_response_prepare.append(guards.add_common_headers)
     for path, operation in sorted(served(OPERATIONS), key=lambda pair: pair[0]):
         pattern = path.replace("{id}", "{id:[A-Za-z0-9_-]+}").replace("{name}", r"{name:\w[\w.-]*}")

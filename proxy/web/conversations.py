@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from proxy.fronts import shapes
+from proxy.gateway import conversations
 from proxy.store.conversations import Conversation
 from proxy.store.paging import Page
 from proxy.turn.model.errors import RequestError
@@ -10,7 +11,7 @@ from proxy.turn.model.record import Turn
 from proxy.web import bodies
 from proxy.web.filters import ConversationsQuery, ListQuery, caller_and_query
 from proxy.web.replies import item_json, items_reply, json_reply, list_reply
-from proxy.web.state import caller_of, gateway_of
+from proxy.web.state import caller_of, instance_of
 
 
 def _activity(turn: Turn | None) -> shapes.Activity:
@@ -47,55 +48,55 @@ def _item_id(request: web.Request) -> str:
 async def create(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.CreateConversation)
-    created = await gateway_of(request).conversations.create(caller, given.metadata or {}, given.items or [])
+    created = await conversations.create(instance_of(request), caller, given.metadata or {}, given.items or [])
     return json_reply(_json(created))
 
 
 async def list_all(request: web.Request) -> web.Response:
     caller, query = await caller_and_query(request, ConversationsQuery)
-    page = await gateway_of(request).conversations.page(caller, query.page, query.mine)
+    page = await conversations.page(instance_of(request), caller, query.page, query.mine)
     return list_reply(Page([dict(_json(each)) for each in page.data], page.has_more))
 
 
 async def retrieve(request: web.Request) -> web.Response:
     caller = await caller_of(request)
-    return json_reply(_json(await gateway_of(request).conversations.get(caller, request.match_info["id"])))
+    return json_reply(_json(await conversations.get(instance_of(request), caller, request.match_info["id"])))
 
 
 async def update(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.UpdateConversation)
-    updated = await gateway_of(request).conversations.update(caller, request.match_info["id"], given.metadata or {})
+    updated = await conversations.update(instance_of(request), caller, request.match_info["id"], given.metadata or {})
     return json_reply(_json(updated))
 
 
 async def delete(request: web.Request) -> web.Response:
     conversation_id = request.match_info["id"]
-    await gateway_of(request).conversations.delete(await caller_of(request), conversation_id)
+    await conversations.delete(instance_of(request), await caller_of(request), conversation_id)
     return json_reply(shapes.Deleted(id=conversation_id, object="conversation.deleted", deleted=True))
 
 
 async def items(request: web.Request) -> web.Response:
     caller, query = await caller_and_query(request, ListQuery)
-    return items_reply(await gateway_of(request).conversations.items(caller, request.match_info["id"], query.page))
+    return items_reply(await conversations.items(instance_of(request), caller, request.match_info["id"], query.page))
 
 
 async def add_items(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.AddItems)
-    added = await gateway_of(request).conversations.add_items(caller, request.match_info["id"], given.items)
+    added = await conversations.add_items(instance_of(request), caller, request.match_info["id"], given.items)
     return items_reply(Page(added, has_more=False))
 
 
 async def item(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     conversation_id = request.match_info["id"]
-    found = await gateway_of(request).conversations.item(caller, conversation_id, _item_id(request))
+    found = await conversations.item(instance_of(request), caller, conversation_id, _item_id(request))
     return json_reply(item_json(found))
 
 
 async def delete_item(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     conversation_id = request.match_info["id"]
-    changed = await gateway_of(request).conversations.delete_item(caller, conversation_id, _item_id(request))
+    changed = await conversations.delete_item(instance_of(request), caller, conversation_id, _item_id(request))
     return json_reply(_json(changed))

@@ -56,7 +56,7 @@ async def forward(
 ) -> web.StreamResponse:
     state = request.app[STATE]
     # A reload while the caller is looked up must not change which headers are held back.
-    identity = state.service.gateway.identity
+    identity = state.gateway.identity
     target = route or state.settings.routes[0]
     query = request.rel_url.raw_query_string
     owner = "signing in"
@@ -70,10 +70,10 @@ async def forward(
     kept = (pair for pair in outgoing if pair[0].lower() not in (*_NOT_FORWARDED, *added))
     headers = [*kept, *added.items()]
     timeout = target.idle_timeout or None
-    with state.service.gateway.seats.for_relay(owner):
+    with state.gateway.seats.for_relay(owner):
         try:
             async with asyncio.timeout(timeout):
-                client = state.service.context.client
+                client = state.instance.client
                 reply = await client.send(request.method, url, headers, data or None, decompress=False)
         except (NotSentError, ConnectionLostError, TimeoutError) as error:
             cause = str(error) or f"no answer in {timeout:g} s"

@@ -9,30 +9,34 @@ from aiohttp import web
 from proxy.config.settings import Settings
 from proxy.gateway.callers import Caller
 from proxy.gateway.gateway import Gateway
-from proxy.gateway.service import Service
 from proxy.protocol.wire.jsonio import Json
+from proxy.runtime.instance import Instance
 
 
 @dataclass
 class WebState:
-    service: Service
+    gateway: Gateway
     # What the empty playground offers: objects with a title and a prompt.
     prompts: Sequence[Json] = ()
 
     @property
     def settings(self) -> Settings:
-        return self.service.context.settings
+        return self.instance.settings
+
+    @property
+    def instance(self) -> Instance:
+        return self.gateway.instance
 
 
 STATE = web.AppKey("state", WebState)
 
 
-def service_of(request: web.Request) -> Service:
-    return request.app[STATE].service
+def instance_of(request: web.Request) -> Instance:
+    return request.app[STATE].instance
 
 
 def gateway_of(request: web.Request) -> Gateway:
-    return request.app[STATE].service.gateway
+    return request.app[STATE].gateway
 
 
 async def caller_of(request: web.Request, own_parameters: Container[str] = ()) -> Caller:

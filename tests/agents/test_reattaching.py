@@ -182,7 +182,7 @@ async def test_a_stop_that_reached_the_log_and_not_the_record_is_still_a_stop(ki
     monkeypatch.setattr("proxy.runtime.cluster.takeover.RENEW_EVERY", 0.2)
     first = await kind.proxy()
     stream = await in_mid_sentence(kind, first)
-    driver = first.proxy.state.service.drivers.get(stream.id)
+    driver = first.proxy.state.instance.drivers.get(stream.id)
     with monkeypatch.context() as patch:
         # As if the instance died between the two writes.
         patch.setattr(RecordWriter, "commit", lambda *_: asyncio.Event().wait())

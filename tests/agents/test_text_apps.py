@@ -73,7 +73,7 @@ async def test_an_approval_in_text_resumes_the_session(kind, agent):
 @KEEPING
 async def test_a_branch_or_a_history_that_two_turns_match_gets_a_new_session(kind):
     api, history, chosen = await kind.proxy(), [], await kind.playing("echo")
-    store = api.proxy.state.service.context.store
+    store = api.proxy.state.instance.store
     first, _ = await say(api, history, "Hi", **chosen)
     second, _ = await say(api, list(history), "Second?", **chosen)
     edited, _ = await say(api, list(history), "Else?", **chosen)

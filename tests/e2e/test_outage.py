@@ -96,7 +96,7 @@ async def test_an_outage_longer_than_a_lease_fails_no_turn_and_moves_none(
     monkeypatch.setattr(health, "_LONGEST_GAP", lease * 0.75)
     settings = {"store": postgres_store, "server": {"heartbeat": 0.2}, "abandon_after": lease}
     apis = [await start_proxy(agent, **settings) for _ in range(2)]
-    contexts = [api.proxy.state.service.context for api in apis]
+    contexts = [api.proxy.state.instance for api in apis]
 
     async def leases_ran_out():
         return all(context.health.down_for > lease for context in contexts)
@@ -142,7 +142,7 @@ async def test_an_outage_past_the_limit_interrupts_turns_and_keeps_their_work(
         await call.closed_by_proxy()
 
     async def committed():
-        return not api.proxy.state.service.drivers.count
+        return not api.proxy.state.instance.drivers.count
 
     await eventually(committed)
     assert ending(await stored_end(api, stream.id)) == ("proxy_interrupted", "Half and more")

@@ -97,7 +97,7 @@ async def test_a_turn_whose_token_expired_unwatched_goes_on_with_a_fresh_one(sta
     await chat.set_hidden(True)
 
     async def is_unfollowed():
-        return not chat.api.proxy.state.service.presence.followed
+        return not chat.api.proxy.state.instance.presence.followed
 
     await eventually(is_unfollowed)
     await workspace.delete("/simulator/tokens/ada-1")

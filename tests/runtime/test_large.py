@@ -64,7 +64,7 @@ async def test_a_client_that_reads_nothing_of_a_large_reply_is_dropped(begin, mo
     writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**16)
     writer.write(f"GET /v1/responses/{stream.id} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
     assert b"200" in await reader.readline()
-    kept = api.proxy.state.service.context.store.turns._outputs._large._values
+    kept = api.proxy.state.instance.store.turns._outputs._large._values
 
     async def is_let_go():
         return not kept

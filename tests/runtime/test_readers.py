@@ -53,8 +53,8 @@ async def test_a_reader_that_never_reads_holds_up_nobody_and_nothing_is_kept_for
             await call.send(*wire.step(output="x" * 100_000))
             await stream.until("response.output_item.done")
             await stream.until("response.output_item.done")
-        feed = api.proxy.state.service.drivers.get(stream.id).log.feed
-        assert len(api.proxy.state.service.gateway.seats.tasks) == 2 and len(feed._frames) < 10
+        feed = api.proxy.state.instance.drivers.get(stream.id).log.feed
+        assert len(api.proxy.state.gateway.seats.tasks) == 2 and len(feed._frames) < 10
         buffered = [tap.sink._transport.get_write_buffer_size() for tap in feed._taps]
         assert len(buffered) <= 1 and sum(buffered) < 2**20
         assert (await api.stop(stream.id))["status"] == "cancelled"
@@ -74,7 +74,7 @@ async def test_nothing_but_a_delta_is_shown_before_the_store_has_it(begin, monke
     api, stream, call = await begin()
     await call.send(wire.delta("H"))
     await stream.until("response.output_text.delta")
-    database = api.proxy.state.service.context.store.database
+    database = api.proxy.state.instance.store.database
     append, reached, released = database.append, asyncio.Event(), asyncio.Event()
 
     async def held_append(batches):
@@ -119,7 +119,7 @@ async def test_store_false_keeps_a_turn_only_until_it_is_read(begin, monkeypatch
     assert (await api.get("/v1/responses"))["data"] == []
 
     async def erased():
-        return await api.proxy.state.service.context.store.turns.get(stream.id) is None
+        return await api.proxy.state.instance.store.turns.get(stream.id) is None
 
     await eventually(erased)
 

@@ -13,7 +13,7 @@ async def test_an_instance_is_ready_only_once_the_turns_of_a_crash_are_settled(
     if not store_settings["url"].startswith("sqlite"):
         pytest.skip("on PostgreSQL, another instance settles them")
     first, stream, _ = await begin()
-    first.proxy.state.service.drivers.get(stream.id).close()
+    first.proxy.state.instance.drivers.get(stream.id).close()
     stream.leave()
     await first.shut_down()
     reached, may_land = asyncio.Event(), asyncio.Event()

@@ -15,7 +15,7 @@ from tests.support.fleet import Fleet
 
 async def leave_and_be_missed(api, leave):
     async def noticed():
-        return not api.proxy.state.service.presence.followed
+        return not api.proxy.state.instance.presence.followed
 
     leave()
     await eventually(noticed)
@@ -147,7 +147,7 @@ async def test_a_real_retry_joins_a_turn_that_waits_for_an_approval(agent, start
     link.is_open.set()
 
     async def is_followed():
-        return api.proxy.state.service.presence.followed
+        return api.proxy.state.instance.presence.followed
 
     assert await eventually(is_followed) == [turn_id]
     await api.using("token").answer(turn_id, "ap1", approve=True)

@@ -64,7 +64,7 @@ async def test_stop(agent, start_proxy, reach, monkeypatch):
     assert await api.stop(turn_id) == stopped == await api.turn(turn_id)
 
     async def only_chores_are_left():
-        return proxy_tasks() == chores and not api.proxy.state.service.gateway.seats.tasks
+        return proxy_tasks() == chores and not api.proxy.state.gateway.seats.tasks
 
     await eventually(only_chores_are_left)
     assert len(agent.calls) == requests

@@ -147,7 +147,7 @@ async def test_a_request_that_cannot_be_found_calls_no_agent(agent, start_proxy)
 @pytest.mark.parametrize("way", ["text", "previous_response_id"])
 async def test_an_unstored_turn_that_asks_is_kept_only_until_it_is_answered(agent, start_proxy, way):
     api = await start_proxy(agent, approvals="text")
-    store = api.proxy.state.service.context.store
+    store = api.proxy.state.instance.store
 
     async def is_dropped(turn_id):
         await store.retention.drop_unstored(time.time() + 1, 0)
@@ -199,7 +199,7 @@ async def test_a_new_holder_goes_on_with_a_stream_that_hides_tools(agent, begin)
     await call.send(*wire.step("c1"), *said("One."), wire.call("c2"), wire.delta("Tw", "m2"))
     await stream.until("response.output_item.done")
     await stream.until("response.output_text.delta")
-    drivers = api.proxy.state.service.drivers
+    drivers = api.proxy.state.instance.drivers
     await drivers.get(stream.id).log.flushed()
     await drivers.take_if(stream.id, lambda turn: True, None)
     second = await agent.next_call()

@@ -11,14 +11,14 @@ BY_USER = {"identity": "databricks"}
 
 
 def phase_of(api, turn_id):
-    return api.proxy.state.service.drivers.get(turn_id).run.phase
+    return api.proxy.state.instance.drivers.get(turn_id).run.phase
 
 
 async def leave_until_paused(api, stream, end_segment):
     stream.leave()
 
     async def is_alone():
-        return not api.proxy.state.service.presence.followed
+        return not api.proxy.state.instance.presence.followed
 
     async def is_paused():
         return phase_of(api, stream.id) == "paused"
@@ -55,7 +55,7 @@ async def test_a_paused_turn_is_abandoned_without_another_segment(begin, agent):
     api, turn_id = await paused(begin, abandon_after=2)
 
     async def is_let_go():
-        return not api.proxy.state.service.drivers.count
+        return not api.proxy.state.instance.drivers.count
 
     await eventually(is_let_go)
     assert (await api.turn(turn_id))["status"] == "cancelled" and len(agent.calls) == 1
@@ -73,7 +73,7 @@ async def expire_under_a_turn(workspace, api):
     await workspace.release("task")
 
     async def settled():
-        turn = (await api.proxy.state.service.context.store.turns.get(turn_id)).turn
+        turn = (await api.proxy.state.instance.store.turns.get(turn_id)).turn
         return turn.state != "running" and turn
 
     return await eventually(settled)
@@ -102,7 +102,7 @@ async def test_the_agent_gets_none_of_the_parameters_of_the_list_that_woke_its_t
     (await agent.next_call()).respond(web.json_response({"message": "Token is expired"}, status=401))
 
     async def waits():
-        return (await api.proxy.state.service.context.store.turns.get(turn_id)).turn.waiting_for == "credential"
+        return (await api.proxy.state.instance.store.turns.get(turn_id)).turn.waiting_for == "credential"
 
     await eventually(waits)
     await api.using("new").get("/v1/responses?limit=5&api_key=k&owner=ann")
@@ -122,7 +122,7 @@ async def test_the_wait_ends_after_credential_wait(workspace, start_proxy):
     turn_id = (await expire_under_a_turn(workspace, api)).id
 
     async def failure():
-        return (await api.proxy.state.service.context.store.turns.get(turn_id)).turn.failure
+        return (await api.proxy.state.instance.store.turns.get(turn_id)).turn.failure
 
     assert (await eventually(failure)).code == "agent_credential_expired"
 
@@ -135,7 +135,7 @@ async def test_the_wait_ends_in_time_although_its_route_was_removed(workspace, s
     await api.proxy.reload(settings.model_copy(update={"routes": [other]}), {})
 
     async def failure():
-        return (await api.proxy.state.service.context.store.turns.get(turn_id)).turn.failure
+        return (await api.proxy.state.instance.store.turns.get(turn_id)).turn.failure
 
     assert (await eventually(failure)).code == "agent_credential_expired"
 
@@ -164,6 +164,6 @@ async def test_a_foreground_turn_that_a_drain_left_waiting_is_still_abandoned(wo
     await api.using("ana-new").get(asks)
 
     async def is_cancelled():
-        return (await api.proxy.state.service.context.store.turns.get(stream.id)).turn.state == "cancelled"
+        return (await api.proxy.state.instance.store.turns.get(stream.id)).turn.state == "cancelled"
 
     assert await eventually(is_cancelled)

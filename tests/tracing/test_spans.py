@@ -153,7 +153,7 @@ settings = Settings(server={"port": 0}, store={"url": "sqlite://"}, routes=[{"up
 
 async def observers(**environ):
     async with running(settings, environ) as started:
-        return len(started.state.service.context.observers)
+        return len(started.state.instance.observers)
 
 async def main():
     usual, on = await observers(), {"OTEL_EXPORTER_OTLP_ENDPOINT": url}

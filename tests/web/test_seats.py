@@ -47,7 +47,7 @@ async def test_by_default_idle_sockets_cannot_take_every_slot(start_proxy, agent
     await sockets[0].close()
 
     async def has_room():
-        return len(api.proxy.state.service.gateway.seats.tasks) == 2
+        return len(api.proxy.state.gateway.seats.tasks) == 2
 
     await eventually(has_room)
     await Socket.open(stack, api.using("ann"))
@@ -64,6 +64,6 @@ async def test_a_relayed_call_takes_a_seat_and_gives_it_back(start_proxy, agent)
         await asking
 
         async def is_free():
-            return not api.proxy.state.service.gateway.seats.tasks
+            return not api.proxy.state.gateway.seats.tasks
 
         await eventually(is_free)

@@ -243,7 +243,7 @@ async def test_generate_false_stores_the_input_and_calls_nobody(connect, agent, 
 async def test_an_unstored_turn_is_its_sockets_alone_and_goes_with_it(start_proxy, stack, agent, monkeypatch):
     monkeypatch.setattr("proxy.runtime.cluster.retention.UNSTORED_GRACE", 0.5)
     started = await start_proxy(agent, abandon_after=0.2)
-    api, turns = started.using("token"), started.proxy.state.service.context.store.turns
+    api, turns = started.using("token"), started.proxy.state.instance.store.turns
     socket, other = await Socket.of_sdk(stack, api), await Socket.of_sdk(stack, api)
     ids = []
     for each in (socket, other):

@@ -139,7 +139,7 @@ async def test_a_client_that_does_not_read_is_dropped_and_resumes_over_http(star
     await call.send(*(event for n in range(16) for event in wire.step(f"c{n}", "x" * 2**20)))
 
     async def is_dropped():
-        return not api.proxy.state.service.gateway.seats.tasks
+        return not api.proxy.state.gateway.seats.tasks
 
     await eventually(is_dropped)
     await call.finish(wire.message("Whole"))

@@ -111,7 +111,7 @@ async def test_the_workspaces_id_goes_on_segments_relays_and_me_and_not_to_sign_
         ("/oidc/v1/token", []),
     ]
     # As the first release stored it, when it dropped the id.
-    stored = await started.proxy.state.service.context.store.turns.get(turn_id)
+    stored = await started.proxy.state.instance.store.turns.get(turn_id)
     assert stored.turn.owner == f"databricks {workspace.url} 7"
 
 

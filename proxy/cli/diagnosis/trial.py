@@ -1,4 +1,4 @@
-"""Runs one turn through the service, on a store in memory."""
+"""Runs one turn through the gateway, on a store in memory."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from proxy.cli.diagnosis.tap import Seen, Tap
 from proxy.config.settings import NO_CALLERS, Route, Settings
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
-from proxy.gateway.service import open_service
+from proxy.gateway.gateway import open_gateway
 from proxy.protocol.model.items import user_message
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.log.feed import NOWHERE
@@ -68,10 +68,10 @@ async def run_turn(
     signals = stop_signals()
     tap = Tap(cuts=bool(KINDS[route.agent].signs.log))
     printer = _NewsPrinter()
-    async with tap, open_service(settings, os.environ, tap) as service, contextlib.AsyncExitStack() as stack:
-        await service.start()
+    async with tap, open_gateway(settings, os.environ, tap) as gateway, contextlib.AsyncExitStack() as stack:
+        await gateway.take_up_work()
         caller = Caller(settings, Directory(tap), {}, Credential(credential), name="doctor")
-        handle = await service.gateway.start(caller, Ask(careful, request, [user_message(prompt)]))
+        handle = await gateway.start(caller, Ask(careful, request, [user_message(prompt)]))
 
         async def stop_when_asked() -> None:
             await signals.get()
@@ -85,5 +85,5 @@ async def run_turn(
             await handle.events(printer, NOWHERE)
             response = await handle.result()
         # The agent's cancel goes out after the turn's end.
-        await service.drain()
+        await gateway.drain()
         return Trial(route, response, tap.segments, "reattached" in printer.shown)

@@ -56,7 +56,7 @@ class Connection:
 
     def close_if_due(self) -> None:
         """Neither age nor a drain cuts a running response."""
-        if self._state.service.context.leaving:
+        if self._state.instance.leaving:
             # A drain waits for every turn that has a reader, and these have ended.
             self._session.forget()
             if not self._lanes:

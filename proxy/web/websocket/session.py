@@ -40,7 +40,7 @@ class Session:
         self._body = body
         self._state = request.app[STATE]
         self._running: dict[str, RunningTurn] = {}
-        self._past = PastTurns(self._state.service.presence)
+        self._past = PastTurns(self._state.instance.presence)
 
     def send(self, event: Json, stream_id: str | None = None) -> None:
         self._body.push(frame_of(event, stream_id))
@@ -108,9 +108,7 @@ class Session:
         waiting = parent.waiting[:]
         parent.waiting.clear()
         try:
-            return await self._state.service.gateway.start(
-                caller, replace(ask, input=steers.with_steers(ask.input, waiting))
-            )
+            return await self._state.gateway.start(caller, replace(ask, input=steers.with_steers(ask.input, waiting)))
         except Exception:
             parent.waiting += waiting
             raise

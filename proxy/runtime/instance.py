@@ -1,0 +1,102 @@
+"""One process of the proxy, put together: its parts and chores, and how it starts and leaves."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable
+
+from proxy.runtime.cluster.leases import LeaseKeeper
+from proxy.runtime.cluster.presence import Presence
+from proxy.runtime.cluster.retention import start_retention
+from proxy.runtime.cluster.takeover import Takeover
+from proxy.runtime.context import Context
+from proxy.runtime.driver.registry import DriverRegistry
+from proxy.runtime.hooks.receivers import Receiver
+from proxy.runtime.hooks.sender import HookSender
+from proxy.runtime.log.readers import Readers
+from proxy.runtime.log.remote_poller import RemotePoller
+from proxy.runtime.timings import CLOSING_TIME
+from proxy.store.database import StoreUnavailableError
+from proxy.turn.model import inputs
+
+
+class Instance(Context):
+    """A context, with the parts that hold and follow turns."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.hooks = HookSender(self)
+        self.drivers = DriverRegistry(self)
+        self.poller = RemotePoller(self)
+        self.drivers.listeners.append(self.poller.wake)
+        self.readers = Readers(self, self.drivers, self.poller)
+        self.presence = Presence(self, self.drivers)
+
+    async def start(self, receivers: list[Receiver]) -> None:
+        self.tasks.repeat(self.drivers.flusher.run)
+        self.tasks.repeat(self.poller.run)
+        self.presence.start()
+        self.hooks.start(receivers)
+        await LeaseKeeper(self, self.drivers, self.poller.wake).start()
+        await Takeover(self, self.drivers).start()
+        start_retention(self)
+
+    async def drain(self, is_busy: Callable[[], object]) -> None:
+        """Take no new turns, and wait for the running ones to end or move, and for their readers."""
+        self.leaving = True
+        for driver in self.drivers:
+            driver.post(inputs.Draining())
+        # A turn at these stages may not move for days, so its readers are not waited for.
+        parked = ("answers", "credential", *(() if self.store.database.shared else ("free",)))
+
+        def is_done() -> bool:
+            if self.drivers.count or is_busy():
+                return False
+            return all(self.poller.stage_of(turn_id) in parked for turn_id in self.presence.followed)
+
+        await _until(is_done, self.settings.server.drain)
+
+    async def interrupt(self) -> None:
+        """End whatever still runs, with its work kept."""
+        self.leaving = True
+
+        def halted() -> bool:
+            for driver in self.drivers:
+                driver.post(inputs.ShuttingDown())
+            return not self.drivers.count
+
+        await _until(halted, CLOSING_TIME)
+        for driver in self.drivers:
+            # An end that may never be committed is not told. Each caller gets the turn's id, to ask a successor.
+            driver.first_status.finish()
+
+    async def close(self) -> None:
+        for driver in self.drivers:
+            driver.close()
+        await self.hooks.close()
+        await self.tasks.close()
+        with contextlib.suppress(StoreUnavailableError, TimeoutError):
+            await asyncio.wait_for(self.store.leases.give_up(self.instance_id), 1)
+
+    async def update_gauges(self) -> None:
+        metrics = self.metrics
+        turns = [driver.turn for driver in self.drivers]
+        running = Counter(turn.request.route for turn in turns if turn.state == "running")
+        stalled = Counter(turn.request.route for turn in turns if turn.stalled_since)
+        # A route that a reload removed is shown for as long as it has turns.
+        for gauge, counts in ((metrics.running, running), (metrics.stalled, stalled)):
+            gauge.clear()
+            for name in {*counts, *(route.name for route in self.settings.routes)}:
+                gauge.labels(name).set(counts[name])
+        metrics.store_up.set(self.health.problem is None)
+        with contextlib.suppress(StoreUnavailableError, TimeoutError):
+            stored = await asyncio.wait_for(self.store.leases.count_waiting(), 2)
+            metrics.waiting.set(stored + sum(turn.state == "waiting" for turn in turns))
+            await asyncio.wait_for(self.hooks.update_gauges(), 2)
+
+
+async def _until(condition: Callable[[], bool], timeout: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            while not condition():
+                await asyncio.sleep(0.02)
