@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from proxy.protocol.model.calls import UNKNOWN_OUTCOME
 from proxy.protocol.model.items import Entry, approval_response
 from proxy.simulator import check_history
 from proxy.turn.history import repair
@@ -12,7 +13,7 @@ from tests.support.stitched import Stitched
 from tests.support.wire import message_item, user
 
 CALL, RESULT, ASK = wire.call()["item"], wire.result()["item"], wire.approval("c1")["item"]
-UNKNOWN = RESULT | {"output": repair.UNKNOWN_OUTCOME}
+UNKNOWN = RESULT | {"output": UNKNOWN_OUTCOME}
 MCP_CALL = {"type": "mcp_call", "id": "mcp1", "approval_request_id": "c1", "output": "sent"}
 YES, NO = approval_response("c1", True), approval_response("c1", False)
 

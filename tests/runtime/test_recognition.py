@@ -1,5 +1,9 @@
 """An app sends its whole history back, and the new turn is built on the stored one."""
 
+import contextlib
+import sqlite3
+from pathlib import Path
+
 import pytest
 
 from proxy.protocol.model.chat_content import content_of
@@ -214,3 +218,17 @@ async def test_the_result_of_a_clients_tool_after_an_approval_is_no_second_appro
     await talk(api, agent, history, wire.result("ap1"), call := wire.call("c1", "mine"), **body)
     turn = await talk(api, agent, [*history, call["item"], wire.result("c1", "mine")["item"]], *said("So."), **body)
     assert outputs(turn) == ["42"] * store + ["mine"] and not any(item.get("approve") for item in turn.history)
+
+
+async def test_the_chats_of_the_last_release_go_on_and_grant_nothing_twice(agent, start_proxy, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old.db")) as connection:
+        connection.executescript(Path(__file__).with_name("chats_of_format_2.sql").read_text())
+    store = {"url": f"sqlite:///{tmp_path}/old.db", "keep_events": 10**9, "keep_turns": 10**9}
+    api = (await start_proxy(agent, name="main", approvals="text", store=store)).using("ann")
+    prompt = wire.texts((await api.get("/v1/responses"))["data"][0]["output"])[0]
+
+    history = [user("One?"), assistant("First."), user("Two?"), assistant("Second."), user("Three?")]
+    assert outputs(await talk(api, agent, history, *said("Third."))) == ["1", "2"]
+    assert outputs(await talk(api.using(X_User_Id="bob"), agent, history, *said("Third."))) == []
+    await api.post("/v1/responses", {"input": [user("Mail it"), assistant(prompt), user("approve")]}, 409)
+    assert (await talk(api, agent, [user("Post it"), assistant(prompt), user("approve")])).history[-1]["approve"]

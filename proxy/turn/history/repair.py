@@ -21,7 +21,6 @@ from proxy.protocol.model.items import (
 )
 from proxy.protocol.wire.jsonio import Json, as_text
 
-UNKNOWN_OUTCOME = calls.UNKNOWN_OUTCOME
 _TOOL_TYPES = frozenset((*calls.BY_CALL_TYPE, *calls.BY_RESULT_TYPE, APPROVAL_REQUEST, APPROVAL_RESPONSE))
 
 Edit = tuple[str, str]

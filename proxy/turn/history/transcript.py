@@ -94,8 +94,6 @@ def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:
 class AgentHistory:
     """What the agent is sent of the earlier turns and of this one."""
 
-    __slots__ = ("_carried_before", "_inputs", "_items", "_opening_length", "_revisable", "edits", "open_calls", "told")
-
     def __init__(self, earlier: Sequence[Entry], own: Sequence[Entry]) -> None:
         earlier = rewording.with_rewordings([*earlier, *(entry for entry in own if entry.kind == "rewording")])
         earlier, self.edits = too_large.without_refused(with_revisions(earlier))
