@@ -54,7 +54,9 @@ class Owner:
 
     def __init__(self, http, url, token):
         self.statuses = Counter()
-        self._http, self._url, self._headers = http, url, {"Authorization": f"Bearer {token}"}
+        self._http = http
+        self._url = url
+        self._headers = {"Authorization": f"Bearer {token}", "X-Forwarded-User": token}
 
     async def ask(self, method, path, body=None):
         """The status, and the first id in the reply."""
