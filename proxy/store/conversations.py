@@ -84,11 +84,8 @@ class Conversations:
         return (await self._conversations(rows))[0] if rows else None
 
     async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Conversation]:
-        async def work(session: Session) -> Page[Row]:
-            ords = await paging.owned_ords(session, query, "conversations", owners)
-            return await paging.page_at(session, query, "conversations", _COLUMNS, _SIZE, ords)
-
-        page = await self._database.read(work)
+        ords = await paging.owned_ords(self._database, query, "conversations", owners)
+        page = await paging.page_at(self._database, query, "conversations", _COLUMNS, _SIZE, ords)
         return Page(await self._conversations(page.data), page.has_more)
 
     async def set_metadata(self, conversation_id: str, metadata: Json) -> None:

@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from proxy.config.settings import Route
@@ -54,7 +54,7 @@ class Batch:
     chunk: Chunk | None
     conversation_id: str | None = None
     first_position: int = 0
-    entries: Sequence[Entry] = field(default_factory=tuple)
+    entries: Sequence[Entry] = ()
     # Deltas repeat no text, so they are stored as they are.
     only_deltas: bool = False
 
@@ -63,11 +63,18 @@ class Batch:
 Refusals = dict[tuple[str, int], Literal["locked", "lost"]]
 
 
-class Session(Protocol):
+class Reader(Protocol):
+    """The database, or one transaction in it."""
+
     codec: Codec
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]: ...
 
+
+class Session(Reader):
+    """A database overrides the last four only if it needs them."""
+
+    @abstractmethod
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
     async def complete_events(self, turn_ids: list[str]) -> None:
@@ -86,22 +93,12 @@ class Session(Protocol):
 Statements = Callable[[Session], Coroutine[Any, Any, T]]
 
 
-class Reader(ABC):
-    codec = Codec()
-
-    @abstractmethod
-    async def read(self, work: Statements[T]) -> T:
-        """Run statements that need no common transaction. `work` may await nothing but the session."""
-
-    async def fetch(self, sql: str, *args: Any) -> list[Row]:
-        return await self.read(lambda session: session.fetch(sql, *args))
-
-
-class Database(Reader):
+class Database(ABC):
     """Owns the connections, and tells a store that is down from data that it cannot take."""
 
     description: str
     shared: bool
+    codec = Codec()
 
     @abstractmethod
     async def open(self, routes: Sequence[Route]) -> None:
@@ -109,6 +106,13 @@ class Database(Reader):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    @abstractmethod
+    async def read(self, work: Statements[T]) -> T:
+        """Run statements that need no common transaction. `work` may await nothing but the session."""
+
+    async def fetch(self, sql: str, *args: Any) -> list[Row]:
+        return await self.read(lambda session: session.fetch(sql, *args))
 
     async def write(self, work: Statements[T]) -> T:
         """Run one transaction. `work` may await nothing but the session, and may be run again."""

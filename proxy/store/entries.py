@@ -9,7 +9,7 @@ from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.store import packing, paging, texts
 from proxy.store.codec import decoding
-from proxy.store.database import JustDeletedError, Reader, Row, Session
+from proxy.store.database import JustDeletedError, Reader, Row
 from proxy.store.paging import Page, PageQuery
 from proxy.turn.model.errors import RequestError
 
@@ -96,22 +96,18 @@ class Entries:
 
     async def up_to(self, turn_id: str) -> list[Entry]:
         """A turn's entries, after those of everything that it was built on."""
-
-        async def work(session: Session) -> list[Row]:
-            chain = await session.fetch(_ANCESTORS, turn_id)
-            root_id, missing, conversation_id = chain[0] if chain else (None, turn_id, None)
-            if missing:
-                message = f"The history needs the response {missing}, which was deleted."
-                raise RequestError("previous_response_not_found", message, "previous_response_id")
-            rows: list[Row] = []
-            if conversation_id:
-                start = "(SELECT min(ord) FROM entries WHERE turn_id = $2)"
-                sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND ord < {start} AND {_KEPT} ORDER BY ord"
-                rows = await session.fetch(sql, conversation_id, root_id)
-            sql = "SELECT ord FROM entries WHERE turn_id = ANY($1) ORDER BY ord"
-            return rows + await session.fetch(sql, [row[0] for row in chain])
-
-        return await self._history_at(await self._database.read(work))
+        chain = await self._database.fetch(_ANCESTORS, turn_id)
+        root_id, missing, conversation_id = chain[0] if chain else (None, turn_id, None)
+        if missing:
+            message = f"The history needs the response {missing}, which was deleted."
+            raise RequestError("previous_response_not_found", message, "previous_response_id")
+        rows: list[Row] = []
+        if conversation_id:
+            start = "(SELECT min(ord) FROM entries WHERE turn_id = $2)"
+            sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND ord < {start} AND {_KEPT} ORDER BY ord"
+            rows = await self._database.fetch(sql, conversation_id, root_id)
+        sql = "SELECT ord FROM entries WHERE turn_id = ANY($1) ORDER BY ord"
+        return await self._history_at(rows + await self._database.fetch(sql, [row[0] for row in chain]))
 
     async def owned_items(self, owners: list[str], item_ids: Sequence[str]) -> dict[str, Entry]:
         """For each of these ids, the newest entry that has it in these owners' kept turns and conversations."""
@@ -142,20 +138,17 @@ class Entries:
         return page.data[0] if page.data else None
 
     async def _page(self, condition: str, scope: str, query: PageQuery) -> Page[Listed]:
-        async def work(session: Session) -> list[Row]:
-            source = f"SELECT ord FROM entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
-            order = f"ORDER BY ord {query.order} LIMIT {query.limit + 1}"
-            if query.after is None:
-                return await session.fetch(f"{source} {order}", scope)
-            sql = f"SELECT NULL, ord FROM entries WHERE {condition} AND item_id = $2"
-            live = await session.fetch(sql, scope, query.after)
-            # A turn's input is deleted through its conversation, and leaves its place there.
-            sql = "SELECT conversation_id FROM turns WHERE id = $1 AND conversation_id IS NOT NULL"
-            scopes = [scope] if live else [scope, *(row[0] for row in await session.fetch(sql, scope))]
-            after = await paging.place_of(session, "entries", query.after, scopes, live)
-            return await session.fetch(f"{source} AND ord {query.onward} $2 {order}", scope, after[1])
-
-        return await self._listed(await self._database.read(work), query.limit)
+        fetch = self._database.fetch
+        source = f"SELECT ord FROM entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
+        order = f"ORDER BY ord {query.order} LIMIT {query.limit + 1}"
+        if query.after is None:
+            return await self._listed(await fetch(f"{source} {order}", scope), query.limit)
+        live = await fetch(f"SELECT NULL, ord FROM entries WHERE {condition} AND item_id = $2", scope, query.after)
+        # A turn's input is deleted through its conversation, and leaves its place there.
+        sql = "SELECT conversation_id FROM turns WHERE id = $1 AND conversation_id IS NOT NULL"
+        scopes = [scope] if live else [scope, *(row[0] for row in await fetch(sql, scope))]
+        after = (await paging.place_of(self._database, "entries", query.after, scopes, live))[1]
+        return await self._listed(await fetch(f"{source} AND ord {query.onward} $2 {order}", scope, after), query.limit)
 
     async def _listed(self, rows: list[Row], limit: int) -> Page[Listed]:
         listed: list[Listed] = []
@@ -196,17 +189,14 @@ class Entries:
     async def _read(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
         columns = f"turn_id, position, kind, shown, {'sent' if with_sent else 'NULL'}"
         for first in range(0, len(ords), _SLICE_ROWS):
-            sizes = await self._rows_at(_SIZE, ords[first : first + _SLICE_ROWS])
+            sizes = await paging.rows_at(self._database, "entries", _SIZE, ords[first : first + _SLICE_ROWS])
             for some in paging.slices(sizes, lambda row: row[0]):
-                rows = await self._rows_at(columns, [row[1] for row in some])
+                rows = await paging.rows_at(self._database, "entries", columns, [row[1] for row in some])
                 for group in paging.slices(map(self._skeletons_of, rows), lambda each: each.filled_size):
                     both = [(each.turn_id, skeleton) for each in group for skeleton in (each.shown, each.sent)]
                     values = await texts.filled(self._database, both)
                     for found in map(_parsed, group, values[::2], values[1::2]):
                         yield found
-
-    async def _rows_at(self, columns: str, ords: list[int]) -> list[Row]:
-        return await self._database.read(lambda session: paging.rows_at(session, "entries", columns, ords))
 
     def _skeletons_of(self, row: Row) -> _Skeletons:
         turn_id, position, kind, shown, sent, number = row

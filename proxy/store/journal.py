@@ -25,7 +25,7 @@ class Journal:
         self._connection = connection
         self._codec = codec
         # Rows that cannot be read stay where they are.
-        self._unreadable: list[int] = []
+        self.unreadable: list[int] = []
         # Every turn with frames in the journal, and perhaps others.
         self._turn_ids: set[str] = set()
         self._size = 0
@@ -71,13 +71,13 @@ class Journal:
         newest: dict[str, _Run] = {}
         readable = "FROM journal WHERE rowid NOT IN (SELECT value FROM json_each(?))"
         every = f"SELECT rowid, contents, frames {readable} ORDER BY rowid"
-        for rowid, contents, value in self._connection.execute(every, (str(self._unreadable),)):
+        for rowid, contents, value in self._connection.execute(every, (str(self.unreadable),)):
             try:
                 with decoding("journal.frames", str(rowid)):
                     frames = self._codec.unseal("journal.frames", (contents.decode(),), value)
                     pieces = [(turn_id, first, last, size) for turn_id, first, last, size in orjson.loads(contents)]
             except UnreadableError:
-                self._unreadable.append(rowid)
+                self.unreadable.append(rowid)
                 continue
             start = 0
             for turn_id, first, last, size in pieces:
@@ -90,7 +90,7 @@ class Journal:
         # Many rows a statement: after each, this thread must wait for the event loop to let go of the GIL.
         for first in range(0, len(runs), _ROWS_A_STATEMENT):
             self._insert(runs[first : first + _ROWS_A_STATEMENT])
-        self._connection.execute(f"DELETE {readable}", (str(self._unreadable),))
+        self._connection.execute(f"DELETE {readable}", (str(self.unreadable),))
 
     def _insert(self, runs: Sequence["_Run"]) -> None:
         rows = ", ".join(["(?, ?, ?, ?)"] * len(runs))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, product
 from typing import Generic, Literal
 
-from proxy.store.database import Row, Session, T
+from proxy.store.database import Reader, Row, T
 from proxy.turn.model.errors import RequestError
 
 # A page ends before the row that would take it past this. Its first row may be of any size.
@@ -31,17 +31,17 @@ class Page(Generic[T]):
     has_more: bool
 
 
-async def place_of(session: Session, table: str, row_id: str, scopes: list[str] | None, live: Sequence[Row]) -> Row:
+async def place_of(reader: Reader, table: str, row_id: str, scopes: list[str] | None, live: Sequence[Row]) -> Row:
     """A cursor's creation time and `ord`: those of its `live` row, or else of a row that was deleted."""
     condition, args = ("", []) if scopes is None else ("AND scope = ANY($3)", [scopes])
     sql = f"SELECT created_at, ord FROM deleted WHERE list = $1 AND id = $2 {condition} ORDER BY ord DESC LIMIT 1"
-    if rows := live or await session.fetch(sql, table, row_id, *args):
+    if rows := live or await reader.fetch(sql, table, row_id, *args):
         return rows[0]
     raise RequestError("invalid_request", "`after` names nothing in this list.", "after")
 
 
 async def owned_ords(
-    session: Session,
+    reader: Reader,
     query: PageQuery,
     table: str,
     owners: list[str] | None,
@@ -54,15 +54,15 @@ async def owned_ords(
     """
     after: Row = ()
     if query.after is not None:
-        rows = await session.fetch(f"SELECT created_at, ord, owner FROM {table} WHERE id = $1", query.after)
+        rows = await reader.fetch(f"SELECT created_at, ord, owner FROM {table} WHERE id = $1", query.after)
         live = [row for row in rows if owners is None or row[2] in owners]
-        after = (await place_of(session, table, query.after, owners, live))[:2]
+        after = (await place_of(reader, table, query.after, owners, live))[:2]
     onward = [f"(created_at, ord) {query.onward} ($1, $2)"] if after else []
     found: list[tuple[float, int]] = []
     for owner, tests in product([None] if owners is None else set(owners), alternatives):
         given = {test: value for test, value in {"owner =": owner, **tests}.items() if value is not None}
         conditions = [listed, *onward, *(f"{test} ${number}" for number, test in enumerate(given, len(after) + 1))]
-        rows = await session.fetch(
+        rows = await reader.fetch(
             f"SELECT created_at, ord FROM {table} WHERE {' AND '.join(conditions)} "
             f"ORDER BY created_at {query.order}, ord {query.order} LIMIT {query.limit + 1}",
             *(*after, *given.values()),
@@ -71,11 +71,11 @@ async def owned_ords(
     return [number for _, number in sorted(found, reverse=query.order == "desc")[: query.limit + 1]]
 
 
-async def rows_at(session: Session, table: str, columns: str, ords: Sequence[int]) -> list[Row]:
+async def rows_at(reader: Reader, table: str, columns: str, ords: Sequence[int]) -> list[Row]:
     """In the order of `ords`, which is each row's last column. A row that is gone is left out."""
     if not ords:
         return []
-    rows = await session.fetch(f"SELECT {columns}, ord FROM {table} WHERE ord = ANY($1)", list(ords))
+    rows = await reader.fetch(f"SELECT {columns}, ord FROM {table} WHERE ord = ANY($1)", list(ords))
     by_ord = {row[-1]: row for row in rows}
     return [by_ord[each] for each in ords if each in by_ord]
 
@@ -99,10 +99,10 @@ def slices(things: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
 
 
 async def page_at(
-    session: Session, query: PageQuery, table: str, columns: str, size: str, ords: Sequence[int]
+    reader: Reader, query: PageQuery, table: str, columns: str, size: str, ords: Sequence[int]
 ) -> Page[Row]:
     """The first of the rows at `ords`, as many as the limit and the bound on their `size` allow."""
-    sizes = await rows_at(session, table, size, ords)
+    sizes = await rows_at(reader, table, size, ords)
     count = min(query.limit, how_many_fit([row[0] for row in sizes], PAGE_BYTES))
-    rows = await rows_at(session, table, columns, [row[1] for row in sizes[:count]])
+    rows = await rows_at(reader, table, columns, [row[1] for row in sizes[:count]])
     return Page(rows, len(sizes) > count or len(ords) > query.limit)

@@ -5,6 +5,7 @@ import contextlib
 import re
 import shlex
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import asyncpg
@@ -17,6 +18,7 @@ from proxy.store.database import (
     Database,
     Refusals,
     Row,
+    Session,
     Statements,
     StoreSetupError,
     StoreUnavailableError,
@@ -93,11 +95,11 @@ FROM batch WHERE (id, epoch) NOT IN (SELECT id, epoch FROM held)
 """
 
 
-class _Session:
-    def __init__(self, connection: Any, channel: str, codec: Codec) -> None:
-        self.codec = codec
-        self._connection = connection
-        self._channel = channel
+@dataclass
+class _Session(Session):
+    _connection: Any
+    _channel: str
+    codec: Codec
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         return cast(list[Row], await self._connection.fetch(sql, *storable(args)))
@@ -105,12 +107,6 @@ class _Session:
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None:
         if rows:
             await self._connection.executemany(sql, rows)
-
-    async def complete_events(self, turn_ids: list[str]) -> None:
-        """Other instances read them, so frames go straight into the table."""
-
-    async def require_room(self) -> None:
-        """The server does not tell how much its disk has."""
 
     async def lock(self, name: str) -> None:
         # With a transaction id, a session that freezes here is among those that a waiter may end.

@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from proxy.store.database import (
 )
 from proxy.store.journal import Journal
 from proxy.store.migrations.rewriting import Unsealed, rewrite
-from proxy.store.room import SHARES_FOR_EVENTS, Room
+from proxy.store.room import SHARES_FOR_EVENTS, USED, Room
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
 # It gives no row in the usual case: after each row, this thread must wait for the event loop to let go of the GIL.
@@ -42,6 +43,11 @@ WHERE NOT EXISTS (SELECT 1 FROM turns WHERE id || ' ' || epoch = +value AND hold
 """
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 _JOURNAL_UP_TO = 64 * 1024
+# Nothing else runs during a rebuild, so it is rare, and a large store has none.
+_REBUILD_EVERY = 30
+_REBUILD_IS_DUE = f"""
+SELECT 1 FROM deleted WHERE deleted_at >= ? AND NOT EXISTS (SELECT 1 FROM to_purge) AND ({USED}) <= {32 * 2**20} LIMIT 1
+"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,12 +58,12 @@ def _respelled(sql: str) -> str:
     return re.sub(r" FOR UPDATE( SKIP LOCKED)?", "", sql).replace("$", "?")
 
 
-class _Session:
-    def __init__(self, connection: sqlite3.Connection, codec: Codec, journal: Journal, room: Room) -> None:
-        self.codec = codec
-        self._connection = connection
-        self._journal = journal
-        self._room = room
+@dataclass
+class _Session(Session):
+    _connection: sqlite3.Connection
+    codec: Codec
+    _journal: Journal
+    _room: Room
 
     async def fetch(self, sql: str, *args: Any) -> list[Row]:
         values = [json.dumps(each) if isinstance(each, list) else each for each in storable(args)]
@@ -73,12 +79,6 @@ class _Session:
     async def require_room(self) -> None:
         self._room.require_for_new_work()
 
-    async def lock(self, name: str) -> None:
-        """Transactions run one at a time."""
-
-    async def notify(self, turn_id: str) -> None:
-        """There is no other instance to wake."""
-
 
 class Sqlite(Database):
     shared = False
@@ -90,6 +90,7 @@ class Sqlite(Database):
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
         self._connections: list[sqlite3.Connection] = []
         self._synchronous = ""
+        self._rebuilt_at = 0.0
 
     async def open(self, routes: Sequence[Route]) -> None:
         try:
@@ -137,6 +138,7 @@ class Sqlite(Database):
         """There is no other instance to hear from."""
 
     async def scrub(self) -> None:
+        await self._on_thread(self._rebuild_if_due)
         await self._on_thread(self._empty_wal)
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
@@ -149,9 +151,7 @@ class Sqlite(Database):
             self._path.touch(0o600)
             Path(f"{self._path}-lock").touch(0o600)
         self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
-        self._lock = sqlite3.connect(
-            f"{self._path}-lock" if self._path else ":memory:", isolation_level=None, timeout=0
-        )
+        self._lock = sqlite3.connect(f"{self._path}-lock" if self._path else ":memory:", timeout=0)
         self._connections += [self._lock, self._connection]
 
     def _take_lock(self) -> bool:
@@ -207,8 +207,18 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) not in _NO_ROOM:
                 raise StoreUnavailableError(f"SQLite: {error}") from error
-            await self.scrub()
+            await self._on_thread(self._empty_wal)
             raise WriteFailedError(f"SQLite: {error}") from error
+
+    def _rebuild_if_due(self) -> None:
+        """SQLite overwrites a deleted row, but not the copy that it may have left when it moved that row earlier."""
+        with contextlib.suppress(sqlite3.Error):
+            is_rested = time.time() - self._rebuilt_at > _REBUILD_EVERY
+            if is_rested and self._connection.execute(_REBUILD_IS_DUE, (self._rebuilt_at,)).fetchall():
+                self._rebuilt_at = time.time()
+                self._connection.execute("VACUUM")
+                # That may have given the journal's rows new numbers.
+                self._journal.unreadable.clear()
 
     def _empty_wal(self) -> None:
         """The -wal file keeps old pages, with what was deleted from them, and the room that a failed write took."""

@@ -161,14 +161,10 @@ class Turns:
         self, owners: list[str] | None, query: PageQuery, filters: Filters | None = None, output: bool = True
     ) -> Page[Stored]:
         """`owners` are those whose turns the caller may see, and None is everybody."""
-
-        async def work(session: Session) -> Page[Row]:
-            alternatives = (filters or Filters()).alternatives()
-            ords = await paging.owned_ords(session, query, "turns", owners, records.LISTED, alternatives)
-            size = f"{records.SIZE} + {_OUTPUT_SIZE}" if output else records.SIZE
-            return await paging.page_at(session, query, "turns", _columns(output), size, ords)
-
-        page = await self._database.read(work)
+        alternatives = (filters or Filters()).alternatives()
+        ords = await paging.owned_ords(self._database, query, "turns", owners, records.LISTED, alternatives)
+        size = f"{records.SIZE} + {_OUTPUT_SIZE}" if output else records.SIZE
+        page = await paging.page_at(self._database, query, "turns", _columns(output), size, ords)
         found = []
         for row in page.data:
             try:

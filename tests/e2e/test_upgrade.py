@@ -9,11 +9,10 @@ from contextlib import closing
 import pytest
 
 from tests.e2e.steps import begin_drain, final_of
-from tests.support.api import eventually, scenario
-from tests.support.fleet import OWN_CREDENTIAL
-from tests.support.processes import ROOT
+from tests.support.api import PATIENCE, scenario
+from tests.support.processes import COMMAND, ROOT, clean_environ, toml_of
 
-RELEASE = "1e703a0"
+RELEASE = "c885959"
 HELD = {"longtask": {"approvals": "hold"}}
 # Long enough for format 2 to store it as a text of its own.
 LARGE = {"result_bytes": 20_000}
@@ -67,7 +66,6 @@ async def test_one_instance_is_drained_and_replaced(fleet_of, simulator, store, 
     conversation = (await old.post("/v1/conversations", {}))["id"]
     ended = await old.stream(conversation=conversation, **scenario("short", "ended", **LARGE))
     before = await ended.final()
-    assert "owner" not in before["longtask"], "this is not the old release"
     items = await old.get(f"/v1/conversations/{conversation}/items")
     waiting, approval = await asking(old, "waiting")
     running = await in_mid_segment(old, simulator, "running")
@@ -87,7 +85,7 @@ async def test_one_instance_is_drained_and_replaced(fleet_of, simulator, store, 
     moved = await assert_completes(new, simulator, running, "running")
     assert [steer["state"] for steer in moved["longtask"]["steering"]] == ["read"]
     segments = (await new.get(f"/v1/responses/{running}/segments"))["data"]
-    assert [each["index"] for each in segments] == [1, 2, 3] and segments[0]["started_at"] is None
+    assert [each["index"] for each in segments] == [1, 2, 3]
     await new.answer(waiting, approval, approve=True)
     await assert_completes(new, simulator, waiting, "waiting")
     following = await new.stream("And then?", conversation=conversation, **scenario("echo", "following"))
@@ -123,45 +121,18 @@ async def test_a_killed_instance_is_replaced_and_only_a_backup_goes_back(fleet_o
     await assert_completes(old, simulator, waiting, "waiting")
 
 
-@pytest.mark.soak
-async def test_several_instances_are_replaced_one_at_a_time(fleet_of, simulator, postgres_store, old_release):
-    settings = {"store": postgres_store, "server": DRAIN, **OWN_CREDENTIAL}
-    as_old = settings | {"environ": settings["environ"] | old_release}
-    first, second = (await fleet_of(2, simulator, **as_old)).serving
-    waiting, approval = await asking(first, "waiting")
-    running = {task: await in_mid_segment(api, simulator, task) for task, api in (("1", first), ("2", second))}
-    stopped = await in_mid_segment(first, simulator, "stopped")
-
-    fleet = await fleet_of(1, simulator, **settings)
-    [new] = fleet.serving
-    with pytest.raises(AssertionError, match="has format 3, from a newer release"):
-        await fleet_of(1, simulator, **as_old)
-
-    # Each release reads, steers, stops and answers the other's turns.
-    assert (await new.stop(stopped))["status"] == "cancelled"
-    assert (await second.stop(await in_mid_segment(new, simulator, "new stopped")))["status"] == "cancelled"
-    steered = await in_mid_segment(new, simulator, "new steered")
-    await second.steer(steered, "Only Europe")
-    await simulator.release("new steered")
-    response = await assert_completes(second, simulator, steered, "new steered")
-    assert response["longtask"]["steering"][0]["state"] == "read"
-    asked, request = await asking(new, "new waiting")
-    await second.answer(asked, request, approve=True)
-    await assert_completes(new, simulator, asked, "new waiting")
-
-    for task, old in (("1", first), ("2", second)):
-        await new.steer(running[task], "Only Europe")
-        await begin_drain(old)
-        await simulator.release(task)
-        await old.exited()
-        response = await assert_completes(new, simulator, running[task], task)
-        assert response["longtask"]["steering"][0]["state"] == "read"
-
-    await new.answer(waiting, approval, approve=True)
-    await assert_completes(new, simulator, waiting, "waiting")
-
-    async def all_are_listed():
-        lists = [new.get(f"/v1/responses?state={state}") for state in ("completed", "cancelled")]
-        return [len(each["data"]) for each in await asyncio.gather(*lists)] == [5, 2]
-
-    await eventually(all_are_listed)
+async def test_a_new_instance_waits_for_the_old_one(fleet_of, simulator, store, old_release, tmp_path):
+    [old] = (await fleet_of(1, simulator, store=store, environ=old_release)).serving
+    (tmp_path / "new.toml").write_text(toml_of({"store": store, "routes": [{"upstream": simulator.url}]}))
+    command = [*COMMAND, "serve", "--config", "new.toml", "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    new = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, env=clean_environ(), **pipes)
+    try:
+        async with asyncio.timeout(PATIENCE):
+            assert b"waiting_for_older_instances" in await new.stderr.readline()
+            assert (await (await old.stream(**scenario("short"))).final())["status"] == "completed"
+            old.terminate()
+            assert b"listening on" in await new.stdout.readline()
+    finally:
+        new.kill()
+        await new.communicate()

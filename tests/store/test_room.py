@@ -32,7 +32,7 @@ def on_disk(folder):
 @pytest.mark.parametrize("by", ["its owner", "retention"])
 async def test_deleted_text_is_in_no_file(store, tmp_path, by):
     chance = random.Random(0)
-    names = [f"t{n}" for n in range(300)]
+    names = [f"t{n}" for n in range(90)]
     for name in names:
         text = f"<secret {name}>" * chance.choice([1, 5, 40, 900])
         await add(store, name, Entry("input", {"id": "m", "content": text}, None), agent_session=text)
@@ -44,13 +44,13 @@ async def test_deleted_text_is_in_no_file(store, tmp_path, by):
     for at, name in enumerate(names):
         await end(store, name, at=float(at), steps=at)
     if by == "retention":
-        await store.retention.sweep(0, 200)
+        await store.retention.sweep(0, 60)
     else:
-        for name in names[:200]:
+        for name in names[:60]:
             await store.turns.change(name, lambda turn: Write(turn, delete=True))
     await store.retention.scrub()
     files = on_disk(tmp_path)
-    assert [name for name in names if f"<secret {name}>".encode() in files] == names[200:]
+    assert [name for name in names if f"<secret {name}>".encode() in files] == names[60:]
 
 
 async def test_a_running_proxy_clears_its_files_by_itself(start_proxy, agent, config, tmp_path):

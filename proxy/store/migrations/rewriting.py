@@ -7,7 +7,7 @@ from proxy.config.settings import Route
 from proxy.protocol.wire import jsonio
 from proxy.store import outbox, packing, paging
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
-from proxy.store.database import Reader, Row, Session, Statements, T, update
+from proxy.store.database import Row, Session, update
 from proxy.store.entries import Entries
 from proxy.store.migrations.rules import RULES, OldTurn
 from proxy.store.records import Records
@@ -26,15 +26,6 @@ class Unsealed(Codec):
         return value
 
 
-class _Within(Reader):
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.codec = session.codec
-
-    async def read(self, work: Statements[T]) -> T:
-        return await work(self._session)
-
-
 async def rewrite(session: Session, routes: Sequence[Route]) -> None:
     """A value that cannot be decoded keeps its bytes, and is reported to whoever reads it."""
     async for rows in _slices(session, "hooks", ["ord"], ["body"]):
@@ -48,7 +39,7 @@ async def rewrite(session: Session, routes: Sequence[Route]) -> None:
     async for rows in _slices(session, "turns", ["ord", "id"], ["record", "request", "output"]):
         for _, turn_id, record, request, output in rows:
             with contextlib.suppress(UnreadableError), decoding("turns.record", turn_id):
-                old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), Entries(_Within(session)), routes)
+                old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), Entries(session), routes)
                 await _rewrite_turn(session, old, output)
 
 
