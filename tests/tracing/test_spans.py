@@ -4,6 +4,7 @@ import asyncio
 import signal
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -69,7 +70,7 @@ async def test_a_turn_is_a_span_under_its_callers_with_children_and_no_secret(ag
     await stream.until("response.output_item.done")
     searched = wire.done({"type": "web_search_call", "id": "ws1", "status": "completed", "action": {"query": SECRET}})
     usage = wire.completed(usage={"input_tokens": 70, "output_tokens": 2**70})
-    await asyncio.sleep(0.05)
+    running_at = time.time() * 1e9
     await call.finish(wire.result("c1", SECRET), searched, wire.checkpoint(), usage)
     error = {"error_code": "INTERNAL_ERROR", "message": SECRET}
     await (await agent.next_call()).finish(*wire.said(SECRET), wire.call("c2", "odd\ud800"), error)
@@ -90,7 +91,7 @@ async def test_a_turn_is_a_span_under_its_callers_with_children_and_no_secret(ag
         "web_search": False,
         "odd?": True,
     }
-    assert by_name["run_sql"].end - by_name["run_sql"].start > 40e6
+    assert by_name["run_sql"].start < running_at < by_name["run_sql"].end
     for child in (*segments, *tools):
         assert (child.trace, child.parent) == (TRACE, turn.id) and turn.start <= child.start <= child.end <= turn.end
     assert len(receiver.spans) == 6 and SECRET.encode() not in receiver.raw

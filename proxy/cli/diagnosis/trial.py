@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import click
 
@@ -26,31 +26,25 @@ from proxy.upstream.users import Directory
 _NEWS = ("continued", "retrying", "stalled", "reattached")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trial:
+    """It reads the turn, and shows only what the proxy does."""
+
     route: Route
-    response: Json
     segments: list[Seen]
-    reattached: bool
+    response: Json = field(default_factory=dict)
+    reattached: bool = False
+    copies_log = False
 
     @property
     def failure(self) -> Json | None:
         block: Json | None = self.response["longtask"]["failure"]
         return block
 
-
-class _NewsPrinter:
-    """A reader that shows only what the proxy does."""
-
-    copies_log = False
-
-    def __init__(self) -> None:
-        self.shown: set[str] = set()
-
     def encode(self, events: Sequence[Event]) -> bytes:
         for event in events:
             if isinstance(event, Notice) and event.name in _NEWS:
-                self.shown.add(event.name)
+                self.reattached |= event.name == "reattached"
                 click.echo(f"  ... {event.name}", err=True)
         return b""
 
@@ -67,7 +61,7 @@ async def run_turn(
     request = Request(route.name, "/responses", body, Options(question_tools=route.question_tools), background=True)
     signals = stop_signals()
     tap = Tap(cuts=bool(KINDS[route.agent].signs.log))
-    printer = _NewsPrinter()
+    trial = Trial(route, tap.segments)
     async with tap, open_gateway(settings, os.environ, tap) as gateway, contextlib.AsyncExitStack() as stack:
         await gateway.take_up_work()
         caller = Caller(settings, Directory(tap), {}, Credential(credential), name="doctor")
@@ -82,8 +76,8 @@ async def run_turn(
             await handle.steer(steer)
         tap.may_send.set()
         with handle:
-            await handle.events(printer, NOWHERE)
-            response = await handle.result()
+            await handle.events(trial, NOWHERE)
+            trial.response = await handle.result()
         # The agent's cancel goes out after the turn's end.
         await gateway.drain()
-        return Trial(route, response, tap.segments, "reattached" in printer.shown)
+    return trial
