@@ -10,7 +10,7 @@ const WAITING = {
 };
 // The send button's label, the placeholder and the usual hint.
 const MODES = {
-  answer: ["Reply", "Answer the agent's question…", "Enter answers the question above"],
+  answer: ["Reply", "Answer the question…", "Enter answers the question above"],
   steer: ["Steer", "Steer the agent…", "Enter steers"],
   queue: ["Queue", "Queue a message…", "It is sent when this turn ends"],
   send: ["Send", "Ask the agent…", "Enter sends · Shift+Enter adds a line"],

@@ -1,6 +1,8 @@
 // A press is meant for what stood there a moment ago. So a control that has just slid into a place takes none yet.
 // The keyboard is not held back, because its focus stays with one control wherever that goes.
 
+import { byId } from "./dom.js";
+
 const SETTLES_IN = 1_000;
 const CONTROLS = "button, a[href^='#']";
 // These never trade places, and Stop must work at once.
@@ -33,6 +35,8 @@ export class Settling {
   constructor() {
     // She sees where her own scrolling takes things.
     addEventListener("scroll", () => (this.#places = measure()), { capture: true, passive: true });
+    // A queued message starts as soon as its turn is stopped, and the same button would then stop that one.
+    byId("stop").addEventListener("click", () => this.#holdBack(byId("stop")));
   }
 
   /** Call after anything that may have moved a control, before it is painted. */
