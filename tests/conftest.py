@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from proxy.app import listening, running
 from proxy.config.settings import Settings
+from proxy.logs import logger
 from proxy.simulator import Simulator
 from tests.support import postgres
 from tests.support.agent import Agent
@@ -20,6 +21,8 @@ settings.register_profile(
 )
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=30)
 settings.load_profile("quick")
+# As under the command, and so that `capture_logs` sees the lines.
+logger.follow_structlog()
 
 
 def pytest_addoption(parser):

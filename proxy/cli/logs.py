@@ -7,16 +7,17 @@ import sys
 import structlog
 from aiohttp.http import HttpProcessingError
 
+from proxy.logs import logger
+
 
 class _LibraryHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
-        logger = structlog.get_logger().bind(library=record.name)
         if isinstance(error, HttpProcessingError):
             # Its text quotes the offending header, which may be a token.
-            logger.warning("bad_http", cause=type(error).__name__)
+            logger.warning("bad_http", cause=type(error).__name__, library=record.name)
         else:
-            logger.warning(record.getMessage(), exc_info=error)
+            logger.warning(record.getMessage(), exc_info=error, library=record.name)
 
 
 class _Lines(structlog.WriteLogger):
@@ -42,4 +43,5 @@ def configure(level: int = logging.INFO) -> None:
         logger_factory=lambda *names: _Lines(sys.stderr),
         cache_logger_on_first_use=True,
     )
+    logger.follow_structlog()
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)

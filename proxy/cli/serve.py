@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import structlog
 
 from proxy import __version__
 from proxy.app import Proxy, running
@@ -20,12 +19,11 @@ from proxy.cli import logs
 from proxy.cli.common import config_option, describe_route, run, stop_signals
 from proxy.config.loading import load
 from proxy.config.settings import ConfigError, Settings, Webhook
+from proxy.logs import logger
 from proxy.runtime.hooks.receivers import receivers_of
 
 _FILES_A_TURN = 2
 _OTHER_FILES = 100
-
-logger = structlog.get_logger()
 
 
 @click.command()

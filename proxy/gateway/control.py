@@ -5,10 +5,9 @@ import contextlib
 import time
 from collections.abc import Callable
 
-import structlog
-
 from proxy.gateway import access
 from proxy.gateway.callers import Caller, digest
+from proxy.logs import logger
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import new_id
 from proxy.runtime.driver.record_writer import write_of
@@ -25,8 +24,6 @@ from proxy.upstream.headers import Credential
 
 _CONFIRM_WITHIN = 5
 _OWN_END_WITHIN = 10
-
-logger = structlog.get_logger()
 
 
 async def stop(instance: Instance, caller: Caller, turn: Turn) -> Json:

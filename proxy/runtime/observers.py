@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import structlog
 
+from proxy.logs import logger
 from proxy.turn.model import commands, inputs
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
@@ -12,8 +13,6 @@ from proxy.turn.model.run import Run
 Message = inputs.Input | commands.Command
 # An input comes with the run as it was before it, and a command with the run as it is after.
 Observer = Callable[[Run, Message], None]
-
-logger = structlog.get_logger()
 
 
 def write_log(run: Run, message: Message) -> None:

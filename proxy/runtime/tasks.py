@@ -5,8 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.timings import POLL_EVERY
 from proxy.store.database import StoreUnavailableError
 
@@ -18,8 +17,6 @@ _CRASHES_APART = 10
 # Up to these sizes, work costs less than handing it to a thread.
 MANY_ITEMS = 500
 MANY_BYTES = 2**20
-
-logger = structlog.get_logger()
 
 
 async def off_loop(is_large: bool, work: Callable[[], T]) -> T:

@@ -4,8 +4,7 @@ import contextlib
 import zlib
 from collections.abc import Iterator, Sequence
 
-import structlog
-
+from proxy.logs import logger
 from proxy.turn.model.errors import RequestError
 
 # For each table, the columns that name a row, and the columns that are sealed.
@@ -17,8 +16,6 @@ SEALED = {
     "conversations": (("id",), ("metadata",)),
     "hooks": (("receiver", "id"), ("body",)),
 }
-
-logger = structlog.get_logger()
 
 
 class UnreadableError(RequestError):

@@ -5,10 +5,10 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import structlog
 from aiohttp import web
 
 from proxy.fronts.errors import error_body
+from proxy.logs import logger
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.database import DataRefusedError, StoreUnavailableError
@@ -20,9 +20,6 @@ from proxy.web.live import ReaderGoneError, at_readers_pace
 ID_HEADER = "X-Longtask-Response-Id"
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-
-
-logger = structlog.get_logger()
 
 
 def json_reply(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

@@ -4,14 +4,11 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-import structlog
-
+from proxy.logs import logger
 from proxy.store.database import StoreUnavailableError
 
 # The lease is renewed more often than this, so a longer gap means that the instance itself was frozen.
 _LONGEST_GAP = 5
-
-logger = structlog.get_logger()
 
 
 class StoreHealth:

@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import random
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.context import Context
 from proxy.runtime.hooks.receivers import ANSWER_TIMEOUT, NotTakenError, Receiver
 from proxy.store.database import StoreUnavailableError
@@ -20,8 +19,6 @@ CLAIM_FOR = ANSWER_TIMEOUT + 5
 _LOOK_EVERY = 2
 # A failed attempt keeps its place this long, so that a backlog does not spin against a receiver that is down.
 _REST = 0.25
-
-logger = structlog.get_logger()
 
 
 def delay_after(failures: int, retry_after: float = 0) -> float:

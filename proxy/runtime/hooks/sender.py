@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.context import Context
 from proxy.runtime.hooks.lane import Lane
 from proxy.runtime.hooks.receivers import Receiver
@@ -16,8 +15,6 @@ GIVE_UP_AFTER = 86400
 MAX_BACKLOG = 100_000
 _TRIM_EVERY = 60
 _CLOSING_TIME = 1
-
-logger = structlog.get_logger()
 
 
 class HookSender:

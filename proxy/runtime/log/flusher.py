@@ -4,8 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.context import Context
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.store.database import Batch, DataRefusedError, StoreUnavailableError
@@ -16,8 +15,6 @@ _RETRY_PAUSE = 0.25
 _FLUSH_BYTES = 4 * 2**20
 
 _Taken = list[tuple[TurnLog, Batch]]
-
-logger = structlog.get_logger()
 
 
 class Flusher:

@@ -5,13 +5,10 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator, Mapping
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.context import Context
 
 _LAST_EXPORT = 2
-
-logger = structlog.get_logger()
 
 
 @contextlib.asynccontextmanager

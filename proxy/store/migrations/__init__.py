@@ -7,13 +7,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from importlib import resources
 
-import structlog
-
+from proxy.logs import logger
 from proxy.store.database import StoreSetupError
 
 FORMAT = 3
-
-logger = structlog.get_logger()
 
 
 async def once_alone(try_to_open: Callable[[], Awaitable[bool]], description: str) -> None:

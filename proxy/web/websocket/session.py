@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import structlog
 from aiohttp import web
 
 from proxy.fronts.socket import client_events, steers
@@ -12,6 +11,7 @@ from proxy.fronts.socket.server_events import PING, error_event, frame_of, refus
 from proxy.gateway.callers import Caller
 from proxy.gateway.gateway import AgentRefusedError
 from proxy.gateway.handle import Handle
+from proxy.logs import logger
 from proxy.protocol.model.items import string_at
 from proxy.protocol.model.successors import turn_id_of
 from proxy.protocol.wire.jsonio import Json
@@ -23,8 +23,6 @@ from proxy.web.live import LiveBody, ReaderGoneError
 from proxy.web.replies import as_request_error
 from proxy.web.state import STATE, caller_of
 from proxy.web.websocket.past import MAX_REMEMBERED, PastTurn, PastTurns
-
-logger = structlog.get_logger()
 
 
 class RunningTurn(NamedTuple):
