@@ -137,7 +137,7 @@ async def test_its_owner_is_told_and_can_delete_it(start_proxy, agent, source):
     await (await agent.next_call()).finish(wire.approval())
     await stream.until("waiting")
     stream.leave()
-    await anybody.proxy.state.service.context.store.database.fetch(f"UPDATE {source} = $1", b"garbage")
+    await anybody.proxy.state.instance.store.database.fetch(f"UPDATE {source} = $1", b"garbage")
     path = f"/v1/responses/{stream.id}"
     assert (await api.post(f"{path}/cancel", {}, expect=500))["error_code"] == "turn_unreadable"
     assert (await api.get(path, expect=500))["error_code"] == "turn_unreadable"

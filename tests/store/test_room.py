@@ -55,14 +55,14 @@ async def test_deleted_text_is_in_no_file(store, tmp_path, by):
 
 async def test_a_running_proxy_clears_its_files_by_itself(start_proxy, agent, config, tmp_path):
     api = (await start_proxy(agent, store=config)).using("ann")
-    streams = []
+    ids = []
     for body in ({}, {"store": False}):
-        streams.append(await api.stream("my secret", metadata={"note": "my secret"}, **body))
+        body |= {"input": "my secret", "metadata": {"note": "my secret"}}
+        asking = asyncio.create_task(api.post("/v1/responses", body))
         await (await agent.next_call()).finish(*wire.said("my secret"))
-        await streams[-1].rest()
-    # Closing a file would drop this process's locks on it, which only matters to a second process.
+        ids.append((await asking)["id"])
     assert b"my secret" in on_disk(tmp_path)
-    await api.delete(f"/v1/responses/{streams[0].id}")
+    await api.delete(f"/v1/responses/{ids[0]}")
 
     async def is_gone():
         return b"my secret" not in on_disk(tmp_path)

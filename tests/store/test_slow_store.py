@@ -18,7 +18,7 @@ SELECT pg_advisory_lock(2)
 
 
 def fail_reads_after_next_write(api, monkeypatch):
-    database = api.proxy.state.service.context.store.database
+    database = api.proxy.state.instance.store.database
     write = database.write
 
     async def no_read(work):
@@ -36,7 +36,7 @@ def fail_reads_after_next_write(api, monkeypatch):
 
 def lose_next_acknowledgement(api, monkeypatch):
     """The new turn is committed, and the store then answers nothing until the patch is undone."""
-    database = api.proxy.state.service.context.store.database
+    database = api.proxy.state.instance.store.database
     write = database.write
 
     async def no_write(work):
@@ -97,7 +97,7 @@ async def test_a_commit_that_lands_after_its_time_out_is_taken_back(start_proxy,
     # The connection is lost with the commit under way, so the server is not asked to cancel it.
     starting = asyncio.create_task(api.post("/v1/responses", body, expect=503))
     [[pid]] = await eventually(lambda: cluster.fetch("SELECT pid FROM pg_locks WHERE NOT granted"))
-    pool = anybody.proxy.state.service.context.store.database._pool
+    pool = anybody.proxy.state.instance.store.database._pool
     [waiting] = [each._con for each in pool._holders if each._con and each._con.get_server_pid() == pid]
     waiting._transport.abort()
     await starting
