@@ -26,13 +26,14 @@ _INSERT_ENTRIES = (
 class Rows:
     """Collects the rows of one transaction. `stored` names texts that the store is known to have."""
 
-    __slots__ = ("_seal", "_stored", "entries", "events", "output_columns", "texts")
+    __slots__ = ("_keyed", "_seal", "_stored", "entries", "events", "output_columns", "texts")
 
     def __init__(self, codec: Codec, stored: Container[str] = ()) -> None:
         self.events: list[Row] = []
         self.entries: list[Row] = []
         self.texts: dict[tuple[str, str], Row] = {}
         self.output_columns: dict[str, object] = {"output": None, "output_size": None}
+        self._keyed = codec.keyed
         self._seal = codec.seal
         self._stored = stored
 
@@ -99,7 +100,7 @@ class Rows:
 
     def _cut(self, turn_id: str, data: bytes, lasting: bool) -> Iterable[bytes]:
         for piece, name, text in texts.cut(data):
-            if name and name not in self._stored:
+            if name and (name := self._keyed(name)) not in self._stored:
                 row = self.texts.get((turn_id, name))
                 if row is None or lasting > row[2]:
                     value = row[3] if row else self._seal("texts.text", (turn_id, name), text)

@@ -65,9 +65,10 @@ def filled_size(skeleton: bytes) -> int:
     return sum(map(len, parts[::2])) + sum(map(size_of, parts[1::2]))
 
 
-async def lasting_names(reader: Reader, turn_id: str) -> set[str]:
-    rows = await reader.fetch("SELECT name FROM texts WHERE turn_id = $1 AND lasting = 1", turn_id)
-    return {row[0] for row in rows}
+async def lasting_names(reader: Reader, turn_id: str) -> dict[str, int]:
+    """The size of each, by its name in the table."""
+    rows = await reader.fetch("SELECT name, length(text) FROM texts WHERE turn_id = $1 AND lasting = 1", turn_id)
+    return {row[0]: row[1] for row in rows}
 
 
 async def filled(reader: Reader, skeletons: Sequence[tuple[str, bytes]]) -> list[bytes]:
@@ -87,9 +88,10 @@ async def filled(reader: Reader, skeletons: Sequence[tuple[str, bytes]]) -> list
 
 async def _in_order(reader: Reader, wanted: Iterator[tuple[str, str]]) -> AsyncIterator[bytes]:
     for group in slices(wanted, lambda each: max(size_of(each[1]), _LEAST_BYTES)):
-        keys = [f"{name:32}{turn_id}" for turn_id, name in group]
+        rows = [(turn_id, reader.codec.keyed(name)) for turn_id, name in group]
+        keys = [f"{name:32}{turn_id}" for turn_id, name in rows]
         loaded = {row[0]: row[1] for row in await reader.fetch(_NAMED, list(set(keys)))}
-        for key, (turn_id, name) in zip(keys, group, strict=True):
+        for key, (turn_id, name) in zip(keys, rows, strict=True):
             if loaded[key] is None and not await reader.fetch(_EXISTS, turn_id):
                 raise JustDeletedError(f"{turn_id} was deleted while it was being read")
             with decoding("texts.text", turn_id):

@@ -93,7 +93,7 @@ def test_every_older_format_is_here():
 
 @pytest.mark.parametrize("name", NAMES)
 async def test_it_reads_the_same_and_its_waiting_turn_goes_on(agent, start_proxy, config, name, monkeypatch):
-    monkeypatch.setattr("proxy.store.migrations.rewriting._SLICE_ROWS", 2)
+    monkeypatch.setattr("proxy.store.resealing._SLICE_ROWS", 2)
     then = Old(name, config).then
     api = (await start_proxy(agent, name="main", store=config | FOREVER)).using("a token")
 

@@ -15,10 +15,14 @@ FORMAT = 3
 
 async def once_alone(try_to_open: Callable[[], Awaitable[bool]], description: str) -> None:
     """`try_to_open` gives False, and changes nothing, while an instance of an older format lives."""
-    if not await try_to_open():
-        advice = f"Stop every instance of the older release. This one then migrates the store to format {FORMAT}."
-        logger.warning("waiting_for_older_instances", store=description, advice=advice)
-        while not await try_to_open():
+    advice = f"Stop every instance of the older release. This one then migrates {description} to format {FORMAT}."
+    await keep_trying(try_to_open, lambda: logger.warning("waiting_for_older_instances", advice=advice))
+
+
+async def keep_trying(attempt: Callable[[], Awaitable[bool]], say_why: Callable[[], object]) -> None:
+    if not await attempt():
+        say_why()
+        while not await attempt():
             await asyncio.sleep(0.5)
 
 

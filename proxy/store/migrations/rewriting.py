@@ -1,19 +1,18 @@
 """Rewrites the rows of formats 1 and 2, a slice at a time, so that no other code meets an old form."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 
 from proxy.config.settings import Route
 from proxy.protocol.wire import jsonio
-from proxy.store import outbox, packing, paging
+from proxy.store import outbox, packing
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
-from proxy.store.database import Row, Session, update
+from proxy.store.database import Session, update
 from proxy.store.entries import Entries
 from proxy.store.migrations.rules import RULES, OldTurn
 from proxy.store.records import Records
+from proxy.store.resealing import resealed, slices_of
 from proxy.turn.model.record import turn_from_json
-
-_SLICE_ROWS = 500
 
 
 class Unsealed(Codec):
@@ -28,45 +27,20 @@ class Unsealed(Codec):
 
 async def rewrite(session: Session, routes: Sequence[Route]) -> None:
     """A value that cannot be decoded keeps its bytes, and is reported to whoever reads it."""
-    async for rows in _slices(session, "hooks", ["ord"], ["body"]):
+    async for rows in slices_of(session, "hooks", ["ord"], ["body"]):
         for number, body in rows:
             with contextlib.suppress(UnreadableError), decoding("hooks.body", str(number)):
                 await update(session, "hooks", "ord", number, {"turn_id": jsonio.loads(body)["data"]["id"]})
     for table in SEALED.keys() - {"turns"}:
-        await _seal(session, table)
+        async for sql, rows in resealed(session, table, Unsealed()):
+            await session.insert_many(sql, rows)
     gone = await session.fetch("SELECT DISTINCT turn_id FROM hooks WHERE turn_id NOT IN (SELECT id FROM turns)")
     await outbox.forget_metadata(session, [row[0] for row in gone])
-    async for rows in _slices(session, "turns", ["ord", "id"], ["record", "request", "output"]):
+    async for rows in slices_of(session, "turns", ["ord", "id"], ["record", "request", "output"]):
         for _, turn_id, record, request, output in rows:
             with contextlib.suppress(UnreadableError), decoding("turns.record", turn_id):
                 old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), Entries(session), routes)
                 await _rewrite_turn(session, old, output)
-
-
-async def _slices(session: Session, table: str, key: Sequence[str], columns: Sequence[str]) -> AsyncIterator[list[Row]]:
-    names = ", ".join(key)
-    size = " + ".join(f"coalesce(length({each}), 0)" for each in columns)
-    source = f"FROM {table} ORDER BY {names}"
-    after: Row = ()
-    while sizes := await session.fetch(f"SELECT {size} {source} LIMIT {_SLICE_ROWS}", *after):
-        count = paging.how_many_fit([row[0] for row in sizes], paging.SLICE_BYTES)
-        rows = await session.fetch(f"SELECT {names}, {', '.join(columns)} {source} LIMIT {count}", *after)
-        yield rows
-        after = rows[-1][: len(key)]
-        source = f"FROM {table} WHERE ({names}) > ({_places(1, len(key))}) ORDER BY {names}"
-
-
-async def _seal(session: Session, table: str) -> None:
-    key, columns = SEALED[table]
-    where = f"({', '.join(key)}) = ({_places(2, len(key))})"
-    for column in columns:
-        async for rows in _slices(session, table, key, [column]):
-            sealed = [
-                (session.codec.seal(f"{table}.{column}", row, value), *row)
-                for *row, value in rows
-                if isinstance(value, bytes)
-            ]
-            await session.insert_many(f"UPDATE {table} SET {column} = $1 WHERE {where}", sealed)
 
 
 async def _rewrite_turn(session: Session, old: OldTurn, output: bytes | None) -> None:
@@ -94,7 +68,3 @@ async def _rewrite_turn(session: Session, old: OldTurn, output: bytes | None) ->
             await rows.insert(session)
             columns |= rows.output_columns
     await update(session, "turns", "id", old.id, columns)
-
-
-def _places(first: int, count: int) -> str:
-    return ", ".join(f"${number}" for number in range(first, first + count))
