@@ -99,4 +99,6 @@ async def _render(instance: Instance, stored: Stored) -> Json:
 
 
 def _summary_of(turn: Turn) -> Json:
-    return {key: value for key, value in response_of(turn, []).items() if key != "output"}
+    summary = response_of(turn, [])
+    del summary["output"], summary["longtask"]["answer"]
+    return summary

@@ -63,13 +63,13 @@ def check(seed, addresses, values, kinds=None):
     form = rng.choice(["full", "full", "bare"])
     stitched = played(rng, segments, form)
     output = stitched.final()["output"]
-    assert without_ids(output) == without_ids(meant)
+    assert without_ids(wire.unphased(output)) == without_ids(wire.unphased(meant))
     if form == "full":
         assert [item.id for item in sdk.read(stitched.events).output] == [item["id"] for item in output]
     folded = Output()
     for event in stitched.events:
         folded.apply(event)
-    assert folded.snapshot() == output
+    assert wire.unphased(folded.snapshot()) == wire.unphased(output)
     return stitched, meant, segments
 
 
@@ -108,5 +108,5 @@ def test_hiding_the_agents_tools_changes_nothing_else(addresses, values):
         item["call_id"] for item in meant if item["type"].endswith("_call") and item.get("execution") == "client"
     }
     kept = [item for item in meant if item["type"] in left or item.get("call_id") in clients]
-    assert without_ids(output) == without_ids(kept)
+    assert without_ids(wire.unphased(output)) == without_ids(wire.unphased(kept))
     assert len(sdk.read(stitched.events).output) == len(kept) and stitched.requests == shown.requests

@@ -96,3 +96,8 @@ def streamed_text(events):
 def restarted_run():
     """The log of a background run that began again."""
     return [created() | {"sequence_number": 0}, {"type": "response.resumed", "sequence_number": 1}]
+
+
+def unphased(items):
+    """A Response's output as it was streamed, when nobody could know yet what would follow a message."""
+    return [{key: value for key, value in item.items() if key != "phase"} for item in items]

@@ -67,6 +67,7 @@ async def test_each_filter_finds_its_turns_and_no_others(simulator, start_proxy)
     await odd.stop(running)
     assert (await ids(root, "state=running"), await ids(root, "code=cancelled")) == ([], [running])
     whole = await root.turn(done)
+    assert whole["longtask"].pop("answer")
     assert whole.pop("output") and (whole["longtask"]["owner"], whole["longtask"]["route"]) == ("ann", "main")
     assert (await root.get("/v1/responses?summary=true&state=completed"))["data"] == [whole]
 

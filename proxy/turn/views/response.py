@@ -1,7 +1,7 @@
 """A turn as the Response that clients see."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -11,7 +11,7 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.failures import FailureBlock
 from proxy.turn.model.record import PendingView, SteerView, Turn
 from proxy.turn.model.states import State, WaitingFor
-from proxy.turn.views import shown_items
+from proxy.turn.views import answer, shown_items
 
 # The schema requires each of these; a Response repeats the request's value where it has one.
 _ECHOED: Json = {
@@ -44,12 +44,13 @@ def response_of(turn: Turn, items: Sequence[Json]) -> Json:
     failure = turn.failure
     body = request.body
     said = _with_the_agents(body, turn.agent_response)
+    items = answer.with_phases(turn, items)
     return {
         "id": turn.id,
         "object": "response",
         "created_at": int(turn.created_at),
         "completed_at": int(turn.since) if turn.state == "completed" else None,
-        "status": turn.state if turn.ended else "in_progress",
+        "status": "in_progress" if turn.state in ("running", "waiting") else turn.state,
         "model": endpoint_in(request.path) or body.get("model") or request.route,
         "output": shown_items.in_output(turn, items),
         "error": {"code": failure.code, "message": failure.kind.message}
@@ -67,7 +68,7 @@ def response_of(turn: Turn, items: Sequence[Json]) -> Json:
         "reasoning": _with_defaults(said.get("reasoning"), effort=None, summary=None),
         **{key: default if said.get(key) is None else said[key] for key, default in _ECHOED.items()},
         **turn.side_outputs,
-        "longtask": status_of(turn),
+        "longtask": status_of(turn, answer.text_in(turn, items)),
     }
 
 
@@ -102,9 +103,11 @@ class Status(TypedDict):
     next_actions: list[str]
     history_edits: dict[str, HistoryEdit]
     failure: FailureBlock | None
+    # A summary has none.
+    answer: NotRequired[str | None]
 
 
-def status_of(turn: Turn) -> Status:
+def status_of(turn: Turn, text: str | None) -> Status:
     return {
         "state": turn.state,
         "owner": turn.shown_owner,
@@ -125,6 +128,7 @@ def status_of(turn: Turn) -> Status:
         "next_actions": turn.next_actions if turn.ended else [],
         "history_edits": turn.edits,
         "failure": turn.failure.block() if turn.failure else None,
+        "answer": text,
     }
 
 
