@@ -20,7 +20,7 @@ from pydantic import (
 
 from proxy.config import spellings
 from proxy.config.kinds import UNUSABLE, AgentKind
-from proxy.turn.model.record import Approvals, SteerAt
+from proxy.turn.model.record import Approvals, SteerAt, WhenBusy
 
 _DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
 # The context in which to validate settings that will serve nobody, such as the doctor's.
@@ -190,6 +190,7 @@ class Overrides(Section):
     """The settings of a route that a request may override in its `longtask` object."""
 
     steer_at: SteerAt = "checkpoint"
+    when_busy: WhenBusy = "reject"
     approvals: Approvals = "client"
     question_tools: list[Name] = []
     next_actions: bool = False

@@ -9,7 +9,7 @@ from proxy.turn.model.states import State, WaitingFor
 from proxy.turn.views.response import Status
 from proxy.turn.views.segment_list import Segment
 
-ResponseStatus = Literal["in_progress", "completed", "incomplete", "failed", "cancelled"]
+ResponseStatus = Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
 Activity = Literal["idle", "working", "stalled", "waiting"]
 
 
@@ -47,6 +47,7 @@ class ConversationStatus(TypedDict):
     stalled_since: float | None
     last_response_id: str | None
     last_response_state: State | None
+    queued: list[str]
     updated_at: int
 
 

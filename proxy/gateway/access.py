@@ -11,6 +11,7 @@ from proxy.store.records import Stored
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.rules import holder_choice
+from proxy.upstream.headers import Credential
 
 
 async def turn(instance: Instance, caller: Caller, turn_id: str, *, write: bool, attends: bool = True) -> Stored:
@@ -54,20 +55,27 @@ async def attend(instance: Instance, owner: Caller, turn: Turn) -> None:
     instance.presence.polled(turn)
     if driver := instance.drivers.get(turn.id):
         driver.offer(owner.credential)
+    elif turn.state == "queued":
+        kept = instance.drivers.kept_credentials
+        kept[turn.id] = kept.get(turn.id, owner.credential).renewed_by(owner.credential)
     else:
         await lend_credential(instance, owner, turn)
 
 
 async def lend_credential(instance: Instance, caller: Caller, turn: Turn, *, known_to_wait: bool = False) -> None:
     """Run a turn here that waits for its owner's credential. Tokens never travel between instances."""
-    credential = caller.credential
+    is_wanted = known_to_wait or holder_choice.wants_credential(turn, caller.credential.fingerprint)
+    if is_wanted and await caller.owns(turn.owner):
+        await lend(instance, turn.id, caller.credential)
 
-    def wanted(current: Turn) -> bool:
-        return holder_choice.wants_credential(current, credential.fingerprint)
 
-    if (known_to_wait or wanted(turn)) and not instance.leaving and await caller.owns(turn.owner):
+async def lend(instance: Instance, turn_id: str, credential: Credential) -> None:
+    def wanted(turn: Turn) -> bool:
+        return holder_choice.wants_credential(turn, credential.fingerprint)
+
+    if not instance.leaving:
         with contextlib.suppress(StoreUnavailableError, RequestError):
-            await instance.tasks.shielded(instance.drivers.take_if(turn.id, wanted, credential))
+            await instance.tasks.shielded(instance.drivers.take_if(turn_id, wanted, credential))
 
 
 async def _find(instance: Instance, turn_id: str) -> Stored | None:

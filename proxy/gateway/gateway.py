@@ -13,6 +13,7 @@ from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.handle import Handle
 from proxy.gateway.identity import Headers, Identity, key_names_of
+from proxy.gateway.queue import Queue
 from proxy.gateway.seats import Seats
 from proxy.gateway.waking import Waker
 from proxy.runtime.driver.first_status import FirstStatus
@@ -65,6 +66,7 @@ class Gateway:
 
     async def take_up_work(self) -> None:
         await self.instance.start(self._secrets.receivers)
+        self.instance.tasks.repeat(Queue(self.instance).advance)
 
     def reload(self, settings: Settings, secrets: Secrets) -> None:
         """New turns get the new settings. Nothing here fails or waits, so no request sees half of them."""

@@ -4,59 +4,80 @@ import time
 from dataclasses import replace
 
 from proxy.agents import agent_of
+from proxy.config.settings import Route
 from proxy.gateway import access, replays
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller, digest
+from proxy.protocol.model.items import Entry
 from proxy.protocol.model.successors import turn_id_of
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.instance import Instance
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
-from proxy.store import conversations, turns
+from proxy.store import TurnStore, conversations, turns
 from proxy.store.conversations import Conversation
 from proxy.store.records import Stored
 from proxy.turn.history import recognition, resending, text_answers
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
+from proxy.turn.model.record_change import Change
+from proxy.turn.rules import queue
 from proxy.turn.rules.opening import Opening, Past, opening_of, require_own_request
 
 
 async def open_turn(
     instance: Instance, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None
-) -> Opening | Stored:
-    """The opening on the history as it now is. An answer that is given again gets the turn that it began."""
+) -> Opening | Stored | Change:
+    """An opening, or the turn that a repeated answer began, or the record of a place in the queue."""
     last = within.last_turn if within else None
     if last and text_answers.is_repeated(last, ask.input):
         return Stored(last, events_expired=False, output=None)
-    if last and not last.ended:
+    is_busy = within and (within.queued or (last and not last.ended))
+    if is_busy and not (ask.request.options.when_busy == "queue" and ask.generate):
         raise conversations.busy()
     turn = await _blank(instance, caller, ask, turn_id, within)
     items, referenced = await replays.referenced_by(instance.store, caller, ask.input)
+    if is_busy:
+        return await off_loop(len(items) > MANY_ITEMS, lambda: queue.joining(turn, items, referenced, ask.go_on, last))
     if within:
         past = Past(last, await instance.store.entries.of_conversation(within.id))
     else:
         past = await _past(instance, caller, ask, resending.resolved(items, referenced))
+    return await build_on(instance.store, ask.route, turn, items, referenced, past, ask.go_on, ask.generate)
+
+
+async def build_on(
+    store: TurnStore,
+    route: Route,
+    blank: Turn,
+    items: list[Json],
+    referenced: dict[str, Entry],
+    past: Past,
+    go_on: str | None,
+    generates: bool = True,
+) -> Opening | Stored:
+    """The opening on this history. An answer that is given again gets the turn that it began."""
     is_large = len(past.earlier) + len(items) > MANY_ITEMS
-    opening = await off_loop(is_large, lambda: opening_of(turn, items, referenced, past, ask.go_on))
+    opening = await off_loop(is_large, lambda: opening_of(blank, items, referenced, past, go_on))
 
     turn = opening.turn
     if opening.grants and past.last and past.last.pending:
         require_own_request(turn, past.last, is_certain=True)
-    elif opening.grants and (asker := await instance.store.lookups.with_output(turn.owner, opening.grants[0])):
+    elif opening.grants and (asker := await store.lookups.with_output(turn.owner, opening.grants[0])):
         require_own_request(turn, asker.turn, is_certain=False)
-    first_id = await instance.store.lookups.answer_to(turn.answers) if turn.answers else None
+    first_id = await store.lookups.answer_to(turn.answers) if turn.answers else None
     if first_id and turn.verdict:
-        first = await instance.store.turns.get(first_id, output=False)
+        first = await store.turns.get(first_id, output=False)
         text_answers.require_same(first.turn if first else None, turn.verdict)
         assert first is not None
         return first
-    if first_id or not (ask.generate or turn.verdict):
+    if first_id or not (generates or turn.verdict):
         # It grants nothing, so it may branch off, or leave the answer to a later turn.
         turn = replace(turn, answers=None)
     last = past.last
     # A session cannot branch. Once it has gone on from a turn, another turn from there needs a new one.
-    if last and last.agent_session and turn.parent_id and await instance.store.lookups.has_successor(last):
+    if last and last.agent_session and turn.parent_id and await store.lookups.has_successor(last):
         last = None
-    return replace(opening, turn=agent_of(ask.route).opening(turn, last, opening.history, opening.new_items))
+    return replace(opening, turn=agent_of(route).opening(turn, last, opening.history, opening.new_items))
 
 
 async def _blank(instance: Instance, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None) -> Turn:

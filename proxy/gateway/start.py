@@ -28,7 +28,8 @@ from proxy.turn.machine import next_step
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import input_only, task
+from proxy.turn.model.record_change import Change
+from proxy.turn.rules import input_only, queue, task
 from proxy.turn.rules.opening import Opening
 
 # The request's twin may have been stored meanwhile, or the turn that it was recognised as deleted.
@@ -69,6 +70,9 @@ async def ask_on(
         raise RequestError("invalid_request", f"The turn's route, {old.request.route!r}, is no longer configured.")
     request = replace(old.request, background=background, digest=content)
     ask = Ask(route, request, [], old.conversation_id, None if old.conversation_id else old.id, key, earlier_tries)
+    if old.queued:
+        # It never ran, so either action sends all that it was given.
+        return replace(ask, input=queue.input_of(await instance.store.entries.of_turn(old.id)), go_on=old.queued.go_on)
     if action == "continue":
         overtaken = await _question_of(instance, old) if await _is_overtaken(instance, old) else None
         return replace(ask, go_on=task.continue_text(old, overtaken))
@@ -140,9 +144,24 @@ async def _create(instance: Instance, caller: Caller, ask: Ask) -> Started | Non
         opening = await openings.open_turn(instance, caller, ask, slot[0], within)
         if isinstance(opening, Stored):
             return await _join(instance, caller, opening)
+        if isinstance(opening, Change):
+            return await _enqueue(instance, caller, opening)
         return await _launch(instance, caller, ask, opening, within.revision if within else None)
     finally:
         instance.drivers.arriving.discard(slot)
+
+
+async def _store(instance: Instance, write: Write, revision: int | None = None) -> bool:
+    limits = OwnerLimits(instance.settings.limits.turns_per_owner, instance.settings.limits.starts_per_minute)
+    return await instance.store.turns.create(write, revision, limits)
+
+
+async def _enqueue(instance: Instance, caller: Caller, change: Change) -> Started | None:
+    write, _ = write_of(change, 0, 0)
+    if not await _store(instance, write):
+        return None
+    await access.attend(instance, caller, write.turn)
+    return Started(write.turn)
 
 
 async def _launch(
@@ -152,8 +171,7 @@ async def _launch(
     change = next_step.begin(turn) if ask.generate else input_only.begin_and_end(turn, opening.new_items)
     change.entries = opening.entries
     write, frames = write_of(change, 0, 0)
-    limits = OwnerLimits(instance.settings.limits.turns_per_owner, instance.settings.limits.starts_per_minute)
-    if not await instance.store.turns.create(write, revision, limits):
+    if not await _store(instance, write, revision):
         return None
     turn = write.turn
     if turn.ended:

@@ -14,10 +14,16 @@ from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Records
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
+from proxy.turn.rules import queue
 
-_LAST = f"FROM turns WHERE conversation_id = conversations.id AND {records.LISTED} ORDER BY ord DESC LIMIT 1"
+_BEGUN = f"unbegun = 0 AND {records.LISTED}"
+_LAST = f"FROM turns WHERE conversation_id = conversations.id AND {_BEGUN} ORDER BY ord DESC LIMIT 1"
 LAST_TURN = f"(SELECT id {_LAST})"
 _COLUMNS = f"id, owner, created_at, updated_at, revision, metadata, {LAST_TURN}"
+_QUEUED = f"""
+SELECT conversation_id, id FROM turns
+WHERE conversation_id = ANY($1) AND NOT {records.FINISHED} AND unbegun > 0 ORDER BY ord
+"""
 _SIZE = f"length(metadata) + coalesce((SELECT {records.SIZE} {_LAST}), 0)"
 
 
@@ -30,7 +36,9 @@ class Conversation:
     # Rises with each turn and each change to the items, so a history that was read earlier is known to be stale.
     revision: int
     metadata: Json
+    # The newest turn that began, and the ids of those that wait to, in order.
     last_turn: Turn | None = None
+    queued: Sequence[str] = ()
 
 
 def not_found(conversation_id: str) -> RequestError:
@@ -41,14 +49,26 @@ def busy() -> RequestError:
     return RequestError("conversation_busy", "Another turn is at work here. Wait for its end, steer it or stop it.")
 
 
-async def lock_idle(session: Session, conversation_id: str, revision: int | None, now: float) -> None:
-    """Take the conversation for one change, provided that no turn runs in it and it is still at `revision`."""
+async def lock_to_queue(session: Session, conversation_id: str, now: float) -> None:
+    """Turns get their numbers under this lock, so a queue is in the order of their numbers."""
+    await _lock(session, conversation_id, now)
+    queue.require_room(len(await session.fetch(_QUEUED, [conversation_id])))
+
+
+async def _lock(session: Session, conversation_id: str, now: float) -> int:
+    """Gives the revision that it had."""
     sql = "UPDATE conversations SET revision = revision + 1, updated_at = $2 WHERE id = $1 RETURNING revision"
     rows = await session.fetch(sql, conversation_id, now)
     if not rows:
         raise not_found(conversation_id)
+    return int(rows[0][0]) - 1
+
+
+async def lock_idle(session: Session, conversation_id: str, revision: int | None, now: float) -> None:
+    """Take the conversation for one change, provided that no turn runs in it and it is still at `revision`."""
+    found = await _lock(session, conversation_id, now)
     unfinished = f"SELECT 1 FROM turns WHERE conversation_id = $1 AND NOT {records.FINISHED}"
-    if revision not in (None, rows[0][0] - 1) or await session.fetch(unfinished, conversation_id):
+    if revision not in (None, found) or await session.fetch(unfinished, conversation_id):
         raise busy()
 
 
@@ -117,8 +137,20 @@ class Conversations:
         ids = [row[6] for row in rows if row[6]]
         found = await self._database.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = ANY($1)", ids)
         last = {row[0]: self._records.turn_of(row)[0] for row in found}
+        queued: dict[str, list[str]] = {row[0]: [] for row in rows}
+        for conversation_id, turn_id in await self._database.fetch(_QUEUED, list(queued)):
+            queued[conversation_id].append(turn_id)
         return [
-            Conversation(row[0], row[1], row[2], row[3], row[4], self._metadata_of(row[0], row[5]), last.get(row[6]))
+            Conversation(
+                row[0],
+                row[1],
+                row[2],
+                row[3],
+                row[4],
+                self._metadata_of(row[0], row[5]),
+                last.get(row[6]),
+                queued[row[0]],
+            )
             for row in rows
         ]
 

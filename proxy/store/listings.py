@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from proxy.turn.model.states import STATES, UNFINISHED
+from proxy.turn.model.states import STATES, status_in
 
 
 @dataclass(frozen=True)
@@ -28,5 +28,5 @@ class Filters:
         }
         if self.status is None:
             return [{**tests, "state =": self.state}]
-        with_status = [each for each in STATES if self.status == ("in_progress" if each in UNFINISHED else each)]
+        with_status = [each for each in STATES if self.status == status_in(each)]
         return [{**tests, "state =": each} for each in with_status if self.state in (None, each)]

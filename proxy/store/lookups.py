@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.store.database import Database
-from proxy.store.records import FINISHED, Stored
+from proxy.store.records import FINISHED, WITHDRAWN, Stored
 from proxy.store.turns import Turns
 from proxy.turn.model.record import Turn
 
@@ -57,9 +57,25 @@ class Lookups:
 
     async def has_successor(self, turn: Turn) -> bool:
         """Whether a turn was built on this one, or followed it in its conversation."""
-        later = "conversation_id = $2 AND ord > (SELECT ord FROM turns WHERE id = $1)"
+        later = "conversation_id = $2 AND unbegun = 0 AND ord > (SELECT ord FROM turns WHERE id = $1)"
         sql = f"SELECT id FROM turns WHERE parent_id = $1 UNION ALL SELECT id FROM turns WHERE {later} LIMIT 1"
         return bool(await self._ids(sql, turn.id, turn.conversation_id))
+
+    async def first_in_queues(self, but: list[str]) -> list[str]:
+        """The queued turns that no unfinished turn of their conversation comes before."""
+        ahead = f"FROM turns WHERE conversation_id = own.conversation_id AND NOT {FINISHED} AND ord < own.ord"
+        sql = f"SELECT id FROM turns AS own WHERE stage = 'queued' AND NOT EXISTS (SELECT 1 {ahead})"
+        return await self._ids(f"{sql} AND NOT id = ANY($1) LIMIT 1000", but)
+
+    async def before_in_queue(self, turn: Turn) -> str | None:
+        """The newest earlier turn of its conversation that was not withdrawn."""
+        earlier = f"conversation_id = $2 AND ord < (SELECT ord FROM turns WHERE id = $1) AND unbegun <> {WITHDRAWN}"
+        sql = f"SELECT id FROM turns WHERE {earlier} ORDER BY ord DESC LIMIT 1"
+        return next(iter(await self._ids(sql, turn.id, turn.conversation_id)), None)
+
+    async def stages_of(self, turn_ids: list[str]) -> dict[str, str]:
+        rows = await self._database.fetch("SELECT id, stage FROM turns WHERE id = ANY($1)", turn_ids)
+        return {row[0]: row[1] for row in rows}
 
     async def _ids(self, sql: str, *args: object) -> list[str]:
         return [row[0] for row in await self._database.fetch(sql, *args)]

@@ -13,6 +13,7 @@ from proxy.turn.rules import holder_choice
 FINISHED = "stage IN ('ended', 'expired')"
 # A turn with `store: false` is in no list once it has ended.
 LISTED = f"(ephemeral = 0 OR NOT {FINISHED})"
+WITHDRAWN = 2
 COLUMNS = "id, stage, record, request, owner, owner_name, route, created_at, conversation_id, ephemeral"
 SIZE = "length(record) + length(request)"
 
@@ -57,6 +58,7 @@ class Records:
             "stage": _stage_of(turn),
             "state": turn.state,
             "code": turn.failure and turn.failure.code,
+            "unbegun": 0 if not turn.queued else WITHDRAWN if turn.stop else 1,
             "nudged": int(turn.nudged),
             "since": turn.since,
             "next_sequence": turn.next_sequence,
@@ -93,4 +95,6 @@ def _stage_of(turn: Turn) -> str:
         return "ended"
     if turn.holder:
         return "held"
+    if turn.queued:
+        return "queued"
     return "free" if holder_choice.is_free_to_run(turn) else str(turn.waiting_for)

@@ -90,9 +90,11 @@ class Turns:
             nonlocal reached_commit
             await session.require_room()
             await limits.lock(session, turn.owner, allowed)
-            if turn.conversation_id:
+            if turn.conversation_id and turn.queued:
+                await conversations.lock_to_queue(session, turn.conversation_id, turn.created_at)
+            elif turn.conversation_id:
                 await conversations.lock_idle(session, turn.conversation_id, conversation_revision, turn.created_at)
-            if turn.parent_id or turn.conversation_id:
+            if turn.parent_id or (turn.conversation_id and not turn.queued):
                 await self._lock_turn_before(session, turn)
             if not await session.fetch(insert, *columns.values()):
                 raise _KeyTakenError
@@ -138,6 +140,9 @@ class Turns:
                 columns = self._records.changing(turn) | rows.output_columns
                 if write.text_digest:
                     columns["text_digest"] = write.text_digest
+                if before.queued and not turn.queued:
+                    columns["request"] = self._records.fixed(turn)["request"]
+                    await self._leave_queue(session, turn)
                 await update(session, "turns", "id", turn_id, columns)
                 await rows.insert(session)
             await outbox.add(session, turn_id, write.hooks)
@@ -172,6 +177,12 @@ class Turns:
             except UnreadableError as error:
                 found.append(Stored(records.stand_in(row, error), False, []))
         return Page([each for each in found if each], page.has_more)
+
+    async def _leave_queue(self, session: Session, turn: Turn) -> None:
+        """Its opening takes the place of its input, and comes after all that its conversation has by now."""
+        await session.fetch("DELETE FROM entries WHERE turn_id = $1", turn.id)
+        if turn.answers and not await session.fetch(_ANSWER, turn.id, turn.answers):
+            raise conversations.busy()
 
     async def _lock_turn_before(self, session: Session, turn: Turn) -> None:
         """Its record says what is still to be answered, and in which session, so nothing is built on a stand-in."""

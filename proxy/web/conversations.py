@@ -14,9 +14,9 @@ from proxy.web.replies import item_json, items_reply, json_reply, list_reply
 from proxy.web.state import caller_of, instance_of
 
 
-def _activity(turn: Turn | None) -> shapes.Activity:
+def _activity(turn: Turn | None, has_queue: bool) -> shapes.Activity:
     if turn is None or turn.ended:
-        return "idle"
+        return "working" if has_queue else "idle"
     return "waiting" if turn.state == "waiting" else "stalled" if turn.stalled_since else "working"
 
 
@@ -28,11 +28,12 @@ def _json(conversation: Conversation) -> shapes.Conversation:
         "created_at": int(conversation.created_at),
         "metadata": conversation.metadata,
         "longtask": {
-            "state": _activity(turn),
+            "state": _activity(turn, bool(conversation.queued)),
             "waiting_for": turn.waiting_for if turn else None,
             "stalled_since": turn.stalled_since if turn else None,
             "last_response_id": turn.id if turn else None,
             "last_response_state": turn.state if turn else None,
+            "queued": list(conversation.queued),
             "updated_at": int(max(conversation.updated_at, turn.since if turn else 0)),
         },
     }

@@ -40,6 +40,8 @@ class DriverRegistry:
         self.arriving: set[tuple[str, int]] = set()
         # The Stops that were asked here, until the store has them.
         self.stopping: dict[str, asyncio.Task[Json]] = {}
+        # For queued turns, which have no driver to keep theirs.
+        self.kept_credentials: dict[str, Credential] = {}
         self._context = context
         self._by_turn: dict[str, Driver] = {}
         self._refused: dict[str, inputs.DataRefused] = {}
@@ -96,7 +98,7 @@ class DriverRegistry:
                 return write
             taken_from.append(turn)
             write = write or Write(turn)
-            return Write(holder_choice.taken(write.turn, instance), write.chunk)
+            return replace(write, turn=holder_choice.taken(write.turn, instance))
 
         turn = await self._context.store.turns.change(turn_id, under_lock)
         if taken_from:

@@ -63,6 +63,8 @@ def _obstacle(run: Run, event: inputs.Adopted) -> Halt | None:
     if not event.has_route:
         gone = f"the route {run.turn.request.route!r} no longer leads to the agent that the turn began with"
         return Halt(Failure("agent_unavailable", gone))
+    if run.turn.queued and run.turn.queued.dropped:
+        return Halt(Failure("turn_not_run", run.turn.queued.dropped))
     return Halt(Failure("turn_not_stored", event.refused.reason)) if event.refused else None
 
 

@@ -19,7 +19,6 @@ def outcome_of(run: Run, end: SegmentEnded) -> Outcome:
 
 
 def _judge(run: Run, end: SegmentEnded) -> Outcome:
-    first = run.turn.segments == 1
     report = end.report
     match end.how:
         case "too_large":
@@ -30,7 +29,7 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
             busy = Failure("agent_rate_limited", end.detail)
             return Outcome("refused", busy, retryable=True, is_busy=True, retry_after=end.retry_after)
         case "not_signed_in":
-            return Outcome("refused", Failure(failures.denied_code(first), end.detail))
+            return Outcome("refused", Failure(failures.denied_code(_is_untried(run)), end.detail))
         case "not_sent":
             return Outcome("refused", Failure("agent_unreachable", end.detail), retryable=True)
         case "status":
@@ -53,13 +52,18 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
     return Outcome("broken", Failure("agent_connection_lost", end.detail or "the agent's stream ended in the middle"))
 
 
+def _is_untried(run: Run) -> bool:
+    """Whether the credential is as new as the request. That of a queued turn has had time to expire."""
+    return run.turn.segments == 1 and not run.turn.was_queued
+
+
 def _of_status(run: Run, end: SegmentEnded) -> Outcome:
     assert end.status is not None
     status = end.status
     retried = run.limits.retry_statuses
     return Outcome(
         "refused" if failures.is_refusal(status, retried) else "broken",
-        failures.of_status(status, end.detail, first_segment=run.turn.segments == 1, retry_statuses=retried),
+        failures.of_status(status, end.detail, first_segment=_is_untried(run), retry_statuses=retried),
         status=status,
         retryable=status in retried,
         retry_after=end.retry_after,

@@ -43,6 +43,9 @@ TABLE = {
     "cancelled": FailureKind(
         "cancelled", "info", "continue", "This answer was stopped; continue to pick it up from here."
     ),
+    "turn_not_run": FailureKind(
+        "cancelled", "info", "resend", "This message was queued and did not run; send it again if you still want it."
+    ),
     "agent_output_limit_exceeded": FailureKind(
         "incomplete", "warning", "continue", "The agent reached its output limit; continue to get the rest."
     ),

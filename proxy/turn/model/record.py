@@ -14,6 +14,7 @@ from proxy.turn.model.states import UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
 Approvals = Literal["client", "hold", "text"]
+WhenBusy = Literal["reject", "queue"]
 SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
 PendingKind = Literal["approval", "question"]
 Verdict = Literal["approve", "deny"]
@@ -27,6 +28,7 @@ class Options:
     """The route's settings that a request may override."""
 
     steer_at: SteerAt = "checkpoint"
+    when_busy: WhenBusy = "reject"
     approvals: Approvals = "client"
     question_tools: list[str] = field(default_factory=list)
     next_actions: bool = False
@@ -42,7 +44,7 @@ class Options:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What every segment is sent with. It holds no secret and never changes."""
+    """What every segment is sent with. It holds no secret, and never changes once the turn has begun."""
 
     route: str
     path: str
@@ -127,6 +129,18 @@ class PlannedSegment:
 
 
 @dataclass(frozen=True, slots=True)
+class Queued:
+    """What a turn keeps from its place in a queue until it begins, and for good if it never does."""
+
+    # The proxy's instruction to go on, in place of any input.
+    go_on: str | None = None
+    # The conversation's last turn, if that had ended by then.
+    sent_after: str | None = None
+    # Why it will not run.
+    dropped: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Turn:
     id: str
     owner: str
@@ -143,6 +157,9 @@ class Turn:
     owner_name: str = ""
     # Large items were added to its conversation since the last turn.
     has_large_additions: bool = False
+
+    queued: Queued | None = None
+    was_queued: bool = False
 
     state: State = "running"
     waiting_for: WaitingFor | None = None
@@ -203,7 +220,7 @@ class Turn:
     @property
     def transcript_id(self) -> str | None:
         """The conversation that keeps this turn's items. With `store: false` a turn only reads its conversation."""
-        return self.conversation_id if self.request.store else None
+        return self.conversation_id if self.request.store and not self.queued else None
 
     def running_time(self, now: float) -> float:
         return self.ran_for + (max(0.0, now - self.since) if self.state == "running" else 0.0)

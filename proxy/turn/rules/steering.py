@@ -35,8 +35,9 @@ def offer(turn: Turn, new_id: str, text: str, at: SteerAt | None, key: str, dige
             return turn
     if turn.ended or turn.stop:
         raise RequestError("turn_not_running", "The turn has ended. Send the text as a new message.")
-    if turn.state == "waiting":
-        raise RequestError("turn_waiting", f"The turn is waiting for: {turn.waiting_for}. It takes no steer now.")
+    if turn.state != "running":
+        waits_for = turn.waiting_for or "the turn before it"
+        raise RequestError("turn_waiting", f"The turn is waiting for: {waits_for}. It takes no steer now.")
     at = (at or turn.request.options.steer_at) if turn.request.can_cut else "checkpoint"
     steer = Steer(new_id, text, at, keys={key: digest})
     if earlier := in_state(turn, "pending"):
