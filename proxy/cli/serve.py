@@ -21,6 +21,7 @@ from proxy.config.loading import load
 from proxy.config.settings import ConfigError, Settings, Webhook
 from proxy.logs import logger
 from proxy.runtime.hooks.receivers import receivers_of
+from proxy.web.handover import Handover
 
 _FILES_A_TURN = 2
 _OTHER_FILES = 100
@@ -34,11 +35,12 @@ _OTHER_FILES = 100
 @click.option(
     "--store", metavar="URL", help="sqlite:///FILE, sqlite:// or postgresql://...  [default: sqlite:///longtask.db]"
 )
-def serve(config: Path | None, **flags: Any) -> None:
+@click.option("--replace", is_flag=True, help="Take the port from the instance that has it, which then drains.")
+def serve(config: Path | None, replace: bool, **flags: Any) -> None:
     """Run the proxy. SIGHUP reads the file again."""
     settings = load(config, os.environ, **flags)
     logs.configure()
-    run(_serve(settings, functools.partial(load, config, os.environ, **flags) if config else None))
+    run(_serve(settings, functools.partial(load, config, os.environ, **flags) if config else None, replace))
 
 
 @click.command()
@@ -58,27 +60,39 @@ def check(config: Path) -> None:
         click.echo(f"  {_describe_webhook(webhook)}")
 
 
-async def _serve(settings: Settings, read_again: Callable[[], Settings] | None) -> None:
+async def _serve(settings: Settings, read_again: Callable[[], Settings] | None, replace: bool) -> None:
     signals = stop_signals()
     hung_up = asyncio.Event()
     # Without a file there is nothing to read again, and nohup asks that a hang-up be ignored.
     if sys.platform != "win32" and (read_again or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
         on_hang_up = hung_up.set if read_again else functools.partial(signals.put_nowait, None)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hang_up)
-    async with running(settings, os.environ) as proxy:
+    handover = Handover(settings.server.host, settings.server.port) if settings.server.port else None
+    if handover:
+        await asyncio.to_thread(handover.ask, replace)
+    async with running(settings, os.environ, handover=handover) as proxy:
         if read_again:
             proxy.state.instance.tasks.spawn(_reload_at_each(hung_up, proxy, read_again))
         _raise_file_limit(settings.server.max_turns)
         # What start-up made lives forever, and the collector need not walk it again.
         gc.freeze()
         click.echo(_banner(proxy))
-        await signals.get()
-        logger.info("draining", turns=proxy.state.instance.drivers.count, seconds=settings.server.drain)
-        waits = [asyncio.ensure_future(proxy.drain()), asyncio.ensure_future(signals.get())]
+        waits = [asyncio.ensure_future(_drained(proxy)), asyncio.ensure_future(_signalled_twice(signals, proxy))]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for each in waits:
             each.cancel()
     logger.info("stopped")
+
+
+async def _drained(proxy: Proxy) -> None:
+    await proxy.must_leave.wait()
+    await proxy.drain()
+
+
+async def _signalled_twice(signals: asyncio.Queue[None], proxy: Proxy) -> None:
+    await signals.get()
+    proxy.must_leave.set()
+    await signals.get()
 
 
 async def _reload_at_each(hung_up: asyncio.Event, proxy: Proxy, read_again: Callable[[], Settings]) -> None:

@@ -27,7 +27,6 @@ class Context:
     store: TurnStore
     client: Client
     routes: RouteBook
-    instance_id: str = field(default_factory=lambda: new_id("inst"))
     health: StoreHealth = field(default_factory=StoreHealth)
     metrics: Metrics = field(default_factory=Metrics)
     tasks: Tasks = field(default_factory=Tasks)
@@ -38,6 +37,10 @@ class Context:
 
     def __post_init__(self) -> None:
         self.observers += [write_log, self.metrics.observe]
+
+    @property
+    def instance_id(self) -> str:
+        return self.store.database.instance_id
 
     def route_of(self, turn: Turn) -> Route | None:
         """The route on which a stored turn goes on."""

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Callable
+
+import structlog
 
 from proxy.runtime.cluster.leases import LeaseKeeper
 from proxy.runtime.cluster.presence import Presence
@@ -18,6 +21,11 @@ from proxy.runtime.log.remote_poller import RemotePoller
 from proxy.runtime.timings import CLOSING_TIME
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.model import inputs
+
+_LOG_EVERY = 5
+_TAKEN_WITHIN = 5
+
+logger = structlog.get_logger()
 
 
 class Instance(Context):
@@ -41,18 +49,31 @@ class Instance(Context):
         await Takeover(self, self.drivers).start()
         start_retention(self)
 
-    async def drain(self, is_busy: Callable[[], object]) -> None:
+    async def drain(self, relays: Callable[[], int]) -> None:
         """Take no new turns, and wait for the running ones to end or move, and for their readers."""
         self.leaving = True
+        await self.store.database.make_way()
         for driver in self.drivers:
             driver.post(inputs.Draining())
-        # A turn at these stages may not move for days, so its readers are not waited for.
-        parked = ("answers", "credential", *(() if self.store.database.shared else ("free",)))
+        logged = None
+        logged_at = float("-inf")
+        busy_at = time.monotonic()
 
         def is_done() -> bool:
-            if self.drivers.count or is_busy():
-                return False
-            return all(self.poller.stage_of(turn_id) in parked for turn_id in self.presence.followed)
+            nonlocal logged, logged_at, busy_at
+            now = time.monotonic()
+            # A turn at these stages may not move for days, so its readers are not waited for.
+            stages = Counter(map(self.poller.stage_of, self.presence.followed))
+            del stages["answers"], stages["credential"]
+            left = {"turns": self.drivers.count, "turns_being_read": stages.total(), "relayed_calls": relays()}
+            if left != logged and now - logged_at >= _LOG_EVERY:
+                logger.info("draining", **left, seconds=self.settings.server.drain, to_cut_short="signal again")
+                logged = left
+                logged_at = now
+            if sum(left.values()) > stages["free"]:
+                busy_at = now
+            # A turn that nobody has taken by then has no instance to go to.
+            return not any(left.values()) or now - busy_at > _TAKEN_WITHIN
 
         await _until(is_done, self.settings.server.drain)
 
@@ -95,7 +116,7 @@ class Instance(Context):
             await asyncio.wait_for(self.hooks.update_gauges(), 2)
 
 
-async def _until(condition: Callable[[], bool], timeout: float) -> None:
+async def _until(condition: Callable[[], bool], timeout: float | None) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             while not condition():

@@ -3,6 +3,7 @@
 RENEW_EVERY = 3
 LEASE = 10
 POLL_EVERY = 0.5
+WATCH_EVERY = 0.2
 # A turn made with `store: false` is kept this long after its end and its last reader.
 UNSTORED_GRACE = 3
 # A little longer than a holder waits for the store.

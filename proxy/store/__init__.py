@@ -34,7 +34,9 @@ class TurnStore:
         self.retention = Retention(database)
 
 
-async def open_store(config: settings.Store, routes: Sequence[settings.Route] = ()) -> TurnStore:
+async def open_store(
+    config: settings.Store, routes: Sequence[settings.Route] = (), replaces: bool = False
+) -> TurnStore:
     database: Database
     if config.is_postgres:
         try:
@@ -43,7 +45,7 @@ async def open_store(config: settings.Store, routes: Sequence[settings.Route] = 
             raise StoreSetupError("PostgreSQL needs asyncpg: install longtask-proxy with its postgres extra") from None
         database = Postgres(config)
     else:
-        database = Sqlite(config.url)
+        database = Sqlite(config.url, replaces)
     try:
         await database.open(routes)
     except BaseException:

@@ -97,7 +97,11 @@ class Database(ABC):
     """Owns the connections, and tells a store that is down from data that it cannot take."""
 
     description: str
-    shared: bool
+
+    def __init__(self) -> None:
+        # Other instances can tell by this name whether the process lives.
+        self.instance_id = f"inst_{secrets.token_hex(16)}"
+
     codec = Codec()
 
     @abstractmethod
@@ -141,6 +145,14 @@ class Database(ABC):
     @abstractmethod
     async def listen(self, wake: Callable[[str], None]) -> None:
         """Have `wake` called with each turn that an instance notifies of. Calling again mends a broken listener."""
+
+    @abstractmethod
+    async def dead_instances(self) -> list[str]:
+        """Those whose process is known to have ended. Call it several times a second."""
+
+    @abstractmethod
+    async def make_way(self) -> None:
+        """This instance takes no new work, so a successor may open the store."""
 
     @abstractmethod
     async def scrub(self) -> None:

@@ -59,6 +59,15 @@ class Leases:
         )
         return await self._epochs("holder = ANY($1)", [row[0] for row in dead]) if dead else {}
 
+    async def of_the_dead(self) -> dict[str, int]:
+        """Turns of instances whose process has ended. Their leases run out at once."""
+        if not (dead := await self._database.dead_instances()):
+            return {}
+        living = await self._database.fetch("SELECT id FROM instances WHERE id = ANY($1) AND renewed_at > 0", dead)
+        for row in living:
+            await self.give_up(row[0])
+        return await self._epochs("holder = ANY($1)", dead)
+
     async def count_waiting(self) -> int:
         rows = await self._database.fetch("SELECT count(*) FROM turns WHERE stage IN ('answers', 'credential')")
         return int(rows[0][0])

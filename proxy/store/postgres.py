@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import shlex
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -40,6 +41,16 @@ _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.Int
 # How SQLSTATE begins for a bad value, a constraint, a full disk, no memory, a size limit and a trigger's refusal.
 _PERHAPS_THE_DATA = ("22", "23", "53100", "53200", "54", "P0001")
 _PACK_ON_THE_LOOP_UP_TO = 256 * 1024
+
+# Each session has a shared lock on this number and its instance's name, which ends with the session.
+_SIGN_OF_LIFE = int.from_bytes(b"LTPX")
+_SIGNS_OF_LIFE = f"""
+SELECT pg_backend_pid(), id, hashtext(id)::oid IN (
+    SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND classid = {_SIGN_OF_LIFE} AND objsubid = 2
+) FROM instances
+"""
+# An instance that lost its connections tries again several times in this span.
+_RECONNECTS_WITHIN = 1.2
 
 # Set after connecting, because poolers drop or refuse what a start-up message asks for.
 _SESSION_SETTINGS = {
@@ -189,9 +200,8 @@ class _Password:
 
 
 class Postgres(Database):
-    shared = True
-
     def __init__(self, config: settings.Store) -> None:
+        super().__init__()
         self._schema = config.schema_name or "longtask"
         self.description = f"PostgreSQL {_place(config.url)}, schema {self._schema}"
         self._password = _Password(config.password_command) if config.password_command else None
@@ -202,6 +212,10 @@ class Postgres(Database):
         }
         session_settings = _SESSION_SETTINGS | {"search_path": self._schema}
         self._set_up = "; ".join(f"SET {name} = '{value}'" for name, value in session_settings.items())
+        self._set_up += f"; SELECT pg_advisory_lock_shared({_SIGN_OF_LIFE}, hashtext('{self.instance_id}'))"
+        # The session that watches the other instances, and since when each that it has seen has had no session.
+        self._watcher = 0
+        self._missed_since: dict[str, float | None] = {}
         self._pool: asyncpg.Pool | None = None
         self._lease_pool: asyncpg.Pool | None = None
         self._listener: asyncpg.Connection | None = None
@@ -281,6 +295,20 @@ class Postgres(Database):
             if self._listener:
                 self._listener.terminate()
             raise StoreUnavailableError(f"PostgreSQL: {_reason(error)}") from error
+
+    async def dead_instances(self) -> list[str]:
+        """A restart or a cut ends every session, so only one that has seen an instance go may judge it."""
+        rows = await self.fetch_first(_SIGNS_OF_LIFE)
+        now = time.monotonic()
+        seen = self._missed_since if rows and rows[0][0] == self._watcher else {}
+        self._watcher = rows[0][0] if rows else 0
+        self._missed_since = {
+            name: None if lives else seen[name] or now for _, name, lives in rows if lives or name in seen
+        }
+        return [name for name, since in self._missed_since.items() if since and now - since >= _RECONNECTS_WITHIN]
+
+    async def make_way(self) -> None:
+        """Any number of instances take new work."""
 
     async def scrub(self) -> None:
         """The server's vacuum does that."""

@@ -22,7 +22,7 @@ AND (text_digest IS NULL OR answered_by IS NOT NULL OR since < unix_now() - 3600
 AND NOT EXISTS (SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id AND child.ephemeral = 1)
 """
 _FORGOTTEN_INSTANCE = (
-    "DELETE FROM instances WHERE renewed_at < unix_now() - 60 "
+    "DELETE FROM instances WHERE renewed_at < unix_now() - 86400 "
     "AND NOT EXISTS (SELECT 1 FROM turns WHERE holder = instances.id)"
 )
 # A report of a reader can land just after its turn was deleted.

@@ -38,6 +38,10 @@ class Room:
                 own = sum(Path(f"{self._path}{suffix}").stat().st_size for suffix in ("", "-wal"))
                 self._capacity = min(own + shutil.disk_usage(self._path).free, _largest_file())
 
+    def count_anew(self) -> None:
+        """What another instance has added is no growth of this one's next commit."""
+        self._used = self._in_use()
+
     def require_for_new_work(self) -> None:
         self.measure()
         if not self._leaves(self._in_use(), _SHARES_FOR_NEW_WORK):

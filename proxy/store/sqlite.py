@@ -1,4 +1,4 @@
-"""SQLite, for one instance: one connection, on one thread beside the event loop."""
+"""SQLite, for one instance and those that it replaces: one connection, on one thread beside the event loop."""
 
 import asyncio
 import contextlib
@@ -32,6 +32,7 @@ from proxy.store.database import (
     storable,
 )
 from proxy.store.journal import Journal
+from proxy.store.locks import FileLock
 from proxy.store.migrations.rewriting import Unsealed, rewrite
 from proxy.store.room import SHARES_FOR_EVENTS, USED, Room
 
@@ -41,6 +42,7 @@ _NOT_HELD = """
 SELECT key FROM json_each(?)
 WHERE NOT EXISTS (SELECT 1 FROM turns WHERE id || ' ' || epoch = +value AND holder IS NOT NULL)
 """
+_OTHERS = "SELECT id FROM instances WHERE id <> ? AND renewed_at > 0"
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 _JOURNAL_UP_TO = 64 * 1024
 # Nothing else runs during a rebuild, so it is rare, and a large store has none.
@@ -81,14 +83,18 @@ class _Session(Session):
 
 
 class Sqlite(Database):
-    shared = False
-
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, replaces: bool) -> None:
+        super().__init__()
         name = url.removeprefix("sqlite://").removeprefix("/")
         self._path = Path(name).expanduser().resolve() if name else None
         self.description = f"SQLite file {self._path}" if self._path else "SQLite in memory"
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
-        self._connections: list[sqlite3.Connection] = []
+        self._replaces = replaces
+        # The one instance that takes new work has the first. Each has a second for as long as it lives.
+        self._serving = FileLock(self._path, "lock")
+        self._living = FileLock(self._path, self.instance_id)
+        self._is_leaving = self._is_closed = False
+        self._opened = contextlib.ExitStack()
         self._synchronous = ""
         self._rebuilt_at = 0.0
 
@@ -102,8 +108,9 @@ class Sqlite(Database):
             raise StoreSetupError(f"{self.description} cannot be opened: {reason}") from None
 
     async def close(self) -> None:
-        while self._connections:
-            await self._on_thread(self._connections.pop().close)
+        if not self._is_closed:
+            self._is_closed = True
+            await self._on_thread(self._opened.close)
         self._thread.shutdown()
 
     async def read(self, work: Statements[T]) -> T:
@@ -120,10 +127,12 @@ class Sqlite(Database):
             claims = orjson.dumps([f"{batch.turn_id} {batch.epoch}" for batch in batches]).decode()
             lost = {row[0] for row in self._connection.execute(_NOT_HELD, (claims,))}
             held = [batch for number, batch in enumerate(batches) if number not in lost] if lost else batches
+            # Only this process knows whose frames the journal has, so it is not used while another may read.
+            is_alone = not self._connection.execute(_OTHERS, (self.instance_id,)).fetchall()
             small = []
             rows = packing.Rows(self.codec)
             for batch in held:
-                if batch.only_deltas and batch.chunk and len(batch.chunk.frames) <= _JOURNAL_UP_TO:
+                if is_alone and batch.only_deltas and batch.chunk and len(batch.chunk.frames) <= _JOURNAL_UP_TO:
                     small.append(batch)
                 else:
                     rows.add(batch)
@@ -135,7 +144,16 @@ class Sqlite(Database):
         return await self._submit(work, None)
 
     async def listen(self, wake: Callable[[str], None]) -> None:
-        """There is no other instance to hear from."""
+        """Other instances are polled. One that was replaced has let go of the lock by now."""
+        await self._on_thread(lambda: self._is_leaving or self._serving.take())
+
+    async def dead_instances(self) -> list[str]:
+        others = await self.fetch("SELECT id FROM instances WHERE id <> $1", self.instance_id)
+        return await self._on_thread(lambda: [row[0] for row in others if self._is_dead(row[0])]) if others else []
+
+    async def make_way(self) -> None:
+        self._is_leaving = True
+        await self._on_thread(self._serving.release)
 
     async def scrub(self) -> None:
         await self._on_thread(self._rebuild_if_due)
@@ -148,26 +166,33 @@ class Sqlite(Database):
         if self._path:
             if self._path.is_dir():
                 raise StoreSetupError(f"{self.description} cannot be opened: it is a folder. Name a file in it.")
-            self._path.touch(0o600)
-            Path(f"{self._path}-lock").touch(0o600)
+            if not self._path.exists():
+                self._path.touch(0o600)
+        self._opened.callback(self._serving.release)
+        self._opened.callback(self._living.release, delete=True)
         self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
-        self._lock = sqlite3.connect(f"{self._path}-lock" if self._path else ":memory:", timeout=0)
-        self._connections += [self._lock, self._connection]
+        self._opened.callback(self._connection.close)
 
     def _take_lock(self) -> bool:
-        """Lock a file beside the database, which itself stays open to backups. The lock dies with the process."""
-        try:
-            self._lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
-            if 0 < self._connection.execute("PRAGMA user_version").fetchone()[0] < migrations.FORMAT:
-                return False
+        """False while an instance of an older format lives."""
+        is_free = self._serving.take()
+        if 0 < self._connection.execute("PRAGMA user_version").fetchone()[0] < migrations.FORMAT:
+            return is_free and all(self._is_dead(row[0]) for row in self._connection.execute(_OTHERS, ("",)).fetchall())
+        if not (is_free or self._replaces):
             raise StoreSetupError(
-                f"{self.description} is in use by another longtask-proxy. "
-                "Stop that one, give this one another --store, or share a PostgreSQL store between them."
-            ) from None
+                f"{self.description} is in use by another longtask-proxy. Stop that one, replace it with --replace, "
+                "give this one another --store, or share a PostgreSQL store between them."
+            )
         return True
+
+    def _is_dead(self, instance_id: str) -> bool:
+        lock = FileLock(self._path, instance_id)
+        # If its file cannot be tried, its lease decides.
+        with contextlib.suppress(OSError, sqlite3.Error):
+            if instance_id.isidentifier() and lock.take():
+                lock.release(delete=True)
+                return True
+        return False
 
     def _prepare(self, routes: Sequence[Route]) -> None:
         connection = self._connection
@@ -197,6 +222,9 @@ class Sqlite(Database):
         # Only now, because a migration's temporary data grows with the store.
         connection.execute("PRAGMA temp_store = MEMORY")
         self._empty_wal()
+        self._living.take()
+        # In this order, so that a predecessor adds nothing to the journal once it is sorted.
+        connection.execute("INSERT INTO instances VALUES (?, unix_now())", (self.instance_id,))
         self._journal.sort()
 
     async def _submit(self, work: Statements[T], synchronous: str | None) -> T:
@@ -226,6 +254,7 @@ class Sqlite(Database):
         with contextlib.suppress(sqlite3.Error):
             self._connection.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
             self._room.measure()
+            self._room.count_anew()
         self._connection.execute("PRAGMA busy_timeout = 5000")
 
     def _begin(self, synchronous: str) -> None:

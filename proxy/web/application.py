@@ -36,6 +36,24 @@ async def _successors_as_turns(request: web.Request, handler: Handler) -> web.St
     return await handler(request)
 
 
+@web.middleware
+async def _on_to_the_next_instance(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """A client may still have a connection to an instance that was replaced. Its next one leads to the new."""
+    try:
+        return await handler(request)
+    except RequestError as error:
+        if error.code != "shutting_down" or not request.app[STATE].is_replaced:
+            raise
+        # The query alone names the same path, also behind a load balancer that strips a prefix.
+        return web.Response(status=307, headers={"Location": f"?{request.rel_url.raw_query_string}"})
+
+
+async def _close_if_replaced(request: web.Request, response: web.StreamResponse) -> None:
+    if request.app[STATE].is_replaced and response.status != 101:
+        response.force_close()
+        response.headers["Connection"] = "close"
+
+
 async def _unrouted(request: web.Request) -> web.StreamResponse:
     path = relay.normalised(request)
     # A doubled or last slash must not turn a long task into a plain relay.
@@ -48,10 +66,12 @@ async def _unrouted(request: web.Request) -> web.StreamResponse:
 
 
 def proxy_application(state: WebState) -> web.Application:
-    app = web.Application(middlewares=[errors_as_json, guards.host_and_origin, _upgrades, _successors_as_turns])
+    app = web.Application(
+        middlewares=[errors_as_json, guards.host_and_origin, _on_to_the_next_instance, _upgrades, _successors_as_turns]
+    )
     app[STATE] = state
     app[_SOCKETS] = upgrade.Sockets(state.instance)
-    app.on_response_prepare.append(guards.add_common_headers)
+    app.on_response_prepare.extend([guards.add_common_headers, _close_if_replaced])
     for path, operation in sorted(served(OPERATIONS), key=lambda pair: pair[0]):
         pattern = path.replace("{id}", "{id:[A-Za-z0-9_-]+}").replace("{name}", r"{name:\w[\w.-]*}")
         app.router.add_route(operation.method, pattern, operation.handler)

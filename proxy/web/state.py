@@ -18,6 +18,8 @@ class WebState:
     gateway: Gateway
     # What the empty playground offers: objects with a title and a prompt.
     prompts: Sequence[Json] = ()
+    # A successor has the port, and only the connections that were open are left.
+    is_replaced: bool = False
 
     @property
     def settings(self) -> Settings:

@@ -141,3 +141,30 @@ async def test_a_dead_instances_turn_is_recovered_by_the_other(pair, agent):
     assert wire.kinds(recovery.history) == ["user", "function_call", "function_call_output", "assistant", "user"]
     await recovery.finish(*said("Whole"))
     assert wire.texts((await remote.final(gaps=True))["output"]) == ["Half", "Whole"]
+
+
+async def test_a_dead_instance_loses_its_turns_long_before_its_lease_ends(pair, agent, cluster, postgres_store):
+    holder, other = await pair()
+    stream, _ = await begin(holder, agent, background=True)
+    await text_stored(other, stream.id)
+    # Its lease never ends, so only its sessions can show that it is dead.
+    holder.freeze()
+    await cluster.fetch(f"UPDATE {postgres_store['schema']}.instances SET renewed_at = 1e12")
+    holder.kill()
+    assert ending(await final_of(other, stream.id, gaps=True)) == ("proxy_interrupted", "Half")
+
+
+async def test_an_instance_whose_connections_blip_keeps_its_turns(fleet_of, agent, cluster, postgres_store):
+    fleet = await fleet_of(3, agent, store=postgres_store)
+    holder, other, clock = fleet.serving
+    stream, call = await begin(holder, agent, background=True)
+    doomed, _ = await begin(clock, agent, background=True)
+    await text_stored(other, doomed.id)
+    holders = f"SELECT hashtext(holder)::oid FROM {postgres_store['schema']}.turns WHERE id = '{stream.id}'"
+    assert await cluster.fetch(f"SELECT pg_terminate_backend(pid) FROM pg_locks WHERE objid IN ({holders})")
+    # One that dies later is the clock.
+    clock.kill()
+    await final_of(other, doomed.id, gaps=True)
+    await call.finish(message("Half"))
+    assert ending(await stream.final()) == ("completed", "Half")
+    assert [line["turn"] for line in fleet.logged("turn_taken")] == [doomed.id]

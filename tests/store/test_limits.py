@@ -24,7 +24,7 @@ async def start(store, turn_id, limits, **fields):
 
 @pytest.mark.parametrize("limits", [OwnerLimits(turns_per_owner=2), OwnerLimits(starts_per_minute=2)])
 async def test_of_six_starts_at_once_exactly_two_are_accepted(open_with, config, store, limits):
-    instances = [store, await open_with(**config) if store.database.shared else store]
+    instances = [store, await open_with(**config) if config["url"].startswith("postgres") else store]
     for owner in "abcde":
         starts = (start(instances[n % 2], f"{owner}{n}", limits, owner=owner) for n in range(6))
         assert sum(each is True for each in await asyncio.gather(*starts)) == 2

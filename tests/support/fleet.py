@@ -54,7 +54,8 @@ class Fleet:
     def __init__(self, servers, http, upstream, **settings):
         self.serving = []
         self.ever_started = []
-        self._start = lambda: Replica(http, servers.proxy(upstream, **settings))
+        self._settings = settings
+        self._start = lambda **changes: Replica(http, servers.proxy(upstream, **settings | changes))
 
     async def grow(self, count=1):
         new = await asyncio.gather(*(asyncio.to_thread(self._start) for _ in range(count)))
@@ -66,6 +67,14 @@ class Fleet:
         """The process has ended. Until its successor listens, clients go on meeting the closed port."""
         [new] = await self.grow()
         self.serving.remove(replica)
+        return new
+
+    async def succeed(self, replica, *flags):
+        """Start another process on its port."""
+        server = self._settings.get("server", {}) | {"port": int(replica.url.rpartition(":")[2])}
+        new = await asyncio.to_thread(self._start, server=server, flags=flags)
+        self.serving[self.serving.index(replica)] = new
+        self.ever_started.append(new)
         return new
 
     async def crash(self, replica):

@@ -93,10 +93,12 @@ class Servers(contextlib.ExitStack):
     def simulator(self, *arguments, pace=0):
         return self.command("simulate", "--port", 0, "--pace", pace, *arguments)
 
-    def proxy(self, upstream, *, server=None, store=None, auth=None, environ=None, routes=(), webhooks=(), **route):
+    def proxy(
+        self, upstream, *, server=None, store=None, auth=None, environ=None, routes=(), webhooks=(), flags=(), **route
+    ):
         """Without `store`, every proxy of one test uses the same SQLite file."""
         settings = {"server": {"port": free_port()} | (server or {}), "store": store or {}, "auth": auth or {}}
         settings |= {"routes": [{"upstream": upstream, **route}, *routes], "webhooks": list(webhooks)}
         with tempfile.NamedTemporaryFile("w", suffix=".toml", dir=self.folder, delete=False) as config:
             config.write(toml_of(settings))
-        return self.command("serve", "--config", config.name, environ=environ)
+        return self.command("serve", "--config", config.name, *flags, environ=environ)

@@ -61,7 +61,7 @@ class Presence:
             await self._context.store.leases.saw(seen)
 
     def _matters_elsewhere(self, turn: Turn) -> bool:
-        return not turn.request.store or (self._context.store.database.shared and not turn.request.background)
+        return not turn.request.store or not turn.request.background
 
     def _tell_driver(self, turn_id: str) -> None:
         self._drivers.post(turn_id, inputs.ReadersChanged(turn_id in self._followers))

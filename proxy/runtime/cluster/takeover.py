@@ -10,7 +10,7 @@ import structlog
 
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
-from proxy.runtime.timings import LEASE, POLL_EVERY, RENEW_EVERY
+from proxy.runtime.timings import LEASE, POLL_EVERY, RENEW_EVERY, WATCH_EVERY
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
@@ -34,13 +34,11 @@ class Takeover:
 
     async def start(self) -> None:
         context = self._context
-        if not context.store.database.shared:
-            # The file's lock proves that whoever held these turns is dead.
-            await self._leases.enrol_holders()
-            while await self._take(await self._leases.orphaned(context.instance_id, float("-inf"))):
-                pass
+        await self._leases.enrol_holders()
+        await self._take_from_the_dead()
         await self._settled()
         context.tasks.repeat(self._reconcile, RENEW_EVERY)
+        context.tasks.repeat(self._take_from_the_dead, WATCH_EVERY)
         context.tasks.repeat(self._take_orphans, POLL_EVERY)
         context.tasks.repeat(self._take_handed_over, POLL_EVERY)
         context.tasks.repeat(self._take_tired_of_waiting, POLL_EVERY)
@@ -70,7 +68,15 @@ class Takeover:
         self._driverless = driverless
         await self._take(stranded)
 
+    async def _take_from_the_dead(self) -> None:
+        def is_staying() -> bool:
+            return not self._context.leaving
+
+        while await self._take(await self._leases.of_the_dead(), is_staying):
+            pass
+
     async def _take_orphans(self) -> None:
+        """Those of instances that are silent, and may be frozen or cut off."""
         context = self._context
 
         def may_judge() -> bool:

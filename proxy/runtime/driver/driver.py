@@ -62,6 +62,7 @@ class Driver:
             self._sender.agent.abilities(turn),
             credentials=Credentials(at_hand=self._sender.can_send),
             leaving=context.leaving,
+            has_deadline=context.settings.server.drain is not None,
         )
         log.holds_deltas = self.run.agent.reattaches
         self._stream = self._new_stream(rereading) if rereading else None
@@ -179,13 +180,10 @@ class Driver:
         self.post(inputs.TimerFired(self._stream.progress() if self._stream else None))
 
     async def _ask_about_readers(self) -> None:
-        store = self._context.store
-        ago = None
-        up_for = NEVER
-        if store.database.shared:
-            try:
-                ago = await store.leases.last_seen_ago(self.turn.id)
-                up_for = self._context.health.up_for
-            except StoreUnavailableError:
-                up_for = 0
+        try:
+            ago = await self._context.store.leases.last_seen_ago(self.turn.id)
+            up_for = self._context.health.up_for
+        except StoreUnavailableError:
+            ago = None
+            up_for = 0
         self.post(inputs.ReadersReported(NEVER if ago is None else ago, up_for))

@@ -79,11 +79,17 @@ def is_only_leaving(run: Run) -> bool:
     return run.leaving and (run.halt is None or run.halt.failure.code == "proxy_interrupted")
 
 
+def stays(run: Run) -> bool:
+    """With time enough, a leaving instance finishes a turn that it would have to stay for, or that would only wait."""
+    is_bound = run.audience.followed or run.audience.caller_waiting or run.turn.request.needs_caller
+    return is_bound and run.turn.state == "running" and not (run.has_deadline or run.halt)
+
+
 def must_move(run: Run) -> bool:
     """Whether the next segment is for another driver to send."""
     turn = run.turn
     can_move = turn.request.background or turn.state == "waiting" or run.agent.reattaches
-    return not run.credentials.at_hand or (run.leaving and can_move)
+    return not run.credentials.at_hand or (run.leaving and can_move and not stays(run))
 
 
 def _absorb(change: Change, outcome: Outcome) -> None:

@@ -69,7 +69,7 @@ def _move_on(run: Run) -> Commands:
         # It was about to be handed over, but a Stop came first.
         if run.halt and not run.writing and not next_step.is_only_leaving(run):
             yield reattaching.close(run, Outcome("broken", run.halt.failure))
-    elif reattaching.can_leave(run) and next_step.is_only_leaving(run):
+    elif reattaching.can_leave(run) and next_step.is_only_leaving(run) and not next_step.stays(run):
         yield reattaching.detach(run)
     elif run.phase in IN_SEGMENT and run.halt:
         yield reattaching.close(run, Outcome("unsent") if run.phase in UNSENT else Outcome("broken", run.halt.failure))

@@ -160,7 +160,9 @@ class Run:
     now: float
     agent: Abilities = Abilities()
     phase: Phase = "new"
+    # The instance drains, and whether it would do so only for a set time.
     leaving: bool = False
+    has_deadline: bool = False
 
     # What the record does not have yet.
     items: Sequence[Json] = ()
