@@ -30,6 +30,7 @@ LIMITS = {
     "Items in `input`": "fronts.parsing:MAX_INPUT_ITEMS",
     "Pending steer": "turn.rules.steering:MAX_PENDING_BYTES",
     "Steers in a turn": "turn.rules.steering:MAX_STEERS",
+    "Queued turns in a conversation": "turn.rules.queue:MAX_QUEUED",
     "Segments in a row with no work": "turn.machine.next_step:LOOP_LENGTH",
     "A turn's events": "turn.machine.outcomes:MAX_TURN_BYTES",
     "Connecting": "upstream.client:CONNECT_TIMEOUT",
@@ -153,6 +154,8 @@ def test_the_failures_page_has_exactly_the_blocks():
     documented = dict.fromkeys(listed(broken), ("failed", "error", "resend"))
     documented |= dict.fromkeys(listed(to_change), ("failed", "warning", None))
     documented |= {row[0].strip("`"): (row[1], row[2], "continue") for row in rows(to_continue)}
+    for code, *kind in re.findall(r"`(\w+)` is `(\w+)`, with the severity `(\w+)` and the action `(\w+)`", to_continue):
+        documented[code] = tuple(kind)
     assert documented == {code: (kind.state, kind.severity, kind.action) for code, kind in failures.TABLE.items()}
 
 
