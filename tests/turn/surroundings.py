@@ -28,10 +28,11 @@ def question():
 class Surroundings:
     """With `patient`, a commit waits for `land`, so that a test can let anything happen in between."""
 
-    def __init__(self, agent, route=None, request=None, patient=False, **options):
+    def __init__(self, agent, route=None, request=None, patient=False, has_deadline=False, **options):
         self.route = Route(upstream="http://127.0.0.1", max_segments=1000, **route or {})
         self.agent = agent
         self.patient = patient
+        self.has_deadline = has_deadline
         self.now = 1.0
         self.entries = [question()]
         self.events, self.items, self.news, self.requests, self.commands = [], [], [], [], []
@@ -103,7 +104,9 @@ class Surroundings:
         self.commit = None
         self.cancels = []
         credentials = Credentials(has_credential or not self.turn.request.needs_caller)
-        self.run = Run(self.turn, self.route, 3600, self.now, self.agent, credentials=credentials)
+        self.run = Run(
+            self.turn, self.route, 3600, self.now, self.agent, has_deadline=self.has_deadline, credentials=credentials
+        )
         self.post(first)
 
     def _log(self, new_events, entries, items):

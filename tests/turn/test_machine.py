@@ -4,7 +4,7 @@ import contextlib
 from itertools import count
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -75,12 +75,13 @@ class World(RuleBasedStateMachine):
         patient=st.booleans(),
         calm=st.integers(0, 30),
         agent=st.sampled_from(AGENTS),
+        has_deadline=st.booleans(),
     )
-    def start(self, recover, request, patient, calm, agent):
+    def start(self, recover, request, patient, calm, agent, has_deadline):
         options = {"approvals": "hold", "question_tools": ["ask"]}
         route = {"recover": recover, "credential_wait": 400}
         request |= {"can_cut": agent.can_cancel or not agent.reattaches}
-        self.around = Surroundings(agent, route, request, patient, **options)
+        self.around = Surroundings(agent, route, request, patient, has_deadline, **options)
         if not request["background"]:
             self.around.post(CAME)
         self.numbers, self.steps, self.calm = count(), 0, calm
@@ -412,15 +413,18 @@ def steps(monkeypatch):
     return seen
 
 
-def test_the_machine_keeps_its_promises_under_every_input(steps):
-    run_state_machine_as_test(World, settings=settings(max_examples=200, stateful_step_count=50))
+@pytest.mark.parametrize("examples", [60, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(600)])])
+def test_the_machine_keeps_its_promises_under_every_input(steps, examples):
+    # Shrinking a failure would take minutes.
+    chosen = settings(max_examples=examples, stateful_step_count=50, phases=[Phase.generate])
+    run_state_machine_as_test(World, settings=chosen)
 
 
 def test_the_world_can_take_every_step_that_the_table_shows(steps):
     for walk in WALKS:
         world = World()
         agent, background, *moves = walk
-        world.start(1, {"background": background, "needs_caller": True}, False, 0, agent)
+        world.start(1, {"background": background, "needs_caller": True}, False, 0, agent, False)
         for name, *arguments in moves:
             getattr(world, name)(*arguments)
         world.teardown()
