@@ -20,7 +20,7 @@ class _Logger:
     )
 
     def follow_structlog(self) -> None:
-        self.target = structlog.get_logger()
+        self.target = structlog.get_logger()  # noqa: TID251
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.target, name)

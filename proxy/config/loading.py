@@ -21,6 +21,9 @@ _UNDER_A_SECTION = re.compile("LONGTASK_(SERVER|STORE|AUTH|ROUTES?)_")
 # Kubernetes sets these in every pod, for each Service: one named longtask gives LONGTASK_PORT=tcp://...
 _SERVICE_LINK = re.compile(r"\w+_(PORT=(tcp|udp)://|PORT_\d+_(TCP|UDP)|SERVICE_(HOST|PORT))")
 
+# A source, the key that it sets, and the value.
+_Given = tuple[str, tuple[str, ...], Any]
+
 # A later one wins.
 VARIABLES: dict[str, tuple[str, ...]] = {
     **{f"LONGTASK_{flag}".upper(): key for flag, key in _FLAGS.items()},
@@ -38,25 +41,44 @@ def load(path: Path | None, environ: Mapping[str, str], context: str | None = No
     """Flags beat variables, which beat the file."""
     data = _read(path) if path else {}
     environ = {name: value for name, value in environ.items() if value and not _SERVICE_LINK.match(f"{name}={value}")}
-    sources: dict[tuple[str, ...], str] = {}
-    given: list[tuple[str, tuple[str, ...], Any]] = [
-        (name, key, environ[name]) for name, key in VARIABLES.items() if name in environ
+    given: list[_Given] = [
+        (name, key, [each for each in environ[name].split(",") if each.strip()] if key[-1] in _LISTS else environ[name])
+        for name, key in VARIABLES.items()
+        if name in environ
     ]
     given += [(f"--{flag}", (_FLAGS | _ROUTE_FLAGS)[flag], value) for flag, value in flags.items() if value is not None]
+    settings = _checked(data, given, path, context)
+    _refuse_unknown_variables(environ, settings)
+    return settings
+
+
+def load_embedded(path: Path | None, store: str | None, auth: Mapping[str, Any], route: Mapping[str, Any]) -> Settings:
+    """For a proxy inside a program. Neither a file nor a variable can open it to the network, or give it a store."""
+    if not (path or "upstream" in route):
+        raise ConfigError("give the workspace or the agent's URL, or a file of settings as config=")
+    data = _read(path) if path else {}
+    _table(data, ("server",), "config=").update(host="127.0.0.1", port=0, metrics_port=None)
+    if store is None:
+        for key in ("schema", "password_command"):
+            _table(data, ("store",), "config=").pop(key, None)
+    given: list[_Given] = [("store=", _FLAGS["store"], "sqlite://" if store is None else str(store))]
+    given += [("auth=", ("auth", key), value) for key, value in auth.items()]
+    given += [(f"{key}=", ("routes", "0", key), value) for key, value in route.items()]
+    return _checked(data, given, path, None)
+
+
+def _checked(data: dict[str, Any], given: list[_Given], path: Path | None, context: str | None) -> Settings:
+    sources = {key: source for source, key, _ in given}
     for source, key, value in given:
-        sources[key] = source
-        table = _table(data, key, source)
-        table[key[-1]] = [each for each in value.split(",") if each.strip()] if key[-1] in _LISTS else value
+        _table(data, key, source)[key[-1]] = value
     try:
-        settings = Settings.model_validate(data, context=context)
+        return Settings.model_validate(data, context=context)
     except ValidationError as error:
         problems = []
         for location, problem in describe(error):
             source = _source_of(location, sources, path)
             problems.append(": ".join(part for part in (source, dotted(location), problem) if part))
         raise ConfigError("\n".join(problems)) from None
-    _refuse_unknown_variables(environ, settings)
-    return settings
 
 
 def describe(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:

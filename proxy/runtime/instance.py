@@ -6,8 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.cluster.leases import LeaseKeeper
 from proxy.runtime.cluster.presence import Presence
 from proxy.runtime.cluster.retention import start_retention
@@ -24,8 +23,6 @@ from proxy.turn.model import inputs
 
 _LOG_EVERY = 5
 _TAKEN_WITHIN = 5
-
-logger = structlog.get_logger()
 
 
 class Instance(Context):

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterable, Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.observers import Message
@@ -20,12 +20,20 @@ _REFUSAL_CODES = ("agent_rate_limited", "agent_unreachable", "agent_unavailable"
 _LIMIT_CODES = ("too_many_turns", "owner_limit_reached")
 
 
+class _Registry(CollectorRegistry):
+    """It has no `_created` series. The library's own switch would also take them from a program that we run in."""
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in super().collect():
+            metric.samples = [sample for sample in metric.samples if sample.name != f"{metric.name}_created"]
+            yield metric
+
+
 class Metrics:
     """Owns the registry. `observe` is the observer that feeds it."""
 
     def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
-        registry = self.registry = CollectorRegistry()
+        registry = self.registry = _Registry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:

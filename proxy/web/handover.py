@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-import structlog
+from proxy.logs import logger
 
 _REPLACE = b"R"
 _IF_LEAVING = b"L"
@@ -22,8 +22,6 @@ _SERVING = b"S"
 _ANSWER_WITHIN = 5
 _START_WITHIN = 600
 _MOST_SOCKETS = 16
-
-logger = structlog.get_logger()
 
 
 class Handover:

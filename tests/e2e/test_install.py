@@ -1,5 +1,6 @@
 """The product as users get it: installed by pip or uv, with only its declared dependencies, away from the checkout."""
 
+import asyncio
 import re
 import shutil
 import subprocess
@@ -75,6 +76,33 @@ async def test_it_runs_the_main_job_and_serves_the_playground(command, http, tmp
         assert page.status == 200 and linked
         for name in linked:
             assert (await http.get(urljoin(str(page.url), name))).status == 200, name
+
+
+async def test_a_script_runs_a_long_task_with_no_server(programs, simulator, tmp_path):
+    script = (
+        "import json, sys, urllib.request, proxy\n"
+        "assert 'site-packages' in proxy.__file__\n"
+        "with proxy.start(sys.argv[1]) as gateway:\n"
+        "    reply = urllib.request.urlopen(gateway.url + '/v1/responses', json.dumps({'input': 'Why?'}).encode())\n"
+        "    assert json.load(reply)['longtask']['segments'] == 3\n"
+    )
+    assert await asyncio.to_thread(run, programs / "python", "-I", "-c", script, simulator.url, cwd=tmp_path) == ""
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.soak
+async def test_a_jupyter_kernel_runs_it_from_a_wheel(source, simulator, tmp_path):
+    programs = tmp_path / "environment" / "bin"
+
+    def install_and_run():
+        venv.create(programs.parent, symlinks=True, with_pip=True)
+        run(programs / "pip", "wheel", "--no-deps", source, cwd=tmp_path)
+        run(programs / "pip", "install", "--no-compile", *tmp_path.glob("*.whl"), "ipykernel", "openai", cwd=tmp_path)
+        run(programs / "python", "-I", ROOT / "tests" / "embedded" / "notebook.py", simulator.url, cwd=tmp_path)
+
+    await asyncio.to_thread(install_and_run)
+    for task in ("interrupted", "left open"):
+        assert (await simulator.wait(task, "cancelled"))["cancels"] == 1
 
 
 def test_no_file_of_the_package_is_left_out(source, programs):

@@ -6,8 +6,7 @@ import random
 import time
 from collections.abc import Callable
 
-import structlog
-
+from proxy.logs import logger
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
 from proxy.runtime.timings import LEASE, POLL_EVERY, RENEW_EVERY, WATCH_EVERY
@@ -17,8 +16,6 @@ from proxy.turn.model.errors import RequestError
 from proxy.turn.rules import holder_choice
 
 _TAKERS = 4
-
-logger = structlog.get_logger()
 
 
 class Takeover:
