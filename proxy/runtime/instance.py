@@ -61,7 +61,7 @@ class Instance(Context):
             now = time.monotonic()
             # A turn at these stages may not move for days, so its readers are not waited for.
             stages = Counter(map(self.poller.stage_of, self.presence.followed))
-            del stages["answers"], stages["credential"]
+            del stages["answers"], stages["credential"], stages["queued"]
             left = {"turns": self.drivers.count, "turns_being_read": stages.total(), "relayed_calls": relays()}
             if left != logged and now - logged_at >= _LOG_EVERY:
                 logger.info("draining", **left, seconds=self.settings.server.drain, to_cut_short="signal again")

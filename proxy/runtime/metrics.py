@@ -100,7 +100,8 @@ class Metrics:
                 if run.times.last_ended_at and turn.planned and turn.planned.attempts == 1:
                     self.gap_seconds.labels(route).observe(run.now - run.times.last_ended_at)
             case inputs.Progressed(is_first=True) if turn.segments == 1:
-                self.first_event_seconds.labels(route).observe(time.time() - turn.created_at)
+                began = turn.since if turn.was_queued else turn.created_at
+                self.first_event_seconds.labels(route).observe(time.time() - began)
             case commands.Append(change):
                 self._count_notices(route, change.events)
             case inputs.Committed(change) if run.writing and not run.writing.record_only:

@@ -214,3 +214,13 @@ async def test_a_queue_survives_a_crash(agent, servers, http):
     assert texts(call.history) == ["First", "1", "Second"]
     await call.finish(*said("2"))
     assert (await ending)["status"] == "completed" and len(agent.calls) == 4 and not fleet.crashes
+
+
+async def test_a_drain_does_not_wait_for_the_reader_of_a_queued_turn(agent, start_proxy):
+    api = await start_proxy(agent, approvals="hold")
+    line = await Line().open(api, agent)
+    stream = await api.resume(await line.add("Second"))
+    await stream.until("response.queued")
+    await line.call.finish(wire.approval())
+    await asyncio.wait_for(api.proxy.state.instance.drain(lambda: 0), 20)
+    assert (await line.status())["queued"] == [stream.id] and len(agent.calls) == 1
