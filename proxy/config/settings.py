@@ -113,6 +113,7 @@ class Store(Section):
     keep_turns: Seconds = 604800
     schema_name: str | None = Field(default=None, alias="schema", pattern=r"^[a-z_][a-z0-9_]{0,62}$")
     password_command: Name | list[Name] | None = None
+    key_env: VariableName | None = None
 
     @property
     def is_postgres(self) -> bool:

@@ -140,7 +140,7 @@ async def open_gateway(settings: Settings, environ: Mapping[str, str], client: C
     """It takes no turn from the store until `take_up_work` is called."""
     secrets = secrets_of(settings, environ)
     async with contextlib.AsyncExitStack() as stack:
-        store = await open_store(settings.store, settings.routes)
+        store = await open_store(settings.store, settings.routes, environ)
         stack.push_async_callback(store.database.close)
         instance = Instance(settings, store, client, RouteBook(secrets.own_credentials))
         await stack.enter_async_context(tracing(instance, environ))

@@ -1,8 +1,9 @@
 """One store for turns, on SQLite or PostgreSQL."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from proxy.config import settings
+from proxy.store.cipher import cipher_from
 from proxy.store.conversations import Conversations
 from proxy.store.database import Database, StoreSetupError
 from proxy.store.doubts import Doubts
@@ -35,8 +36,12 @@ class TurnStore:
 
 
 async def open_store(
-    config: settings.Store, routes: Sequence[settings.Route] = (), replaces: bool = False
+    config: settings.Store,
+    routes: Sequence[settings.Route] = (),
+    environ: Mapping[str, str] = {},
+    replaces: bool = False,
 ) -> TurnStore:
+    cipher = cipher_from(environ, config.key_env)
     database: Database
     if config.is_postgres:
         try:
@@ -47,7 +52,7 @@ async def open_store(
     else:
         database = Sqlite(config.url, replaces)
     try:
-        await database.open(routes)
+        await database.open(routes, cipher)
     except BaseException:
         await database.close()
         raise

@@ -42,6 +42,10 @@ class Codec:
     cipher: Cipher | None = None
     digest_key = b""
 
+    @property
+    def key_ids(self) -> list[str]:
+        return self.cipher.key_ids if self.cipher else []
+
     def use(self, cipher: Cipher, digest_key: bytes) -> None:
         self.cipher = cipher
         self.digest_key = digest_key

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from proxy.config.settings import Route
 from proxy.protocol.model.items import Entry
+from proxy.store.cipher import Cipher
 from proxy.store.codec import Codec
 
 T = TypeVar("T")
@@ -77,8 +78,8 @@ class Session(Reader):
     @abstractmethod
     async def insert_many(self, sql: str, rows: Sequence[Row]) -> None: ...
 
-    async def complete_events(self, turn_ids: list[str]) -> None:
-        """Call before reading or deleting these turns' rows in `events`: appended frames may be elsewhere."""
+    async def complete_events(self, turn_ids: list[str] | None) -> None:
+        """Call before using these turns' rows in `events`, or all for None: appended frames may be elsewhere."""
 
     async def require_room(self) -> None:
         """Call before storing new work. Raises if that would leave too little room for the work under way."""
@@ -101,12 +102,11 @@ class Database(ABC):
     def __init__(self) -> None:
         # Other instances can tell by this name whether the process lives.
         self.instance_id = f"inst_{secrets.token_hex(16)}"
-
-    codec = Codec()
+        self.codec = Codec()
 
     @abstractmethod
-    async def open(self, routes: Sequence[Route]) -> None:
-        """Migrates an older store, for which it needs the routes that its turns ran on."""
+    async def open(self, routes: Sequence[Route], cipher: Cipher | None) -> None:
+        """Migrates an older store, for which it needs the routes that its turns ran on, and unlocks it."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -121,6 +121,14 @@ class Database(ABC):
     async def write(self, work: Statements[T]) -> T:
         """Run one transaction. `work` may await nothing but the session, and may be run again."""
         return await self._judged(lambda: self._write(work))
+
+    @abstractmethod
+    async def write_at_length(self, work: Statements[T]) -> T:
+        """As `write`, once, and with no bound on time or room. It is for starting up."""
+
+    @abstractmethod
+    async def rebuild(self) -> None:
+        """Write the files anew, so that they hold nothing but today's rows. It takes as long as they are large."""
 
     async def append(self, batches: Sequence[Batch]) -> Refusals:
         """Commit every batch whose turn is still held at its epoch. If one's data is refused, none is committed."""

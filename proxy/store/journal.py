@@ -50,8 +50,8 @@ class Journal:
         if self._turn_ids and (self._size > _MAX_BYTES or time.monotonic() - self._began_at > _MAX_AGE):
             self.sort()
 
-    def sort_if_it_has(self, turn_ids: Iterable[str]) -> None:
-        if not self._turn_ids.isdisjoint(turn_ids):
+    def sort_if_it_has(self, turn_ids: Iterable[str] | None) -> None:
+        if turn_ids is None or not self._turn_ids.isdisjoint(turn_ids):
             self.sort()
 
     def sort(self) -> None:

@@ -1,9 +1,13 @@
 """Which instances are alive, which turns need one, and who was seen following a turn."""
 
-from proxy.store.database import Database
+from proxy.store.database import Database, StoreUnavailableError
 from proxy.store.records import FINISHED, Records
 
 _MOST_AT_ONCE = 200
+_RENEW = """
+INSERT INTO instances VALUES ($1, unix_now(), $2) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now(), key_ids = $2
+RETURNING (SELECT count(*) FROM keys WHERE NOT keys.id = ANY($3))
+"""
 
 
 class Leases:
@@ -12,8 +16,9 @@ class Leases:
         self._given_up = records.given_up
 
     async def renew(self, instance: str) -> None:
-        sql = "INSERT INTO instances VALUES ($1, unix_now()) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now()"
-        await self._database.fetch_first(sql, instance)
+        key_ids = self._database.codec.key_ids
+        if (await self._database.fetch_first(_RENEW, instance, " ".join(key_ids), key_ids))[0][0]:
+            raise StoreUnavailableError("it is now encrypted with a key that this instance does not have")
 
     async def enrol_holders(self) -> None:
         """Give a lease, which can then run out, to a holder that died before it renewed or after it was forgotten."""

@@ -14,9 +14,10 @@ class Lookups:
     def __init__(self, database: Database, turns: Turns) -> None:
         self._database = database
         self._turns = turns
+        self._keyed = database.codec.keyed
 
     async def with_key(self, owner: str, key: str) -> Stored | None:
-        ids = await self._ids("SELECT id FROM turns WHERE owner = $1 AND idempotency_key = $2", owner, key)
+        ids = await self._ids("SELECT id FROM turns WHERE owner = $1 AND idempotency_key = $2", owner, self._keyed(key))
         return await self._turns.get(ids[0], output=False) if ids else None
 
     async def with_output(self, owner: str, item_id: str) -> Stored | None:
@@ -39,14 +40,15 @@ class Lookups:
     async def with_keys(self, beginnings: Sequence[str], limit: int) -> list[str]:
         """Some of the turns whose key for recognition begins with one of these. A key has only hex digits."""
         sql = "SELECT id FROM turns WHERE text_digest >= $1 AND text_digest < $2 LIMIT $3"
-        return [turn_id for each in beginnings for turn_id in await self._ids(sql, each, f"{each}g", limit)]
+        keyed = map(self._keyed, beginnings)
+        return [turn_id for each in keyed for turn_id in await self._ids(sql, each, f"{each}g", limit)]
 
     async def undelivered(self, owner: str, digest: str, ended_after: float) -> list[str]:
         """The turns of this request whose reply has not gone out, newest first."""
         # The `||` keeps the planner off the owner's index, which lists every turn.
         same = "digest = $1 AND digest <> '' AND owner || '' = $2"
         sql = f"SELECT id FROM turns WHERE {same} AND (NOT {FINISHED} OR since > $3) ORDER BY ord DESC LIMIT 1000"
-        return await self._ids(sql, digest, owner, ended_after)
+        return await self._ids(sql, self._keyed(digest), owner, ended_after)
 
     async def note_delivered(self, turn_id: str) -> None:
         await self._database.fetch("UPDATE turns SET digest = '' WHERE id = $1", turn_id)

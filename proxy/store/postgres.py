@@ -12,8 +12,9 @@ from typing import Any, cast
 import asyncpg
 
 from proxy.config import settings
-from proxy.store import migrations, packing
-from proxy.store.codec import Codec
+from proxy.store import keys, migrations, packing
+from proxy.store.cipher import Cipher
+from proxy.store.codec import SEALED, Codec
 from proxy.store.database import (
     Batch,
     Database,
@@ -220,7 +221,7 @@ class Postgres(Database):
         self._lease_pool: asyncpg.Pool | None = None
         self._listener: asyncpg.Connection | None = None
 
-    async def open(self, routes: Sequence[settings.Route]) -> None:
+    async def open(self, routes: Sequence[settings.Route], cipher: Cipher | None) -> None:
         try:
             # With a minimum size, the pool would log a traceback for each attempt to reconnect during an outage.
             self._pool, self._lease_pool = [
@@ -228,6 +229,7 @@ class Postgres(Database):
                 for size in (_POOL_SIZE, 1)
             ]
             await migrations.once_alone(lambda: self._migrate(routes), self.description)
+            await keys.unlock(self, cipher)
         except ValueError:
             # The driver's message, and our description, may quote a piece of the password.
             raise StoreSetupError(
@@ -253,6 +255,17 @@ class Postgres(Database):
     async def read(self, work: Statements[T]) -> T:
         async with _connection(self._pool) as connection:
             return await work(_Session(connection, self._schema, self.codec))
+
+    async def write_at_length(self, work: Statements[T]) -> T:
+        async with self._long_transaction() as connection:
+            return await work(_Session(connection, self._schema, self.codec))
+
+    async def rebuild(self) -> None:
+        async with _connection(self._pool, None) as connection:
+            await connection.execute("SET lock_timeout = 0")
+            # The planner's statistics hold samples of the rows.
+            await connection.execute(f"VACUUM FULL ANALYZE {', '.join(SEALED)}")
+            await connection.execute(f"SET lock_timeout = '{_SESSION_SETTINGS['lock_timeout']}'")
 
     async def _write(self, work: Statements[T]) -> T:
         try:
@@ -323,11 +336,16 @@ class Postgres(Database):
             raise
         return connection
 
-    async def _migrate(self, routes: Sequence[settings.Route]) -> bool:
-        # It takes as long as the store is large.
+    @contextlib.asynccontextmanager
+    async def _long_transaction(self) -> AsyncIterator[Any]:
+        """It takes as long as the store is large."""
         async with _connection(self._pool, None) as connection, connection.transaction():
             await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '60s'")
             await connection.execute("SET LOCAL lock_timeout = 0")
+            yield connection
+
+    async def _migrate(self, routes: Sequence[settings.Route]) -> bool:
+        async with self._long_transaction() as connection:
             # Replicas that start together queue here, and all but the first find nothing to do.
             await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")
             if not await connection.fetchval("SELECT 1 FROM pg_namespace WHERE nspname = $1", self._schema):

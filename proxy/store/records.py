@@ -45,9 +45,9 @@ class Records:
             "created_at": turn.created_at,
             "conversation_id": turn.conversation_id,
             "parent_id": turn.parent_id,
-            "idempotency_key": turn.idempotency_key,
+            "idempotency_key": turn.idempotency_key and self._codec.keyed(turn.idempotency_key),
             "ephemeral": int(not turn.request.store),
-            "digest": turn.request.digest,
+            "digest": self._codec.keyed(turn.request.digest),
             "request": self._codec.seal("turns.request", (turn.id,), jsonio.dumps(turn.request)),
         }
 

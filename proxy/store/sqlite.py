@@ -16,7 +16,8 @@ from typing import Any
 import orjson
 
 from proxy.config.settings import Route
-from proxy.store import migrations, packing
+from proxy.store import keys, migrations, packing
+from proxy.store.cipher import Cipher
 from proxy.store.codec import Codec
 from proxy.store.database import (
     Batch,
@@ -75,7 +76,7 @@ class _Session(Session):
         if rows:
             self._connection.executemany(_respelled(sql), rows)
 
-    async def complete_events(self, turn_ids: list[str]) -> None:
+    async def complete_events(self, turn_ids: list[str] | None) -> None:
         self._journal.sort_if_it_has(turn_ids)
 
     async def require_room(self) -> None:
@@ -98,11 +99,13 @@ class Sqlite(Database):
         self._synchronous = ""
         self._rebuilt_at = 0.0
 
-    async def open(self, routes: Sequence[Route]) -> None:
+    async def open(self, routes: Sequence[Route], cipher: Cipher | None) -> None:
         try:
             await self._on_thread(self._connect)
             await migrations.once_alone(lambda: self._on_thread(self._take_lock), self.description)
             await self._on_thread(lambda: self._prepare(routes))
+            await keys.unlock(self, cipher)
+            await self._on_thread(self._join)
         except (OSError, sqlite3.Error) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise StoreSetupError(f"{self.description} cannot be opened: {reason}") from None
@@ -119,6 +122,13 @@ class Sqlite(Database):
     async def _write(self, work: Statements[T]) -> T:
         # The mark before a send must survive a power cut, or a segment could run twice.
         return await self._submit(work, "FULL")
+
+    async def write_at_length(self, work: Statements[T]) -> T:
+        await self._on_thread(lambda: self._begin("FULL"))
+        return await self._submit(work, None)
+
+    async def rebuild(self) -> None:
+        await self.fetch("VACUUM")
 
     async def _append(self, batches: Sequence[Batch]) -> Refusals:
         async def work(session: Session) -> Refusals:
@@ -219,12 +229,15 @@ class Sqlite(Database):
                 asyncio.run(rewrite(self._session, routes))
                 connection.execute(f"PRAGMA user_version = {migrations.FORMAT}")
                 connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        # Only now, because a migration's temporary data grows with the store.
-        connection.execute("PRAGMA temp_store = MEMORY")
+
+    def _join(self) -> None:
+        # Only now, because the temporary data of a migration or a rebuild grows with the store.
+        self._connection.execute("PRAGMA temp_store = MEMORY")
         self._empty_wal()
         self._living.take()
         # In this order, so that a predecessor adds nothing to the journal once it is sorted.
-        connection.execute("INSERT INTO instances VALUES (?, unix_now())", (self.instance_id,))
+        key_ids = " ".join(self.codec.key_ids)
+        self._connection.execute("INSERT INTO instances VALUES (?, unix_now(), ?)", (self.instance_id, key_ids))
         self._journal.sort()
 
     async def _submit(self, work: Statements[T], synchronous: str | None) -> T:

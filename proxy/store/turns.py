@@ -68,8 +68,8 @@ class Turns:
         """Do ahead of its transaction, and beside the event loop, the work that grows with a write's size."""
         if write.rows or write.delete:
             return write
-        stored = await texts.lasting_names(self._database, write.turn.id) if write.output else set()
-        size = sum(map(texts.size_of, stored)) + (len(write.chunk.frames) if write.chunk else 0)
+        stored = await texts.lasting_names(self._database, write.turn.id) if write.output else {}
+        size = sum(stored.values()) + (len(write.chunk.frames) if write.chunk else 0)
         if size <= _SMALL_BYTES and len(write.output or ()) + len(write.entries) <= _FEW_ITEMS:
             return replace(write, rows=self._rows_of(write, stored))
         return replace(write, rows=await asyncio.to_thread(self._rows_of, write, stored))
@@ -81,7 +81,7 @@ class Turns:
         write = await self.prepared(write)
         turn = write.turn
         allowed = owner_limits or OwnerLimits()
-        columns = self._records.fixed(turn) | self._records.changing(turn) | {"text_digest": write.text_digest}
+        columns = self._records.fixed(turn) | self._records.changing(turn) | self._recognition_of(write)
         places = ", ".join(f"${number}" for number, _ in enumerate(columns, 1))
         insert = f"INSERT INTO turns ({', '.join(columns)}) VALUES ({places}) ON CONFLICT DO NOTHING RETURNING id"
         reached_commit = False
@@ -137,9 +137,7 @@ class Turns:
                 await (deletion.delete_turns(session, [turn_id]) if before.ended else deletion.take_back(session, turn))
             else:
                 rows = self._rows_of(write)
-                columns = self._records.changing(turn) | rows.output_columns
-                if write.text_digest:
-                    columns["text_digest"] = write.text_digest
+                columns = self._records.changing(turn) | rows.output_columns | self._recognition_of(write)
                 if before.queued and not turn.queued:
                     columns["request"] = self._records.fixed(turn)["request"]
                     await self._leave_queue(session, turn)
@@ -201,6 +199,9 @@ class Turns:
         except JustDeletedError:
             return None
         return Stored(turn, row[1] == "expired", items)
+
+    def _recognition_of(self, write: Write) -> dict[str, object]:
+        return {"text_digest": self._database.codec.keyed(write.text_digest)} if write.text_digest else {}
 
     def _rows_of(self, write: Write, stored: Container[str] = ()) -> packing.Rows:
         if write.rows:
