@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
-from proxy.agents.interface import BrokenLogError, Fetch, Translator
+from proxy.agents import polling
+from proxy.agents.interface import BrokenLogError, Fetch, Listing, Translator, frame_of
 from proxy.agents.signs import Log, Signs
 from proxy.agents.supervisor import ENDPOINTS, Supervisor
 from proxy.protocol.model import dialect, events
@@ -28,6 +29,8 @@ _LOG = Log(
     lambda upstream: run_url(upstream, f"resp_{uuid.uuid4().hex}"),
     "response",
 )
+# What a server may answer when it will not stream a run that it still has. With 200, it sent the Response instead.
+_NO_STREAM = (200, 400, 404, 405, 410, 422, 501)
 
 
 class Background(Supervisor):
@@ -66,12 +69,13 @@ def run_url(url: str, run_id: str, ending: str = "") -> str:
 
 
 class _NumberedLog(Translator):
-    """Passes each numbered event on once, and in order."""
+    """Passes each numbered event on once, and in order. A run whose log is refused is polled instead."""
 
     def __init__(self, stitcher: Stitcher, url: str) -> None:
         super().__init__(stitcher)
         self._url = url
         self._is_read_again = False
+        self._polls = False
         self._parser = sse.Parser()
         self._cursor: int | None = None
         self._at_cursor: Json = {}
@@ -82,7 +86,7 @@ class _NumberedLog(Translator):
         assert self.run
         url = run_url(self._url, self.run.id)
         if self.needs_fetch:
-            return Fetch(url, is_json=True)
+            return Fetch(url, is_json=True, pause=self._next_pause() if self._polls else 0)
         self._parser = sse.Parser()
         self._is_behind = False
         self._is_read_again = True
@@ -93,7 +97,18 @@ class _NumberedLog(Translator):
         # The log of a run that somebody cancelled has no last event.
         self.needs_fetch = self._is_read_again and not self.has_news
 
-    def json_frames(self, result: Any) -> Iterator[bytes]:
+    def note_refusal(self, status: int) -> bool:
+        if self.needs_fetch or status not in _NO_STREAM:
+            return False
+        self._polls = True
+        self.needs_fetch = True
+        return True
+
+    def json_frames(self, result: Any) -> Iterator[bytes | Listing]:
+        if self._polls:
+            self.has_news = True
+            yield from polling.frames_of(result if isinstance(result, dict) else {})
+            return
         self.needs_fetch = False
         if isinstance(result, dict) and result.get("status") in ("cancelled", "failed"):
             cause = result.get("error") or f"the run is {result['status']} at the agent"
@@ -102,8 +117,7 @@ class _NumberedLog(Translator):
     def frames(self, chunk: bytes) -> Iterator[bytes]:
         for name, payload in self._parser.events(chunk):
             if self._is_new(payload):
-                frame = sse.frame(payload.replace(b"\n", b"\ndata: "))
-                yield b"event: %b\n%b" % (name, frame) if name else frame
+                yield frame_of(name, payload)
 
     def _is_new(self, payload: bytes) -> bool:
         event = event_in(payload)

@@ -8,13 +8,16 @@ from proxy.agents.signs import Signs
 from proxy.config.settings import Route
 from proxy.protocol.model.items import Entry, type_of
 from proxy.protocol.stitch.stitcher import Stitcher
+from proxy.protocol.wire import sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.transcript import AgentHistory, Payload
-from proxy.turn.model.inputs import AgentRun, How
+from proxy.turn.model.inputs import AgentRun, How, SegmentEnded
 from proxy.turn.model.record import Turn
 from proxy.turn.model.run import Abilities
 
 AGENT_RESTARTED = "agent_restarted"
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 2
 
 
 class Fetch(NamedTuple):
@@ -22,6 +25,14 @@ class Fetch(NamedTuple):
 
     url: str
     is_json: bool = False
+    # Seconds to wait first.
+    pause: float = 0
+
+
+class Listing(NamedTuple):
+    """The items that a run has finished so far. From the first listing on, the run is no longer streamed."""
+
+    items: list[Json]
 
 
 class SegmentRequest(NamedTuple):
@@ -41,6 +52,12 @@ class BrokenLogError(Exception):
         self.how = how
 
 
+def frame_of(name: bytes, payload: bytes) -> bytes:
+    """An event as it came, and whole, so that a cut leaves no half of one in the parser."""
+    frame = sse.frame(payload.replace(b"\n", b"\ndata: "))
+    return b"event: %b\n%b" % (name, frame) if name else frame
+
+
 class Translator:
     """Owns the reading of one segment's bytes into a Responses stream, over however many connections it takes."""
 
@@ -56,6 +73,7 @@ class Translator:
     def __init__(self, stitcher: Stitcher) -> None:
         self._stitcher = stitcher
         self._first_item = len(stitcher.output.items)
+        self._pause = 0.0
         # Called between two frames, where the agent began its run again.
         self.on_restart: Callable[[], None] = lambda: None
 
@@ -67,11 +85,20 @@ class Translator:
         """Forget what the last connection left unfinished, and say where to read on."""
         raise NotImplementedError
 
-    def json_frames(self, result: Any) -> Iterable[bytes]:
+    def json_frames(self, result: Any) -> Iterable[bytes | Listing]:
         raise NotImplementedError
+
+    def note_refusal(self, status: int) -> bool:
+        """A fetch did not get what it asked for. Says whether `next_fetch` has another way."""
+        return False
 
     def note_clean_end(self) -> None:
         """The agent closed a stream in good order."""
+
+    def _next_pause(self) -> float:
+        """Between polls. A run that is nearly over is soon read, and a long one costs its agent little."""
+        self._pause = min(_LONGEST_PAUSE, 2 * self._pause or _FIRST_PAUSE)
+        return self._pause
 
     def _own_items(self) -> list[Json]:
         return self._stitcher.output.snapshot()[self._first_item :]
@@ -90,8 +117,6 @@ class Agent(ABC):
     keeps_history: ClassVar[bool] = False
     # Statuses that are no stream, and yet mean that the run has started.
     started_statuses: ClassVar[tuple[int, ...]] = ()
-    # Statuses that mean that the last run is still ending.
-    busy_statuses: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, route: Route) -> None:
         self.route = route
@@ -109,6 +134,10 @@ class Agent(ABC):
 
     def headers(self, turn: Turn) -> dict[str, str]:
         return {}
+
+    def explain(self, turn: Turn, refusal: SegmentEnded) -> SegmentEnded:
+        """What it means when this kind refuses the POST."""
+        return refusal
 
     def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
         return Translator(stitcher)

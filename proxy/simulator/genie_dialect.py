@@ -5,11 +5,17 @@ import json
 from proxy.simulator import story
 from proxy.simulator.dialects import Lifecycle
 from proxy.simulator.history import text_of
-from proxy.simulator.wire import Json
+from proxy.simulator.wire import Json, Refusal
 
 
 class GenieDialect(Lifecycle):
     """`history` keeps the script's own items, from which the conversation's next response reads its position."""
+
+    def failure(self, failure: Refusal) -> list[Json]:
+        """The response completes, and only a `system` message says that it failed."""
+        content = [{"type": "output_text", "text": str(failure)}]
+        told = {"id": f"{self.response['id']}_error", "type": "message", "role": "system", "content": content}
+        return [self._added(told), self._done(told)]
 
     def opening(self) -> list[Json]:
         return [self._about_response("created")]
@@ -34,7 +40,7 @@ class GenieDialect(Lifecycle):
             return {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": text.strip()}]}
         linked = {"type": item["type"], "call_id": f"{self.response['id']}_{item['call_id']}"}
         if item["type"] == "function_call_output":
-            return linked | {"output": text}
+            return linked | {"id": f"{linked['call_id']}_output", "output": text}
         query = json.loads(item["arguments"])["query"] if item["name"] == "run_sql" else story.TABLE_SQL
         return linked | {"name": "execute_sql", "arguments": json.dumps({"title": item["name"], "sql": query})}
 

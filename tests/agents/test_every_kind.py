@@ -148,7 +148,7 @@ async def test_an_agent_that_is_not_there_is_named(kind):
     assert (await stream.final())["longtask"]["failure"]["code"] == "agent_unreachable"
 
 
-@only("supervisor", "genie")
+@only("supervisor")
 async def test_a_cut_connection_fails_a_kind_that_has_no_log(kind):
     api = await kind.proxy()
     stream = await held(kind, api)

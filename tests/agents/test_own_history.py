@@ -119,3 +119,24 @@ async def test_an_answer_that_is_only_returned_follows_what_was_emitted(kind, ag
     stream = await api.resume(await api.start())
     await (await agent.next_call()).end(message("Looking it up."), {"return": returned})
     assert texts((await stream.final())["output"]) == ["Looking it up.", *added]
+
+
+@only("genie")
+async def test_genie_gets_enable_viz_and_its_system_message_is_the_failures_cause(kind, agent):
+    kind.url = agent.url
+    api = await kind.proxy()
+    turn = await api.post("/v1/responses", {"input": "Why?", "background": True, "enable_viz": True})
+    call = await agent.next_call()
+    assert call.body["enable_viz"] is True
+    await call.end(completed(message_item("No warehouse") | {"role": "system"}, conversation_id="c1"))
+    failure = (await (await api.resume(turn["id"])).final())["longtask"]["failure"]
+    assert (failure["code"], failure["detail"]) == ("agent_error", "No warehouse")
+
+
+@only("genie")
+async def test_a_workspace_without_genies_api_is_told_how_to_turn_it_on(kind, agent):
+    kind.url = agent.url
+    api = await kind.proxy()
+    stream = await api.resume(await api.start())
+    (await agent.next_call()).respond(web.json_response({"error_code": "FEATURE_DISABLED"}, status=404))
+    assert "Previews" in (await stream.final())["longtask"]["failure"]["detail"]

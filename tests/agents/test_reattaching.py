@@ -4,6 +4,7 @@ import asyncio
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 from proxy.runtime.driver.record_writer import RecordWriter
 from proxy.turn.model.inputs import StopRequested
@@ -11,9 +12,9 @@ from tests.agents.conftest import only
 from tests.support.api import eventually
 from tests.support.fleet import Fleet
 from tests.support.well_formed import assert_well_formed
-from tests.support.wire import created, notices, step, streamed_text, texts
+from tests.support.wire import created, kinds, message_item, notices, step, streamed_text, texts, user
 
-REATTACHING = only("background", "durable")
+REATTACHING = only("background", "durable", "genie")
 
 
 async def undisturbed(kind, api, **options):
@@ -22,9 +23,11 @@ async def undisturbed(kind, api, **options):
 
 
 async def in_mid_sentence(kind, api, **options):
-    stream = await api.stream(**await kind.playing(hold="text", **options))
+    """Genie sends its text whole, so it is caught in a query instead."""
+    point, event = ("tool", "output_item.done") if kind.name == "genie" else ("text", "output_text.delta")
+    stream = await api.stream(**await kind.playing(hold=point, **options))
     await kind.simulator.wait("task", "holding")
-    await stream.until("response.output_text.delta")
+    await stream.until(f"response.{event}")
     return stream
 
 
@@ -33,6 +36,7 @@ async def assert_whole_and_run_once(kind, events, expected):
     assert (response["status"], texts(response["output"])) == ("completed", expected)
     assert streamed_text(events) == "".join(expected) and notices(events, "reattached")
     record = await kind.simulator.task("task")
+    assert kinds(response["output"]).count("function_call_output") == len(record["tool_runs"])
     assert record["runs"] == 1 and set(record["tool_runs"].values()) == {1}
 
 
@@ -61,7 +65,7 @@ async def test_a_connection_that_is_cut_again_and_again_still_gives_the_answer(k
     ("on_resume", "code"),
     [
         ("ignore_cursor", None),
-        ("lose_cursor", "agent_connection_lost"),
+        ("lose_cursor", None),
         ("not_found", "agent_connection_lost"),
         ("unavailable", "agent_connection_lost"),
         ("skip", "agent_protocol_error"),
@@ -73,7 +77,7 @@ async def test_a_spoiled_log_gives_the_whole_answer_or_a_named_failure(kind, on_
     expected = await undisturbed(kind, api)
     stream = await in_mid_sentence(kind, api, on_resume=on_resume)
     await kind.cut_connections()
-    if on_resume in ("ignore_cursor", "skip"):
+    if on_resume in ("ignore_cursor", "lose_cursor", "skip"):
         await stream.until("reattached")
         await kind.simulator.release("task")
     response = await stream.final()
@@ -190,7 +194,7 @@ async def test_a_stop_that_reached_the_log_and_not_the_record_is_still_a_stop(ki
     await driver.log.flushed()
     driver.close()
     response = await (await first.resume(stream.id)).final(gaps=True)
-    assert response["status"] == "cancelled" and texts(response["output"])[0]
+    assert response["status"] == "cancelled" and response["output"][0]["content"][0]["text"]
     await kind.simulator.release("task")
 
 
@@ -201,3 +205,69 @@ async def test_a_run_that_was_cancelled_at_the_agent_ends_the_turn_at_once(kind)
     await kind.simulator.post(f"/v1/responses/{run['id']}/cancel")
     failure = (await stream.final())["longtask"]["failure"]
     assert failure["code"] == "agent_error" and "cancelled at the agent" in failure["detail"]
+
+
+@only("background")
+@pytest.mark.parametrize(("scenario", "point"), [("short", "text"), ("suggestions", "end"), ("long", "tool")])
+async def test_a_new_holder_polls_a_run_that_is_no_longer_streamed(kind, scenario, point):
+    first = await kind.proxy(next_actions=True)
+    expected = await (await first.stream(**await kind.playing(scenario, "undisturbed"))).final()
+    stream = await first.stream(**await kind.playing(scenario, hold=point, on_resume="lose_cursor"))
+    await kind.simulator.wait("task", "holding")
+    await stream.until("response.output_text.delta")
+    await first.shut_down()
+    again = await (await kind.proxy(next_actions=True)).resume(stream.id)
+    await again.until("reattached")
+    await kind.simulator.release("task")
+    response = await again.final()
+    assert streamed_text(again.events) == "".join(texts(expected["output"]))
+    assert kinds(response["output"]) == kinds(expected["output"])
+    assert response["longtask"]["next_actions"] == expected["longtask"]["next_actions"]
+    record = await kind.simulator.task("task")
+    assert (record["cancels"], set(record["tool_runs"].values())) == (0, {1})
+
+
+@only("genie")
+async def test_genie_is_listed_from_the_turns_own_question_over_several_pages(kind):
+    api = await kind.proxy()
+    first = await (await api.stream(**await kind.playing(task="first", steps=40))).final()
+    await kind.playing(steps=40, cut="tool")
+    stream = await api.stream("short", previous_response_id=first["id"])
+    response = await stream.final()
+    assert notices(stream.events, "reattached") and len(response["output"]) > 100
+    assert kinds(response["output"]).count("function_call_output") == 40 and len(texts(response["output"])) == 1
+    assert not {item["id"] for item in first["output"]} & {item["id"] for item in response["output"]}
+
+
+def asked(text, item_id):
+    return user(text) | {"type": "message", "id": item_id}
+
+
+ERROR = message_item("The warehouse is stopped") | {"id": "e", "role": "system"}
+EARLIER = [asked("Before?", "q0_input"), message_item("Old") | {"id": "m0"}]
+
+
+@only("genie")
+@pytest.mark.parametrize(
+    ("listed", "status", "expected"),
+    [
+        ([*EARLIER, asked("Why?", "q1_input"), message_item("Because")], "completed", "Because"),
+        ([asked("Why?", "resp_agent_input"), message_item("Because"), *EARLIER], "in_progress", "Because"),
+        ([*EARLIER, asked("Why?", "resp_agent_input"), ERROR], "failed", "The warehouse is stopped"),
+        (EARLIER, "completed", "the agent's conversation does not list this question"),
+    ],
+    ids=["known by its text", "somebody asked again", "an error", "not listed"],
+)
+async def test_genie_never_gives_the_answer_to_another_question(kind, agent, listed, status, expected):
+    kind.url = agent.url
+    stream = await (api := await kind.proxy()).resume(await api.start("Why?"))
+    await (await agent.next_call()).end(
+        {"type": "response.created", "response": {"id": "resp_agent", "conversation_id": "c"}}
+    )
+    for _ in range(2):
+        call = await agent.next_call()
+        start = [None, *(item["id"] for item in listed)].index(call.request.query.get("after"))
+        call.respond(web.json_response({"data": listed[start:], "has_more": False, "status": status}))
+    response = await stream.final()
+    failure = response["longtask"]["failure"]
+    assert (failure["detail"] if failure else streamed_text(stream.events)) == expected

@@ -83,7 +83,7 @@ class Audit:
             log, response = await user.stored()
         news = response["longtask"]
         end = news["failure"]["code"] if news["failure"] else "completed"
-        if end in _BROKEN_OFF and user.plan.agent == "background" and not _is_named(log, news["segments"]):
+        if end in _BROKEN_OFF and user.plan.agent in ("background", "genie") and not _is_named(log, news["segments"]):
             end = UNNAMED
         elif end in _BROKEN_OFF and user.plan.reattaches:
             self.note("reattaching turns that broke off", user, news["failure"])

@@ -42,7 +42,7 @@ class Plan:
 
     @property
     def reattaches(self):
-        return self.agent in ("background", "durable")
+        return self.agent != "supervisor"
 
 
 class User:

@@ -81,3 +81,14 @@ async def test_the_work_goes_on_until_the_sdk_cancels_it(agent):
     await agent.wait("cancelled")
     await ask(agent, **go_on)
     await agent.assert_finished_with_each_tool_run_once(6)
+
+
+async def test_a_conversation_lists_its_questions_and_items_in_pages(agent):
+    stream = await ask(agent, "short")
+    response = stream.events[0]["response"]
+    url = PATH.replace("responses", f"conversations/{response['conversation_id']}/items")
+    first = await (await agent.http.get(url, params={"limit": 3})).json()
+    rest = await (await agent.http.get(url, params={"after": first["last_id"]})).json()
+    assert (first["has_more"], rest["has_more"], rest["status"]) == (True, False, "completed")
+    assert first["first_id"].endswith("_input") and [*first["data"][1:], *rest["data"]] == stream.items
+    assert (await (await agent.http.get(url, params={"order": "desc"})).json())["data"][0] == stream.items[-1]

@@ -48,6 +48,29 @@ class Assembler:
         # What was streamed of calls that were never announced, by type and id.
         self._unclaimed: dict[tuple[str, str], Draft] = {}
 
+    def take_up(self, entries: list[Entry]) -> None:
+        """Know the segment's stored items, and those that the stitcher has open, as if the agent had told of them."""
+        indexes = {item["id"]: index for index, item in enumerate(self._stitcher.output.items)}
+        for entry in entries:
+            if entry.sent is None:
+                continue
+            now = next(self._clock)
+            told = Told(entry.sent, None, began=now, ended=now)
+            self._told.append(told)
+            self._finished.add(told)
+            if entry.shown:
+                # A request for approval may be streamed under the agent's own id.
+                told.index = indexes.get(entry.shown["id"], indexes.get(entry.sent.get("id"), 0))
+                told.entry = entry
+                self._stitcher.recall(told.index, entry.sent)
+                self._order.add(told, has_own_index=False)
+                self._steps.finished(entry)
+                self.item_count += 1
+        for draft in self._stitcher.drafts.values():
+            draft.announced = True
+            self._open.add(draft)
+            self._begun[draft] = None
+
     def begin_lifecycle(self) -> None:
         self._lifecycle += 1
         self.in_lifecycle = True

@@ -7,6 +7,7 @@ from typing import Any
 
 from proxy.protocol.model import agent_response, calls, dialect, events, parts
 from proxy.protocol.model.items import APPROVAL_REQUEST, Entry, is_item, string_at, type_of
+from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.model.usage import add_usage
 from proxy.protocol.stitch import progress
 from proxy.protocol.stitch.assembler import Assembler
@@ -123,6 +124,27 @@ class SegmentParser:
         self._saw_terminal = False
         self._repeat = None
         self.repeat = None
+
+    def take_up(self, stitcher: Stitcher, stored: Iterable[Entry]) -> None:
+        """Go on from what another reader made of this segment, in place of all that was fed."""
+        self._stitcher = stitcher
+        self._steps = Steps(())
+        self._assembler = Assembler(stitcher, self._steps)
+        self._assembler.take_up(with_revisions(stored))
+        self._saw_terminal = False
+        self.read(())
+
+    def take_listing(self, items: list[Json]) -> bool:
+        """The segment's finished items so far. Says whether there are more than were told of."""
+        # The rest of a text that was cut off comes with its finished item.
+        self._stitcher.fills_deltas = True
+        self._repeat = None
+        self.repeat = None
+        if len(items) <= self._assembler.item_count:
+            return False
+        self._assembler.end_lifecycle(items)
+        self.read(())
+        return True
 
     def close(self) -> SegmentReport:
         stitcher = self._stitcher

@@ -45,6 +45,7 @@ class Stitcher:
         self._ids = ids
         self._keep = keep
         self._style = style
+        self.fills_deltas = style.fills_deltas
         self._last_message = -1
         self.drafts = output.drafts
         for item in output.items:
@@ -124,11 +125,11 @@ class Stitcher:
         item = event["item"]
         shown = for_clients(item, {key: draft.item[key] for key in _ID_KEYS if key in draft.item})
         had_block = False
-        if self._style.fills_deltas and type_of(item) == "message":
-            self._fill_deltas(draft, shown)
         if self._style.next_actions and type_of(item) == "message":
             self._last_message = draft.index
             had_block = self._take_suggestions(shown, draft.index)
+        if self.fills_deltas and type_of(item) == "message":
+            self._fill_deltas(draft, shown)
         for part in draft.parts.values():
             self._close_part(draft, part, shown, had_block)
         streamed = self._as_streamed(shown, item)
@@ -160,6 +161,12 @@ class Stitcher:
         self.entries.append(revision(entry := Entry("output", shown, sent)))
         return entry
 
+    def recall(self, index: int, item: Json) -> None:
+        """Another holder finished this item, and only the agent's own form of it still has its suggestions."""
+        if self._style.next_actions and type_of(item) == "message":
+            self._last_message = index
+            self._take_suggestions(for_clients(item, {}), index)
+
     def close_open_items(self, status: str) -> None:
         """End a segment. Streamed text goes into the history; half a call would not be valid there."""
         for draft in list(self.drafts.values()):
@@ -174,11 +181,22 @@ class Stitcher:
         self._ids.abandon_open_calls()
 
     def _fill_deltas(self, draft: Draft, message: Json) -> None:
-        if not any(part.pieces or part.held for part in draft.parts.values()):
-            texts = takewhile(lambda part: parts.kind_of(part) is parts.TEXT, message["content"][: parts.MAX_PARTS])
-            for index, part in enumerate(texts):
-                event = {"type": "response.output_text.delta", "content_index": index, "delta": string_at(part, "text")}
-                self.delta(draft, parts.TEXT, event)
+        """Give as deltas whatever the message says beyond those that it has had."""
+        listed = takewhile(lambda part: parts.kind_of(part) is parts.TEXT, message["content"][: parts.MAX_PARTS])
+        texts = [string_at(part, "text") for part in listed]
+        streamed = {key: part for (_, key), part in draft.parts.items() if part.kind is parts.TEXT}
+        had = "".join(piece for part in streamed.values() for piece in part.pieces)
+        if not "".join(texts).startswith(had):
+            return
+        keys = {part.index: key for key, part in streamed.items()}
+        for index, text in enumerate(texts):
+            event = {"type": "response.output_text.delta", "content_index": keys.get(index, index)}
+            rest = text[len(had) :]
+            had = had[len(text) :]
+            if rest:
+                # The message is whole, and its suggestions are taken out, so nothing is held back any more.
+                self.part(draft, parts.TEXT, event).holdback = None
+                self.delta(draft, parts.TEXT, event | {"delta": rest})
 
     def _announce(self, draft: Draft, part: Part, agent_event: Json) -> None:
         if not part.announced:

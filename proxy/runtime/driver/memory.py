@@ -63,6 +63,8 @@ class Rereading:
     run: AgentRun
     memory: TurnMemory
     catch_up: CatchUp
+    # What the store has of the run.
+    entries: Sequence[Entry]
 
 
 async def replay(store: TurnStore, turn_id: str, marked_segment: int | None = None) -> Replay:
@@ -96,7 +98,8 @@ def rereading_of(turn: Turn, stored: StoredRun, earlier: Sequence[Entry], own: S
     before = own[: len(own) - len(of_run)]
     output = Output()
     output.items = stored.items_before
-    return Rereading(stored.run, remembered(turn, output, earlier, before), CatchUp(stored.signs, len(of_run)))
+    memory = remembered(turn, output, earlier, before)
+    return Rereading(stored.run, memory, CatchUp(stored.signs, len(of_run)), of_run[::-1])
 
 
 async def earlier_entries(store: TurnStore, turn: Turn) -> list[Entry]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from proxy.agents.interface import AGENT_RESTARTED, BrokenLogError
+from proxy.agents.interface import AGENT_RESTARTED, BrokenLogError, Listing
 from proxy.protocol.model.events import notice
 from proxy.protocol.stitch.segment import SegmentParser, SegmentReport
 from proxy.runtime.driver.agent_sender import AgentSender
@@ -89,13 +89,16 @@ class SegmentReader:
             between_steps=parser.between_steps and not self._rereading,
         )
 
-    def take(self, frames: Iterable[bytes]) -> None:
+    def take(self, frames: Iterable[bytes | Listing]) -> None:
         """Raises BrokenLogError."""
         self.last_bytes = time.monotonic()
         for frame in frames:
             if self.run is None and self.translator.run:
                 self.mark_run()
-            self._take_frame(frame)
+            if isinstance(frame, Listing):
+                self._take_listing(frame)
+            else:
+                self._take_frame(frame)
             if self.is_muted or self.parser.over:
                 break
 
@@ -139,6 +142,19 @@ class SegmentReader:
         self._append()
         self._restarts += 1
         self._post(inputs.AgentRestarted(self._restarts))
+
+    def _take_listing(self, listing: Listing) -> None:
+        if self._rereading:
+            # A listing cannot give the stored events again, so the segment goes on from the stored items.
+            self._stitcher = self._memory.stitcher
+            self.parser.take_up(self._stitcher, self._rereading.entries)
+            self._rereading = None
+        # The listed text has whatever was held back.
+        list(self._tokens.release())
+        if self.parser.take_listing(listing.items):
+            self._last_event = self.last_bytes
+            self._post(inputs.Progressed(self.progress(), False, self._memory.output.items))
+            self._append()
 
     def _take_frame(self, frame: bytes) -> None:
         parser = self.parser

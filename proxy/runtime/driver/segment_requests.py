@@ -1,5 +1,6 @@
 """The HTTP requests that one segment takes: the POST that starts it, and the GETs that read on."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable
@@ -43,7 +44,7 @@ class SegmentRequests:
         self.request_id = self._sender.redactor.text(reply.headers.get("X-Request-Id", "")) or None
         is_page = reply.content_type == "text/html"
         if not replies.is_stream(reply) and (is_page or reply.status not in self._sender.agent.started_statuses):
-            return await self._refused(reply)
+            return self._sender.agent.explain(self._turn, await self._refused(reply))
         # The body is let go once it is accepted: a turn may then be open for an hour.
         self._body = b""
         self.reader.last_bytes = time.monotonic()
@@ -75,12 +76,19 @@ class SegmentRequests:
         """Fetch what the translator asks for, be it a log or a state, for as long as it asks."""
         reader = self.reader
         while (must_fetch or reader.translator.needs_fetch) and not reader.is_done:
-            url, is_json = reader.translator.next_fetch()
+            url, is_json, pause = reader.translator.next_fetch()
+            await asyncio.sleep(pause)
+            if once_connected is None:
+                # Polling may outlast a token.
+                await self._sign_in()
             headers = self._headers | ({"accept": "application/json"} if is_json else {})
             reply = self._reply = await self._sender.send("GET", url, headers, None)
             has_json = reply.status == 200 and reply.content_type == "application/json"
             if not (has_json if is_json else replies.is_stream(reply)):
-                return await self._refused(reply)
+                if not reader.translator.note_refusal(reply.status):
+                    return await self._refused(reply)
+                reply.close()
+                continue
             if once_connected:
                 self._post(once_connected)
             must_fetch = False
@@ -123,7 +131,7 @@ class SegmentRequests:
     async def _refused(self, reply: Reply) -> SegmentEnded:
         refusal = self.refusal = await replies.refusal_of(reply, self._sender.redactor)
         return SegmentEnded(
-            "busy" if refusal.status in self._sender.agent.busy_statuses else "status",
+            "status",
             refusal.detail,
             status=refusal.status,
             retry_after=refusal.retry_after,

@@ -1,22 +1,20 @@
-"""A Genie agent. It keeps each conversation itself, and takes one user message at a time."""
+"""What a Genie agent is sent, and what its refusals mean."""
 
-import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
 from proxy.agents import sessions
+from proxy.agents.genie.run import GenieRun
 from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
 from proxy.agents.signs import Catalog, Signs
 from proxy.protocol.model.items import Entry, string_at
-from proxy.protocol.stitch.segment import event_in
 from proxy.protocol.stitch.stitcher import Stitcher
-from proxy.protocol.wire import sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.errors import RequestError
-from proxy.turn.model.inputs import AgentRun
+from proxy.turn.model.inputs import AgentRun, SegmentEnded
 from proxy.turn.model.record import Turn
 from proxy.turn.model.run import Abilities
 from proxy.turn.views.response import endpoint_in
@@ -30,15 +28,15 @@ SPACES = Catalog(
     ("RESOURCE_DOES_NOT_EXIST", "NOT_FOUND"),
 )
 _ONLY_TEXT = "a Genie agent takes only a user's text, so the input must end in a message with no files"
+_DISABLED = "Genie's Agent mode API is off in this workspace. A workspace admin turns it on under Previews"
 
 
 class Genie(Agent):
     signs = Signs(SPACES)
     keeps_history = True
-    busy_statuses = (409,)
 
     def abilities(self, turn: Turn) -> Abilities:
-        return Abilities(can_cancel=True)
+        return Abilities(reattaches=True, can_cancel=True)
 
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
         if not re.fullmatch(r"[\w-]{1,200}", self._agent_id(turn), re.ASCII):
@@ -56,11 +54,18 @@ class Genie(Agent):
             raise UnfitError(_ONLY_TEXT)
         message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": question}]}
         body: Json = {"input": [message]} | ({"conversation_id": turn.agent_session} if turn.agent_session else {})
+        if (enable_viz := turn.request.body.get("enable_viz")) is not None:
+            body["enable_viz"] = enable_viz
         payload = sessions.payload_of(turn, body, self.route.max_request_bytes)
         return SegmentRequest(f"{self._url(turn)}/responses", payload)
 
+    def explain(self, turn: Turn, refusal: SegmentEnded) -> SegmentEnded:
+        if "FEATURE_DISABLED" in refusal.detail:
+            return SegmentEnded("unfit", f"{_DISABLED} ({refusal.detail})")
+        return replace(refusal, how="busy") if refusal.status == 409 else refusal
+
     def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:
-        return _Naming(stitcher, turn.agent_session)
+        return GenieRun(stitcher, history, turn.agent_session, self._url(turn))
 
     def cancel_url(self, turn: Turn, run: AgentRun) -> str:
         conversation, response = (quote(each or "", safe="") for each in (run.session, run.id))
@@ -71,21 +76,3 @@ class Genie(Agent):
 
     def _url(self, turn: Turn) -> str:
         return f"{self.route.origin}/api/2.0/genie/agents/{quote(self._agent_id(turn), safe='')}"
-
-
-class _Naming(Translator):
-    """The stream needs no translation. It is only watched until it has named the response and its conversation."""
-
-    def __init__(self, stitcher: Stitcher, session: str | None) -> None:
-        super().__init__(stitcher)
-        self._parser = sse.Parser()
-        self._session = session
-
-    def frames(self, chunk: bytes) -> Iterable[bytes]:
-        if self.run is None:
-            with contextlib.suppress(sse.EventTooLargeError):
-                for payload in self._parser.feed(chunk):
-                    if isinstance(response := event_in(payload).get("response"), dict):
-                        session = string_at(response, "conversation_id") or self._session
-                        self.run = self.run or (AgentRun(string_at(response, "id"), session) if session else None)
-        return (chunk,)
