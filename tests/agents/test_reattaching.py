@@ -230,12 +230,12 @@ async def test_a_new_holder_polls_a_run_that_is_no_longer_streamed(kind, scenari
 @only("genie")
 async def test_genie_is_listed_from_the_turns_own_question_over_several_pages(kind):
     api = await kind.proxy()
-    first = await (await api.stream(**await kind.playing(task="first", steps=40))).final()
-    await kind.playing(steps=40, cut="tool")
+    first = await (await api.stream(**await kind.playing(task="first", steps=50))).final()
+    await kind.playing(steps=50, cut="tool")
     stream = await api.stream("short", previous_response_id=first["id"])
     response = await stream.final()
     assert notices(stream.events, "reattached") and len(response["output"]) > 100
-    assert kinds(response["output"]).count("function_call_output") == 40 and len(texts(response["output"])) == 1
+    assert kinds(response["output"]).count("function_call_output") == 50 and len(texts(response["output"])) == 1
     assert not {item["id"] for item in first["output"]} & {item["id"] for item in response["output"]}
 
 
