@@ -18,5 +18,6 @@ USER 10001
 EXPOSE 8080
 HEALTHCHECK --interval=10s --timeout=3s --start-period=5s \
     CMD ["python3", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.getenv('LONGTASK_SERVER_PORT') or os.environ['LONGTASK_PORT'])); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+# On SIGTERM it finishes its turns. Docker waits only 10 s for that, unless it is given --stop-timeout.
 ENTRYPOINT ["longtask-proxy"]
 CMD ["serve"]

@@ -8,9 +8,8 @@ x-proxy: &proxy
     LONGTASK_UPSTREAM: ${LONGTASK_UPSTREAM:?set it to the workspace's address}
     LONGTASK_STORE: postgresql://longtask@postgres/longtask
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a password for the database}
-    LONGTASK_SERVER_DRAIN: "330"
-  # drain, and 10 s to close
-  stop_grace_period: 340s
+  # It exits when its turns have ended or moved, and a turn may run for max_duration.
+  stop_grace_period: 12h5m
   depends_on:
     postgres:
       condition: service_healthy

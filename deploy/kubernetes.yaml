@@ -17,8 +17,8 @@ spec:
       labels:
         app: longtask-proxy
     spec:
-      # preStop, drain, and 10 s to close
-      terminationGracePeriodSeconds: 345
+      # A replica exits when its turns have ended or moved, and a turn may run for max_duration.
+      terminationGracePeriodSeconds: 43500
       enableServiceLinks: false
       automountServiceAccountToken: false
       containers:
@@ -32,8 +32,6 @@ spec:
                 secretKeyRef:
                   name: longtask-proxy
                   key: store
-            - name: LONGTASK_SERVER_DRAIN
-              value: "330"
             - name: LONGTASK_SERVER_METRICS_PORT
               value: "9090"
           ports:
@@ -41,6 +39,9 @@ spec:
               containerPort: 8080
             - name: metrics
               containerPort: 9090
+          volumeMounts:
+            - name: tmp
+              mountPath: /tmp
           lifecycle:
             preStop:
               # The Service stops sending requests before the proxy starts refusing them.
@@ -81,6 +82,9 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
+      volumes:
+        - name: tmp
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

@@ -79,7 +79,7 @@ async def running(
     inherited = handover.inherited if handover else []
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client())
-        gateway = await stack.enter_async_context(open_gateway(settings, environ, client))
+        gateway = await stack.enter_async_context(open_gateway(settings, environ, client, replaces=bool(inherited)))
         state = WebState(gateway, prompts)
 
         async def serve(app: web.Application, port: int) -> list[asyncio.Server]:

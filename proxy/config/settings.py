@@ -55,7 +55,7 @@ class Section(BaseModel):
         for key, value in given.items() if isinstance(given, dict) else ():
             if key not in fields:
                 raise ValueError(f"unknown key {key!r}; {cls._advice_on(key, list(fields))}")
-            if isinstance(value, bool) and fields[key].annotation in (int, float, Port | None):
+            if isinstance(value, bool) and fields[key].annotation in (int, float, float | None, Port | None):
                 raise ValueError(f"{key} takes a number, not true or false")
         return given
 
@@ -86,7 +86,7 @@ class Server(Section):
     host: Name = "127.0.0.1"
     port: Port = 8080
     heartbeat: Seconds = 15
-    drain: float = Field(default=25, ge=0, allow_inf_nan=False)
+    drain: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     max_turns: int = Field(default=10000, ge=1)
     playground: bool = True
     metrics_port: Port | None = None

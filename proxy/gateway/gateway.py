@@ -136,11 +136,13 @@ class Gateway:
 
 
 @contextlib.asynccontextmanager
-async def open_gateway(settings: Settings, environ: Mapping[str, str], client: Client) -> AsyncIterator[Gateway]:
+async def open_gateway(
+    settings: Settings, environ: Mapping[str, str], client: Client, replaces: bool = False
+) -> AsyncIterator[Gateway]:
     """It takes no turn from the store until `take_up_work` is called."""
     secrets = secrets_of(settings, environ)
     async with contextlib.AsyncExitStack() as stack:
-        store = await open_store(settings.store, settings.routes, environ)
+        store = await open_store(settings.store, settings.routes, environ, replaces)
         stack.push_async_callback(store.database.close)
         instance = Instance(settings, store, client, RouteBook(secrets.own_credentials))
         await stack.enter_async_context(tracing(instance, environ))

@@ -61,13 +61,13 @@ class Instance(Context):
             now = time.monotonic()
             # A turn at these stages may not move for days, so its readers are not waited for.
             stages = Counter(map(self.poller.stage_of, self.presence.followed))
-            del stages["answers"], stages["credential"], stages["queued"]
+            del stages["answers"], stages["credential"]
             left = {"turns": self.drivers.count, "turns_being_read": stages.total(), "relayed_calls": relays()}
             if left != logged and now - logged_at >= _LOG_EVERY:
                 logger.info("draining", **left, seconds=self.settings.server.drain, to_cut_short="signal again")
                 logged = left
                 logged_at = now
-            if sum(left.values()) > stages["free"]:
+            if sum(left.values()) > stages["free"] + stages["queued"]:
                 busy_at = now
             # A turn that nobody has taken by then has no instance to go to.
             return not any(left.values()) or now - busy_at > _TAKEN_WITHIN

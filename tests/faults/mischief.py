@@ -54,7 +54,10 @@ class Mischief:
                     striking.create_task(self._strike(kind, victim))
 
     async def _strike(self, kind, victim):
-        self.strikes.append(strike := Strike(victim))
+        strike = Strike(victim)
+        # A deploy is no excuse for a turn that breaks off.
+        if kind != "restart":
+            self.strikes.append(strike)
         if kind == "kill":
             await self._fleet.crash(victim)
         elif kind == "restart":

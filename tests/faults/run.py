@@ -128,7 +128,7 @@ class FaultRun:
             webhooks=[self._receiver.table()],
             store=self._store,
             auth=OWN_CREDENTIAL["auth"],
-            server={"heartbeat": 1, "drain": 5},
+            server={"heartbeat": 1},
             environ=OWN_CREDENTIAL["environ"] | receiver.ENVIRON,
             **own,
         )

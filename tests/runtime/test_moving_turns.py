@@ -6,7 +6,7 @@ from tests.support import wire
 
 
 async def test_a_steer_refused_after_a_restart_is_returned_and_the_turn_completes(agent, start_proxy):
-    first = await start_proxy(agent)
+    first = await start_proxy(agent, server={"drain": 100})
     api = first.using("token")
     turn_id = await api.start()
     call = await agent.next_call()
