@@ -14,6 +14,7 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.views.events import Event
+from proxy.turn.views.response import with_failure_alone
 
 
 class Call(NamedTuple):
@@ -47,7 +48,7 @@ class Encoder(ABC):
 
     def late_failure(self, response: Json) -> tuple[Iterable[bytes], bool]:
         """The body for a turn without an answer, once the status 200 has gone out, and whether to break it off."""
-        return jsonio.dumps_in_slices(self.result(response)), False
+        return jsonio.dumps_in_slices(self.result(with_failure_alone(response))), False
 
 
 class Asked(NamedTuple):

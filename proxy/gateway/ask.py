@@ -20,8 +20,6 @@ class Ask:
     earlier_tries: int | None = None
     # The proxy's instruction to go on, in place of any input.
     go_on: str | None = None
-    # The input is a whole history. If it is that of a stored turn, the new turn is built on that one.
-    recognise: bool = False
     # False only stores the input, for a later turn to build on.
     generate: bool = True
 

@@ -16,7 +16,7 @@ from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Steer, SteerAt, Turn
 from proxy.turn.views.events import Event
 from proxy.turn.views.response import response_of
-from proxy.turn.views.stream import View
+from proxy.turn.views.stream import View, unmarked
 
 
 class Encodes(Protocol):
@@ -54,12 +54,11 @@ class Handle:
     async def events(self, encoder: Encodes, sink: Sink, after: int = -1) -> None:
         """Push each event above the cursor `after` to the sink, up to the turn's end."""
         view = View(self.turn.request, after)
-        if not (encoder.copies_log and view.changes_nothing):
-            sink = self._showing = _Showing(view, encoder, sink)
+        copies = encoder.copies_log and view.changes_nothing
+        showing = self._showing = _Showing(unmarked if copies else lambda data: encoder.encode(view.show(data)), sink)
         with self._interruptions():
-            await self._instance.readers.follow(self.turn.id, view.reads_after, sink, self._lend_credential)
-            if self._showing:
-                await self._showing.flush()
+            await self._instance.readers.follow(self.turn.id, view.reads_after, showing, self._lend_credential)
+            await showing.flush()
         self.on_end(self.turn)
 
     async def result(self) -> Json:
@@ -107,12 +106,11 @@ class Handle:
 class _Showing:
     """From the log's frames to a client's bytes. A driver calls `push`, so a fault is kept for the reader to raise."""
 
-    __slots__ = ("_encoder", "_fault", "_held_back", "_sink", "_view", "pause")
+    __slots__ = ("_fault", "_held_back", "_show", "_sink", "pause")
 
-    def __init__(self, view: View, encoder: Encodes, sink: Sink) -> None:
+    def __init__(self, show: Callable[[bytes], bytes], sink: Sink) -> None:
         self.pause = asyncio.Lock()
-        self._view = view
-        self._encoder = encoder
+        self._show = show
         self._sink = sink
         self._held_back = b""
         self._fault: Exception | None = None
@@ -122,7 +120,7 @@ class _Showing:
             self._held_back += frames
             return False
         try:
-            data = self._encoder.encode(self._view.show(frames))
+            data = self._show(frames)
         except Exception as fault:
             self._fault = fault
             return False

@@ -16,7 +16,7 @@ from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import TurnStore, conversations, turns
 from proxy.store.conversations import Conversation
 from proxy.store.records import Stored
-from proxy.turn.history import recognition, resending, text_answers
+from proxy.turn.history import resending, text_answers
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
@@ -70,6 +70,9 @@ async def build_on(
         text_answers.require_same(first.turn if first else None, turn.verdict)
         assert first is not None
         return first
+    if first_id and opening.echo:
+        # It would ask again for what has been decided.
+        raise RequestError("already_answered", "That turn's request was answered already. Go on from the answer.")
     if first_id or not (generates or turn.verdict):
         # It grants nothing, so it may branch off, or leave the answer to a later turn.
         turn = replace(turn, answers=None)
@@ -100,9 +103,7 @@ async def _past(instance: Instance, caller: Caller, ask: Ask, items: list[Json])
     if ask.parent_id:
         parent = await _parent(instance, caller, turn_id_of(ask.parent_id))
         return Past(parent, await instance.store.entries.up_to(parent.id))
-    if ask.recognise or agent_of(ask.route).keeps_history or recognition.applies_to(ask.request, items):
-        return await replays.recognise(instance.store, await caller.owners(ask.route.origin), ask.request, items)
-    return Past()
+    return await replays.recognise(instance.store, await caller.owners(ask.route.origin), ask.request, items)
 
 
 async def _parent(instance: Instance, caller: Caller, turn_id: str) -> Turn:

@@ -75,7 +75,9 @@ class Queue:
         items = queue.input_of(await store.entries.of_turn(turn.id))
         past = Past(last, await store.entries.of_conversation(turn.conversation_id))
         opening = await openings.build_on(store, route, turn, items, {}, past, turn.queued.go_on)
-        return "the request that it answers was answered already" if isinstance(opening, Stored) else opening
+        if isinstance(opening, Stored):
+            return "the request that it answers was answered already"
+        return "it has only results for calls that the agent ran itself" if opening.echo else opening
 
     async def _hand_on_credentials(self) -> None:
         """Forget those of turns that have left the queue. One that began elsewhere may be waiting for its own."""

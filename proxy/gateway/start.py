@@ -24,7 +24,8 @@ from proxy.store.database import StoreUnavailableError
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn.machine import next_step
+from proxy.turn.history.recognition import digest_at_end
+from proxy.turn.machine import echo, next_step
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
@@ -168,9 +169,14 @@ async def _launch(
     instance: Instance, caller: Caller, ask: Ask, opening: Opening, revision: int | None
 ) -> Started | None:
     turn = opening.turn
-    change = next_step.begin(turn) if ask.generate else input_only.begin_and_end(turn, opening.new_items)
-    change.entries = opening.entries
+    if not ask.generate:
+        change = input_only.begin_and_end(turn, opening.new_items)
+    else:
+        change = echo.begin_and_end(turn, *opening.echo) if opening.echo else next_step.begin(turn)
+    change.entries = [*opening.entries, *change.entries]
     write, frames = write_of(change, 0, 0)
+    if output := change.new_items:
+        write = replace(write, output=output, text_digest=digest_at_end(write.turn, output))
     if not await _store(instance, write, revision):
         return None
     turn = write.turn

@@ -56,7 +56,7 @@ def test_any_cutting_and_any_checkpoints_give_the_same_stream(pieces, form, data
             stitched.play(*(raw[start:end] for start, end in zip(cuts, cuts[1:], strict=False)))  # noqa: RUF007
             segment = []
 
-    assert stitched.final()["output"] == plain.final()["output"]
+    assert wire.unphased(stitched.final()["output"]) == wire.unphased(plain.final()["output"])
     assert without_notices(stitched.events) == without_notices(plain.events)
     for history in stitched.requests:
         check_history(history)

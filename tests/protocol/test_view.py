@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.protocol.wire import jsonio, sse
-from proxy.turn.views.stream import View
+from proxy.turn.views.stream import View, unmarked
 from tests.support import wire
 from tests.support.stitched import Stitched
 from tests.support.wire import added, completed, delta, done, message, message_item
@@ -46,7 +46,9 @@ def test_the_options_change_nothing_that_is_kept(options):
     plain = Stitched().play(*WORK)
     assert (stitched.log[:-1], stitched.entries) == (plain.log[:-1], plain.entries)
     assert stitched.output.items == plain.output.items
-    assert (stitched.events == stitched.log) is View(stitched.turn.request).changes_nothing is (not options)
+    copied = [jsonio.loads(unmarked(sse.frame(jsonio.dumps(event)))[6:]) for event in stitched.log]
+    assert (stitched.events == copied) is View(stitched.turn.request).changes_nothing is (not options)
+    assert not any("made_up" in event for event in stitched.events)
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -60,8 +62,7 @@ def test_every_cursor_means_the_same_event_to_a_reader_that_resumes(options):
 @pytest.mark.parametrize("options", OPTIONS)
 def test_a_log_that_is_already_styled_is_shown_as_it_is(options):
     stitched = Stitched(**options).play(*WORK)
-    styled = [{key: value for key, value in event.items() if key != "made_up"} for event in stitched.events]
-    assert shown(stitched, styled) == styled
+    assert shown(stitched, stitched.events) == stitched.events
 
 
 def test_whatever_names_an_item_follows_it_or_goes_with_it():

@@ -91,11 +91,10 @@ async def test_the_results_of_a_clients_tools_go_on_from_the_turn_that_called_th
     assert [item["call_id"] for item in turn.history if "output" in item] == ["own1", "a1", "b1", "own2", "a2", "b2"]
 
 
-async def test_nothing_is_recognised_that_was_not_stored_or_not_meant_to_be(api, agent):
-    for body in ({"store": False}, {"longtask": {"approvals": "client"}}):
-        await talk(api, agent, "Why?", *wire.step(), *said("So."), **body)
-        history = [user("Why?"), assistant("So."), user("And?")]
-        assert (await talk(api, agent, history, *said("Thus."), **body)).history == history
+async def test_nothing_is_recognised_that_was_not_stored(api, agent):
+    await talk(api, agent, "Why?", *wire.step(), *said("So."), store=False)
+    history = [user("Why?"), assistant("So."), user("And?")]
+    assert (await talk(api, agent, history, *said("Thus."), store=False)).history == history
 
 
 def outputs(turn):

@@ -221,8 +221,8 @@ async def test_stop_gives_the_sentence_and_then_raises(connect, agent):
     assert (text, raised.value.code) == (f"Half\n\n{STOPPED}", "cancelled")
 
 
-@pytest.mark.parametrize(("heartbeat", "error"), [(60, openai.InternalServerError), (0.05, json.JSONDecodeError)])
-async def test_a_failure_without_a_stream_raises_and_is_not_sent_again(connect, agent, heartbeat, error):
+@pytest.mark.parametrize("heartbeat", [60, 0.05])
+async def test_a_failure_without_a_stream_has_no_half_answer_and_is_not_sent_again(connect, agent, heartbeat):
     client, _ = await connect(agent, server={"heartbeat": heartbeat})
     async with asyncio.timeout(30):
         reply = asyncio.ensure_future(
@@ -233,8 +233,13 @@ async def test_a_failure_without_a_stream_raises_and_is_not_sent_again(connect, 
         if heartbeat < 1:
             await reply
         await call.finish({"type": "error", "code": "BROKEN", "message": "no"})
-        with pytest.raises(error):
-            await (await reply).parse()
+        if heartbeat < 1:
+            whole = await (await reply).parse()
+            assert (whole.choices[0].finish_reason, whole.error["code"]) == ("length", "agent_error")
+            assert whole.choices[0].message.content == whole.longtask["failure"]["message"]
+        else:
+            with pytest.raises(openai.InternalServerError):
+                await reply
     assert len(agent.calls) == 1
 
 

@@ -11,6 +11,7 @@ import click
 from proxy.cli.turns.api import CommandError, Exit, TurnsApi
 from proxy.cli.turns.terminal import harmless, note
 from proxy.protocol.model import events
+from proxy.protocol.model.hosted import is_hosted
 from proxy.protocol.model.items import string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.views.events import ApprovalAsked, Ended, Event, MessageEnded, Notice, ToolBegan, ToolEnded, event_of
@@ -26,6 +27,7 @@ _NOTICES = {
     "stalled": "the agent may have stalled",
     "active": "the agent is active again",
     "waiting": "waiting for {waiting_for}",
+    "hand_off": "{agent} has the word",
     "resumed": "going on",
     "reattached": "reattached to the agent",
     "recovered": "going on after {code}",
@@ -73,6 +75,8 @@ async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Event], None]
 def _show_stored(response: Json, show: Callable[[Event], None]) -> Json:
     """The turn's events are no longer kept, but its output is."""
     for index, item in enumerate(response["output"]):
+        if is_hosted(item):
+            show(event_of({"type": events.TOOL_BEGAN, "output_index": index, "item": item}))
         show(event_of({"type": events.ITEM_DONE, "output_index": index, "item": item}))
     status = response["status"]
     show(Ended({"type": f"response.{'incomplete' if status == 'cancelled' else status}", "response": response}))
@@ -94,8 +98,10 @@ class LiveText:
             self._mid_line = not text.endswith("\n")
         if isinstance(event, Notice) and event.name in _NOTICES:
             self._note(_NOTICES[event.name].format_map(event.news))
-        elif isinstance(event, ToolBegan | ToolEnded | ApprovalAsked) and (name := string_at(event.item, "name")):
-            self._note(f"{'asks to run' if isinstance(event, ApprovalAsked) else 'runs'} {name}")
+        elif isinstance(event, ApprovalAsked):
+            self._note(f"asks to run {string_at(event.item, 'name')}")
+        elif isinstance(event, ToolBegan | ToolEnded) and event.is_first_word and event.item.get("name"):
+            self._note(f"runs {event.item['name']}")
         elif isinstance(event, MessageEnded):
             self.end_line()
 

@@ -12,7 +12,7 @@ from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.views.events import Began, Ended, Event, Text, ToolBegan, ToolEnded, Waiting
 from proxy.turn.views.prose import Prose
-from proxy.turn.views.response import error_in
+from proxy.turn.views.response import error_in, with_failure_alone
 
 _CONTENT_CHUNK = b'%b,"choices":[{"index":0,"delta":{"content":%b},"finish_reason":null}]}\n\n'
 
@@ -44,11 +44,11 @@ class ChatEncoder(Encoder):
         return completion.completion_of(self.turn.request, response)
 
     def late_failure(self, response: Json) -> tuple[Iterable[bytes], bool]:
-        # The SDKs return any JSON as a result, and send the request again if the body breaks off.
-        # A whole body that is not JSON makes them raise, and run nothing twice.
         failure = response["longtask"]["failure"]
-        error = self._error(failure["code"], failure["message"], failure)
-        return [b"%b\n%b\n" % (failure["message"].encode(), error)], False
+        whole = self.result(with_failure_alone(response))
+        # It is the only reason that every client knows, and that says that there is no whole answer.
+        whole["choices"][0]["finish_reason"] = "length"
+        return [jsonio.dumps(whole | {"error": _error_of(failure["code"], failure["message"])})], False
 
     def _beside_the_text(self, event: Event) -> Iterator[bytes]:
         match event:
@@ -56,7 +56,7 @@ class ChatEncoder(Encoder):
                 envelope = completion.envelope_of(event.response, "chat.completion.chunk")
                 self._opening = b"data: " + jsonio.dumps(envelope)[:-1]
                 yield self._delta({"role": "assistant", "content": ""})
-            case ToolBegan() | ToolEnded():
+            case ToolBegan() | ToolEnded() if event.is_first_word:
                 if line := completion.step_line(client_tools(self.turn.request), event.item):
                     yield self._delta({"reasoning_content": line})
             case Waiting() if event.news["waiting_for"] == "answers":
@@ -83,5 +83,9 @@ class ChatEncoder(Encoder):
         return b"%b,%b\n\n" % (self._opening, jsonio.dumps(fields)[1:])
 
     def _error(self, code: str, message: str, failure: Json | None = None) -> bytes:
-        error = {"type": "server_error", "code": code, "message": message, "param": None}
-        return jsonio.dumps({"error": error, "longtask": {"response_id": self.turn.id, "failure": failure}})
+        longtask = {"response_id": self.turn.id, "failure": failure}
+        return jsonio.dumps({"error": _error_of(code, message), "longtask": longtask})
+
+
+def _error_of(code: str, message: str) -> Json:
+    return {"type": "server_error", "code": code, "message": message, "param": None}

@@ -2,7 +2,6 @@
 
 import fnmatch
 import functools
-from dataclasses import replace
 
 from proxy.config.settings import Route, Settings
 from proxy.fronts import shapes
@@ -37,7 +36,7 @@ def _create(call: Call) -> Parsed:
     chat = checked(CreateChatCompletion, body)
     ask = ask_of(route, f"{base}/responses", responses_body(chat, route.approvals), call.headers)
     with_usage = bool(chat.stream_options and chat.stream_options.include_usage)
-    return Asked(replace(ask, recognise=True), bool(chat.stream), functools.partial(ChatEncoder, with_usage=with_usage))
+    return Asked(ask, bool(chat.stream), functools.partial(ChatEncoder, with_usage=with_usage))
 
 
 def _models(call: Call) -> Parsed:

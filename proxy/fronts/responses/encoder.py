@@ -8,6 +8,7 @@ from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.events import Event
+from proxy.turn.views.response import with_failure_alone
 
 
 class ResponsesEncoder(Encoder):
@@ -23,4 +24,4 @@ class ResponsesEncoder(Encoder):
 class InvocationsEncoder(ResponsesEncoder):
     def late_failure(self, response: Json) -> tuple[Iterable[bytes], bool]:
         # mlflow's predict() returns any 200 body as a result, and raises only on one that breaks off.
-        return jsonio.dumps_in_slices(response), True
+        return jsonio.dumps_in_slices(with_failure_alone(response)), True

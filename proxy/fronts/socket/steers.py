@@ -11,6 +11,7 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.client_tools import calls_left_in
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Request
+from proxy.turn.views.shown_items import asks_in_text_alone
 
 _CODES = {
     "invalid_request": "invalid_input",
@@ -56,7 +57,7 @@ def _failed(steer: Json, code: str, message: str) -> Json:
 def required_input_of(request: Request, response: Json) -> list[Json]:
     """The results and approvals that the client owes for a turn that has ended."""
     owed = calls_left_in(request, response)
-    if request.options.approvals != "text":
+    if request.options.approvals != "text" and not asks_in_text_alone(request):
         owed += [each["item"] for each in response["longtask"]["pending"]]
     return [_stub(item) for item in owed]
 

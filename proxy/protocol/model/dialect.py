@@ -12,7 +12,8 @@ PLATFORM_OUTPUT = "databricks_output"
 
 LongTask = bool | Literal["client"]
 
-_AGENT_MARKER = re.compile(r"\s*<name>[^<>]*</name>\s*")
+_AGENT_MARKER = re.compile(r"\s*<name>([^<>]{0,200})</name>\s*")
+_MARKER_SO_FAR = re.compile(r"\s{0,200}(?:<name>[^<>]{0,200})?(<.*)?", re.DOTALL)
 _HAND_OFF_NOTE = re.compile(r"\s*(handed off|(successfully )?transferred) to\b", re.IGNORECASE)
 
 
@@ -45,8 +46,18 @@ def request_body(body: Json, long_task: LongTask) -> Json:
 
 
 def is_agent_marker(text: str) -> bool:
+    return agent_named_by(text) is not None
+
+
+def agent_named_by(text: str) -> str | None:
     """A whole message `<name>X</name>` hands the task to a sub-agent, or back."""
-    return _AGENT_MARKER.fullmatch(text) is not None
+    found = _AGENT_MARKER.fullmatch(text)
+    return found[1] if found else None
+
+
+def may_become_marker(text: str) -> bool:
+    found = _MARKER_SO_FAR.fullmatch(text)
+    return found is not None and any(tag.startswith((found[1] or "").rstrip()) for tag in ("<name>", "</name>"))
 
 
 def is_hand_off_note(output: Any) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy.protocol.model import parts
-from proxy.protocol.model.items import text_of, type_of
+from proxy.protocol.model.items import string_at, type_of
 from proxy.protocol.wire.jsonio import Json
 
 CREATED = "response.created"
@@ -11,6 +11,8 @@ ITEM_ADDED = "response.output_item.added"
 ITEM_DONE = "response.output_item.done"
 ANNOTATION = "response.output_text.annotation.added"
 ITEM_REVISED = "item_revised"
+HAND_OFF = "hand_off"
+TOOL_BEGAN = "response.mcp_call.in_progress"
 TERMINAL_TYPES = ("response.completed", "response.incomplete", "response.failed")
 # Marks an event that the agent left out, and that only completes the lifecycle of an item or a part.
 MADE_UP_KEY = "made_up"
@@ -35,14 +37,23 @@ def error_frame(code: str, message: str, longtask: Json) -> Json:
 
 
 def whole_item(index: int, item: Json) -> list[Json]:
-    """An item of the proxy's own. A message also gets a delta, for apps that show nothing else."""
+    """An item that is told all at once. A message also gets deltas, for apps that show nothing else."""
     told: list[Json] = [{**MADE_UP, "type": ITEM_ADDED, "output_index": index, "item": parts.as_opened(item)}]
-    if type_of(item) == "message":
-        address = {"item_id": item["id"], "output_index": index, "content_index": 0}
-        told += [
-            {**MADE_UP, "type": "response.content_part.added", **address, "part": parts.TEXT.part("")},
-            {"type": "response.output_text.delta", **address, "delta": text_of(item)},
-            {**MADE_UP, "type": "response.output_text.done", **address, "text": text_of(item)},
-            {**MADE_UP, "type": "response.content_part.done", **address, "part": item["content"][0]},
-        ]
+    for number, part in enumerate(item["content"] if type_of(item) == "message" else ()):
+        told += _whole_part(part, {"item_id": item["id"], "output_index": index, "content_index": number})
     return [*told, {"type": ITEM_DONE, "output_index": index, "item": item}]
+
+
+def _whole_part(part: Json, address: Json) -> list[Json]:
+    kind = parts.kind_of(part)
+    added = {**MADE_UP, "type": "response.content_part.added", **address}
+    done = {**MADE_UP, "type": "response.content_part.done", **address, "part": part}
+    if kind not in (parts.TEXT, parts.REFUSAL):
+        return [added | {"part": part}, done]
+    text = string_at(part, kind.text_key)
+    return [
+        added | {"part": kind.part("")},
+        {"type": f"{kind.text_events}.delta", **address, "delta": text},
+        {**MADE_UP, "type": f"{kind.text_events}.done", **address, kind.text_key: text},
+        done,
+    ]

@@ -42,6 +42,6 @@ def _data_of(turn: Turn) -> Json:
         "owner": turn.shown_owner,
         "conversation_id": turn.conversation_id,
         "metadata": metadata if len(jsonio.dumps(metadata)) <= MAX_METADATA_BYTES else None,
-        "waiting_for": turn.waiting_for,
+        "waiting_for": "answers" if turn.ended and turn.pending else turn.waiting_for,
         "code": turn.failure.code if turn.failure else None,
     }

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 
+from proxy.protocol.model import hosted
 from proxy.protocol.model.calls import call_kind
 from proxy.protocol.model.chat_content import links_of, words_of
-from proxy.protocol.model.items import call_key, is_message, string_at, type_of
+from proxy.protocol.model.ids import OWN_PREFIX
+from proxy.protocol.model.items import RESULT, call_key, is_message, string_at, type_of
 from proxy.protocol.wire.jsonio import Json, as_text
 from proxy.turn.history import resending
 from proxy.turn.history.repair import is_own_call
@@ -16,6 +18,8 @@ _SPACE = re.compile(r"\s*")
 _LINK = re.compile(r"-\[(?:\\.|[^\\\[\]])*+\]\([^()]*+\)")
 # Some front ends fold the reasoning that they were shown into the text.
 _THOUGHTS = re.compile(r'<think>.*?(?:</think>|\Z)|<details type="reasoning".*?(?:</details>|\Z)', re.DOTALL)
+# Only one form of a turn has its hand-offs as text.
+_MARKER = re.compile(r"<name>[^<>]{0,200}</name>")
 _PACKED_SENTENCES = sorted("".join(each.split()) for each in SENTENCES)
 
 
@@ -25,7 +29,11 @@ def is_instruction(item: Json) -> bool:
 
 def is_passed_over(item: Json) -> bool:
     """Apps keep or drop these as they please. A reference that is left names an item of the proxy's."""
-    return type_of(item) == "reasoning" or resending.is_reference(item) or is_own_call(item)
+    return type_of(item) == "reasoning" or resending.is_reference(item) or _is_own_step(item)
+
+
+def _is_own_step(item: Json) -> bool:
+    return is_own_call(item) or (hosted.is_hosted(item) and string_at(item, "id").startswith(OWN_PREFIX))
 
 
 def essence(item: Json) -> tuple[str, ...]:
@@ -41,12 +49,25 @@ def essence(item: Json) -> tuple[str, ...]:
     return role, words_of(item).strip(), *(json.dumps(part, sort_keys=True) for part in files)
 
 
-def steps_in(items: Sequence[Json]) -> set[tuple[str, ...]]:
-    return {essence(item) for item in items if type_of(item) != "message" and not is_passed_over(item)}
+def has_steps(stored: Sequence[Json], replayed: Sequence[Json]) -> bool:
+    """Whether each step that came back, in either form, is a stored one."""
+    steps = [item for item in replayed if type_of(item) != "message" and not is_passed_over(item)]
+    if not steps:
+        return True
+    known = {essence(item) for item in stored if type_of(item) != "message"}
+    named = {string_at(item, "id"): item for item in reversed(stored)}
+    outputs = {as_text(item.get("output")) for item in stored if type_of(item) == RESULT}
+    return all(
+        hosted.stands_for(item, named.get(string_at(item, "id"), {}), outputs)
+        if hosted.is_hosted(item)
+        else essence(item) in known
+        for item in steps
+    )
 
 
 def text_in(items: Sequence[Json]) -> str:
-    return "\n".join(_THOUGHTS.sub("", words_of(item)) for item in items if is_message(item, "assistant"))
+    said = (words_of(item) for item in items if is_message(item, "assistant"))
+    return "\n".join(_MARKER.sub("", _THOUGHTS.sub("", words)) for words in said)
 
 
 def packed_text(items: Sequence[Json]) -> str:
@@ -68,7 +89,7 @@ def is_replay_of(answer: Sequence[Json], output: Sequence[Json]) -> bool:
                 position = _after_space(text, position + len(piece))
             elif is_needed:
                 return False
-    return position == len(text) and steps_in(answer) <= steps_in(output)
+    return position == len(text) and has_steps(output, answer)
 
 
 def _after_space(text: str, position: int) -> int:

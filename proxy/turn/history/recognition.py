@@ -18,6 +18,7 @@ from proxy.turn.history import likeness, text_answers
 from proxy.turn.history.end_users import end_user_of
 from proxy.turn.model.client_tools import client_tools
 from proxy.turn.model.record import Request, Turn
+from proxy.turn.views import answer
 from proxy.turn.views.response import endpoint_in
 
 # An answer that the user cut short or edited is in no turn, but one before it may be.
@@ -33,23 +34,17 @@ class Reading:
     history_digest: str
 
 
-def applies_to(request: Request, items: Sequence[Json]) -> bool:
-    """With these options an app cannot send back all that the agent needs."""
-    options = request.options
-    return options.approvals == "text" or not options.tools_in_stream or text_answers.ends_in_verdict(items)
-
-
 def digest_at_end(turn: Turn, output: Sequence[Json]) -> str | None:
     """An ended turn's key. One made with `store: false` is kept while it has a key and no answer."""
     request = turn.request
     is_sought = turn.ended and (text_answers.asks(turn) or (request.store and request.history_digest))
-    return _answer_digest(turn.owner, request, output) + request.history_digest if is_sought else None
+    return _answer_digest(turn.owner, request, _as_read(turn, output)) + request.history_digest if is_sought else None
 
 
 def keys_of(reading: Reading, owner: str, request: Request, items: Sequence[Json]) -> list[str]:
     """What the key of the turn may begin with, longest first."""
-    answer = _answer_digest(owner, request, items[reading.start : reading.end])
-    return [answer + reading.history_digest, answer + reading.history_digest[:6], answer]
+    said = _answer_digest(owner, request, items[reading.start : reading.end])
+    return [said + reading.history_digest, said + reading.history_digest[:6], said]
 
 
 def length_of(items: Sequence[Json]) -> str:
@@ -77,6 +72,9 @@ def new_from(reading: Reading, request: Request, items: Sequence[Json], turn: Tu
     # An answer may end in results of the agent's own.
     while end < len(items) and result_kind(items[end]) and call_key(items[end]) in answered:
         end += 1
+    if end == len(items) and not _ends_in(output, items[reading.end :]):
+        # The client made these itself.
+        end = reading.end
     if end == len(items) or turn.request.agent_identity != request.agent_identity:
         return None
     # An "approve" that something else has followed is not the user's last word.
@@ -84,7 +82,17 @@ def new_from(reading: Reading, request: Request, items: Sequence[Json], turn: Tu
     said = {likeness.essence(item) for item in replies if not (_is_blank(item) or likeness.is_instruction(item))}
     if turn.pending and len(said) > 1:
         return None
-    return end if likeness.is_replay_of(items[reading.start : end], output) else None
+    return end if likeness.is_replay_of(items[reading.start : end], _as_read(turn, output)) else None
+
+
+def _ends_in(output: Sequence[Json], results: Sequence[Json]) -> bool:
+    last = [item for item in output if not answer.is_own(item)][-len(results) :]
+    return list(map(likeness.essence, last)) == list(map(likeness.essence, results))
+
+
+def _as_read(turn: Turn, output: Sequence[Json]) -> Sequence[Json]:
+    """The output without the messages that its client was never shown."""
+    return answer.without_commentary(turn, answer.with_phases(turn, output))
 
 
 def _splits(request: Request, items: Sequence[Json]) -> Iterator[tuple[int, int]]:
@@ -117,7 +125,7 @@ def _is_blank(item: Json) -> bool:
     return type_of(item) == "reasoning" or (is_message(item, "assistant") and not likeness.text_in([item]).strip())
 
 
-def _answer_digest(owner: str, request: Request, answer: Sequence[Json]) -> str:
+def _answer_digest(owner: str, request: Request, said: Sequence[Json]) -> str:
     agent = request.route, endpoint_in(request.path) or request.body.get("model")
-    parts = [owner, agent, end_user_of(request), likeness.packed_text(answer)]
+    parts = [owner, agent, end_user_of(request), likeness.packed_text(said)]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

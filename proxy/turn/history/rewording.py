@@ -7,10 +7,11 @@ only, and drop old files and old exchanges. A turn stores just those changes, so
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from proxy.protocol.model.hosted import as_calls
 from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import Entry, is_message, string_at
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.history.likeness import essence, is_instruction, packed_text, steps_in
+from proxy.turn.history.likeness import essence, has_steps, is_instruction, packed_text, text_in
 
 
 @dataclass
@@ -70,7 +71,7 @@ def rewordings(earlier: Sequence[Entry], replayed: Sequence[Json], is_proven: bo
         changes.append((old.start, old.before, new.before))
     changes.append((0, items[: pairs[-1][0].start], replayed[: pairs[-1][1].start]))
     return [
-        Entry("rewording", None, {"start": start, "end": start + len(was), "items": list(now)})
+        Entry("rewording", None, {"start": start, "end": start + len(was), "items": as_calls(now)})
         for start, was, now in changes
         if len(was) != len(now) or list(map(essence, was)) != list(map(essence, now))
     ]
@@ -100,11 +101,21 @@ def _is_the_same(old: _Exchange, new: _Exchange, entries: Sequence[Entry]) -> bo
         return False
     # A history that was stored as sent lacks the proxy's own messages.
     not_own = [item for item in new.answer if not string_at(item, "id").startswith(OWN_PREFIX)]
-    if packed_text(old.answer) not in map(packed_text, (new.answer, not_own)):
+    if packed_text(old.answer) not in map(packed_text, (new.answer, not_own)) and not _has_last_words(old, new):
         return False
     as_sent = [entry.sent for entry in entries[old.answer_start : old.answer_start + len(old.answer)] if entry.sent]
-    steps = steps_in(new.answer)
-    return not steps or steps <= steps_in([*old.answer, *as_sent])
+    return has_steps([*old.answer, *as_sent], new.answer)
+
+
+def _has_last_words(old: _Exchange, new: _Exchange) -> bool:
+    """Whether the new answer is the old without its commentary. Of a failure, that may leave only the sentence."""
+    rest = packed_text(new.answer)
+    for item in reversed(old.answer):
+        words = "" if item.get("phase") == "commentary" else packed_text([item])
+        if not (rest and rest.endswith(words)):
+            break
+        rest = rest.removesuffix(words)
+    return not rest and bool(text_in(new.answer).strip())
 
 
 def _is_kept_of(old: Json, new: Json) -> bool:

@@ -37,7 +37,7 @@ _PROMPT_ID = re.compile(r"ltp_(\w+)_prompt")
 
 def asks(turn: Turn) -> bool:
     """For an ended turn."""
-    return bool(turn.pending) and turn.request.options.approvals == "text"
+    return bool(turn.pending) and turn.request.options.approvals in ("auto", "text")
 
 
 def prompt_for(turn: Turn) -> str:

@@ -6,9 +6,11 @@ from itertools import takewhile
 from typing import Literal
 
 from proxy.protocol.model.calls import call_kind, result_kind
+from proxy.protocol.model.hosted import as_calls
 from proxy.protocol.model.ids import Ids
 from proxy.protocol.model.items import (
     APPROVAL_REQUEST,
+    APPROVAL_RESPONSE,
     Entry,
     call_key,
     for_clients,
@@ -41,8 +43,9 @@ def input_entries(
 ) -> tuple[list[Entry], list[Edit]]:
     """`referenced` has the stored items that the input names by id. Raises for a name that is not among them."""
     cleaned = repair.without_own_items(items, SENTENCES)
-    given = [_given(item, referenced or {}) for item in cleaned.items]
     earlier = with_revisions(earlier)
+    known = (item for entry in earlier for item in (entry.shown, entry.sent) if item)
+    given = [_given(item, referenced or {}) for item in as_calls(cleaned.items, known)]
     resent = resending.resent([item for item, _ in given], earlier)
     agent_call_ids = {
         call_key(entry.shown): call_key(entry.sent)
@@ -60,6 +63,10 @@ def input_entries(
         elif sent and result_kind(item):
             # The result of a call that was renamed for clients goes to the agent under the call's own id.
             sent = with_call_key(sent, agent_call_ids.get(key, key))
+        elif sent and type_of(sent) == APPROVAL_RESPONSE and not sent.get("id"):
+            # OpenAI's spelling has none, and Databricks' agents require one.
+            sent = sent | {"id": key}
+            cleaned.edits.append(("approval_id_added", key))
         entries.append(Entry("input", for_clients(item, {"id": ids.item_id(item)}), sent))
     return entries, cleaned.edits
 

@@ -38,16 +38,22 @@ def end(change: Change, run: Run, failure: Failure | None) -> None:
     change.set(never_returned=_never_returned(change.turn, [*run.items, *change.new_items]))
     if failure:
         change.set(pending=(), next_actions=[])
-        _add_failure(change, run, failure)
-    elif change.turn.pending and change.turn.request.options.approvals == "text":
-        _add_prompt(change, run)
-    elif change.turn.next_actions:
-        _add_suggestions(change, run)
-    turn = change.turn
-    terminal = "incomplete" if turn.state == "cancelled" else turn.state
     # The store refused an end that repeated the turn's items, so this one leaves them out.
     change.bare = run.refusals > 1
-    response = response_of(turn, [*(() if change.bare else run.items), *change.new_items])
+    announce(change, run.items)
+
+
+def announce(change: Change, items: Sequence[Json]) -> None:
+    """The last items and events of a turn that has ended."""
+    turn = change.turn
+    if turn.failure:
+        _add_failure(change, items, turn.failure)
+    elif text_answers.asks(turn):
+        _add_prompt(change, items)
+    elif turn.next_actions:
+        _add_suggestions(change, items)
+    terminal = "incomplete" if turn.state == "cancelled" else turn.state
+    response = response_of(turn, [*(() if change.bare else items), *change.new_items])
     change.events.append({"type": f"response.{terminal}", "response": response})
 
 
@@ -79,31 +85,31 @@ def _never_returned(turn: Turn, items: Sequence[Json]) -> list[str]:
     return list(dict.fromkeys(open_calls))
 
 
-def _add_prompt(change: Change, run: Run) -> None:
+def _add_prompt(change: Change, items: Sequence[Json]) -> None:
     """The transcript keeps it, since the user's next message counts as an answer only after it."""
     text = text_answers.prompt_for(change.turn)
-    gap = "\n\n" if any(type_of(item) == "message" for item in run.items) else ""
+    gap = "\n\n" if any(type_of(item) == "message" for item in items) else ""
     message = {"type": "message", "content": [output_text(gap + text)]}
     shown = for_clients(message, {"id": own_id(change.turn.id, "prompt")})
     change.entries.append(Entry("output", shown, None))
-    follow_up.add_item(change, run.items, shown)
+    follow_up.add_item(change, items, shown)
 
 
-def _add_failure(change: Change, run: Run, failure: Failure) -> None:
+def _add_failure(change: Change, items: Sequence[Json], failure: Failure) -> None:
     turn = change.turn
     block = failure.block()
     shown = {"type": "longtask_failure", "id": own_id(turn.id, "failure"), "failure": block}
     change.entries.append(Entry("failure", shown | {"never_returned": turn.never_returned}, None))
     message = {"type": "message", "content": [output_text(f"\n\n{block['message']}")]}
-    follow_up.add_item(change, run.items, for_clients(message, {"id": own_id(turn.id, "message")}))
+    follow_up.add_item(change, items, for_clients(message, {"id": own_id(turn.id, "message")}))
     if turn.incomplete_reason is None:
         change.events.append(events.error_frame(failure.code, block["message"], {"failure": block}))
 
 
-def _add_suggestions(change: Change, run: Run) -> None:
+def _add_suggestions(change: Change, items: Sequence[Json]) -> None:
     turn = change.turn
     call_id = own_id(turn.id, "next")
     listed = jsonio.as_text({"next_actions": turn.next_actions})
     call = {"type": CALL, "call_id": call_id, "name": suggestions.TOOL_NAME, "arguments": listed}
     for name, item in (("call", call), ("result", call_result(call_id, listed))):
-        follow_up.add_item(change, run.items, for_clients(item, {"id": own_id(turn.id, name)}))
+        follow_up.add_item(change, items, for_clients(item, {"id": own_id(turn.id, name)}))

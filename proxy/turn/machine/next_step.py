@@ -256,6 +256,9 @@ def _send_next(change: Change, run: Run) -> None:
         change.paused = True
     else:
         _mark(change, planned)
+        # The reply to a late steer only adds to the answer.
+        if run.items and planned.reason != "end":
+            change.set(went_on_after=run.items[-1]["id"])
         segment_log.note_try(change, run.now)
 
 

@@ -13,7 +13,7 @@ from proxy.turn.model.failures import Failure
 from proxy.turn.model.states import UNFINISHED, State, WaitingFor
 
 SteerAt = Literal["checkpoint", "step"]
-Approvals = Literal["client", "hold", "text"]
+Approvals = Literal["auto", "client", "hold", "text"]
 WhenBusy = Literal["reject", "queue"]
 SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
 PendingKind = Literal["approval", "question"]
@@ -25,7 +25,7 @@ NOBODY = "local"
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    """The route's settings that a request may override."""
+    """The route's settings that a request may override. A default here is what older turns were made with."""
 
     steer_at: SteerAt = "checkpoint"
     when_busy: WhenBusy = "reject"
@@ -34,6 +34,8 @@ class Options:
     next_actions: bool = False
     failure_text: bool = True
     events: Literal["full", "bare"] = "full"
+    tool_items: Literal["calls", "hosted"] = "calls"
+    answer_only: bool = False
     tools_in_output: bool = True
     tools_in_stream: bool = True
     notices: bool = True
@@ -65,6 +67,8 @@ class Request:
     fills_deltas: bool = False
     # The client's tools that were declared in the input, and not in `tools`.
     input_tools: list[Json] = field(default_factory=list)
+    # The requests for approval that its input answers. Their tools' results come with no call.
+    answered_requests: list[Json] = field(default_factory=list)
     # Of the history that led up to this turn, as its client would send it back.
     history_digest: str = ""
     # A digest of the headers that name its end user.
@@ -188,6 +192,8 @@ class Turn:
     pending: tuple[PendingRequest, ...] = ()
     answered: tuple[PendingRequest, ...] = ()
     segment_log: list[Json] = field(default_factory=list)
+    # The id of the last item that the agent made before it was set to work again.
+    went_on_after: str = ""
 
     # For an agent that keeps the history: its name for it, and how many of the newest items it has not been sent.
     agent_session: str | None = None

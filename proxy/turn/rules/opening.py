@@ -6,13 +6,21 @@ from itertools import takewhile
 
 from proxy.protocol.model.calls import result_kind, tools_declared_in
 from proxy.protocol.model.ids import Ids, derived_id
-from proxy.protocol.model.items import APPROVAL_RESPONSE, Entry, approval_run_by, call_key, is_message, type_of
+from proxy.protocol.model.items import (
+    APPROVAL_REQUEST,
+    APPROVAL_RESPONSE,
+    Entry,
+    approval_run_by,
+    call_key,
+    is_message,
+    type_of,
+)
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history import history_edits, resending, text_answers, too_large, transcript
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import follow_up
+from proxy.turn.rules import follow_up, needless_results
 from proxy.turn.views.response import endpoint_in
 
 
@@ -39,6 +47,8 @@ class Opening:
     new_items: int
     # The requests for approval that the end of its input grants.
     grants: list[str]
+    # For a request that starts no work: the turn whose end it gets, and that turn's answer.
+    echo: tuple[Turn, list[Json]] | None = None
 
 
 def opening_of(
@@ -51,6 +61,10 @@ def opening_of(
     ids = Ids(turn.id, earlier if turn.conversation_id else ())
     input_ids = ids if turn.conversation_id else Ids(derived_id("in", turn.id, "in"))
     own, edits = transcript.input_entries(items[past.replayed :], earlier, input_ids, referenced)
+    answer = needless_results.answer_for([each.shown or {} for each in own] or items[past.replayed :], last, earlier)
+    if answer is not None:
+        own = [replace(entry, sent=None) for entry in own]
+        edits += [("needless_result_dropped", call_key(entry.shown or {})) for entry in own]
 
     question_tools = {name for each in (turn, last) if each for name in each.request.options.question_tools}
     turn, own, answered = text_answers.with_answers(turn, own, earlier, question_tools)
@@ -63,15 +77,20 @@ def opening_of(
     history = transcript.AgentHistory(earlier, entries)
     added = list(takewhile(lambda entry: entry.kind == "input", reversed(earlier)))
     input_tools = tools_declared_in(history.newest(len(history)))
+    new = [entry for entry in (*reversed(added), *own) if entry.sent]
+    asked = _requests_answered_by(new, [*earlier, *own])
     turn = replace(
         turn,
-        request=replace(turn.request, input_tools=input_tools, history_digest=past.history_digest),
+        request=replace(
+            turn.request, input_tools=input_tools, history_digest=past.history_digest, answered_requests=asked
+        ),
         parent_id=last.id if last and not turn.conversation_id else None,
         has_large_additions=too_large.may_be_refused(added),
         edits=history_edits.merged({}, [*history.edits, *past.edits, *edits, *answered]),
     )
-    new = [entry for entry in (*reversed(added), *own) if entry.sent]
-    return Opening(turn, entries, ids, history, len(new), _grants_at_end([entry.shown or {} for entry in new]))
+    grants = _grants_at_end([entry.shown or {} for entry in new])
+    echo = (last, answer) if last and answer is not None else None
+    return Opening(turn, entries, ids, history, len(new), grants, echo)
 
 
 def require_own_request(turn: Turn, asker: Turn, is_certain: bool) -> None:
@@ -84,6 +103,20 @@ def require_own_request(turn: Turn, asker: Turn, is_certain: bool) -> None:
 
 def _model_of(turn: Turn) -> object:
     return endpoint_in(turn.request.path) or turn.request.body.get("model")
+
+
+def _requests_answered_by(new: Sequence[Entry], entries: Sequence[Entry]) -> list[Json]:
+    """Each under both of its ids, since a result may name either."""
+    replies = takewhile(lambda entry: not is_message(entry.shown or {}, "assistant"), reversed(new))
+    keys = {call_key(entry.sent) for entry in replies if entry.sent and type_of(entry.sent) == APPROVAL_RESPONSE}
+    found = {
+        call_key(item): item
+        for entry in (entries if keys else ())
+        if entry.shown and entry.sent and type_of(entry.sent) == APPROVAL_REQUEST
+        for item in (entry.shown, entry.sent)
+        if keys & {call_key(entry.shown), call_key(entry.sent)}
+    }
+    return list(found.values())
 
 
 def _grants_at_end(items: Sequence[Json]) -> list[str]:

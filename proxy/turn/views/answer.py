@@ -50,6 +50,14 @@ def has_answer(turn: Turn, items: Sequence[Json]) -> bool:
     return turn.ended and not (turn.pending or calls_left_in(turn.request, {"status": turn.state, "output": items}))
 
 
+def without_commentary(turn: Turn, phased: Sequence[Json]) -> Sequence[Json]:
+    """If the turn has `answer_only`. What an agent calls final may still break off."""
+    if not turn.request.options.answer_only:
+        return phased
+    finals = [FINAL] if has_answer(turn, phased) else []
+    return [item for item in phased if type_of(item) != "message" or is_own(item) or item.get("phase") in finals]
+
+
 def text_in(turn: Turn, phased: Sequence[Json]) -> str | None:
     if turn.failure or not has_answer(turn, phased):
         return None
@@ -67,7 +75,7 @@ def _start_of_answer(turn: Turn, items: Sequence[Json]) -> int:
         if kind not in ("message", "reasoning"):
             return at + 1
         is_break = kind == "reasoning" or is_marker(item)
-        was_cut = item.get("status") == "incomplete"
+        was_cut = item.get("status") == "incomplete" or item.get("id") == turn.went_on_after
         if has_words and (is_break or was_cut or asks_for_json(turn.request.body)):
             return at + 1
         has_words = has_words or (not is_break and bool(words_of(item)))

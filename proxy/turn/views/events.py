@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from proxy.protocol.model import events, parts
 from proxy.protocol.model.calls import call_kind, result_kind
+from proxy.protocol.model.hosted import is_hosted
 from proxy.protocol.model.items import APPROVAL_REQUEST, is_message, type_of
 from proxy.protocol.wire.jsonio import Json
 
@@ -72,11 +73,18 @@ class MessageEnded(_OfItem):
     """Its text wins over the deltas."""
 
 
-class ToolBegan(_OfItem):
-    """The call is whole."""
+class _OfTool(_OfItem):
+    @property
+    def is_first_word(self) -> bool:
+        """Whether no earlier event told of this call. Some kinds of call are told only when they have ended."""
+        return isinstance(self, ToolBegan) or not (is_hosted(self.item) or result_kind(self.item))
 
 
-class ToolEnded(_OfItem):
+class ToolBegan(_OfTool):
+    """The call is whole. In the form `hosted` the item is an `mcp_call`, and its `ToolEnded` has the same id."""
+
+
+class ToolEnded(_OfTool):
     """The item is a result, or a call that holds its own."""
 
 
@@ -101,6 +109,14 @@ class Waiting(Notice):
     """Its news has `waiting_for` and `pending`."""
 
 
+class HandOff(Notice):
+    """Another agent has the word. In the form `calls` this is a message, and `dialect.agent_named_by` reads it."""
+
+    @property
+    def agent(self) -> str:
+        return str(self.news["agent"])
+
+
 class Revised(Notice):
     """The agent corrected a finished item."""
 
@@ -119,7 +135,7 @@ _BY_TYPE: dict[str, type[Event]] = {
     **dict.fromkeys(events.TERMINAL_TYPES, Ended),
     **{name: Text if part.item_type == "message" else Reasoning for name, part in parts.BY_DELTA_TYPE.items()},
 }
-_BY_NOTICE: dict[str, type[Event]] = {"waiting": Waiting, events.ITEM_REVISED: Revised}
+_BY_NOTICE: dict[str, type[Event]] = {"waiting": Waiting, events.ITEM_REVISED: Revised, events.HAND_OFF: HandOff}
 
 
 def event_of(data: Json, with_notices: bool = True) -> Event:
@@ -128,6 +144,8 @@ def event_of(data: Json, with_notices: bool = True) -> Event:
         return kind(data)
     if name == "keepalive":
         return _BY_NOTICE.get(data.get("longtask", {}).get("event"), Notice)(data, with_notices)
+    if name == events.TOOL_BEGAN and "item" in data:
+        return ToolBegan(data)
     if name == events.ITEM_ADDED and is_message(data["item"], "assistant"):
         return MessageBegan(data)
     return _kind_of_finished(data["item"])(data) if name == events.ITEM_DONE else Event(data)

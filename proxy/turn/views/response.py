@@ -5,7 +5,8 @@ from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
-from proxy.protocol.model.items import string_at
+from proxy.protocol.model.ids import own_id
+from proxy.protocol.model.items import for_clients, output_text, string_at
 from proxy.protocol.model.usage import usage_for_clients
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.failures import FailureBlock
@@ -76,6 +77,14 @@ def error_in(response: Json) -> Json | None:
     """The failure that a client should raise on. The agent's output limit is a result like any other."""
     failure: Json | None = response["longtask"]["failure"]
     return None if failure and failure["code"] == "agent_output_limit_exceeded" else failure
+
+
+def with_failure_alone(response: Json) -> Json:
+    """For a client that can no longer be made to raise, and would take any other text for the answer."""
+    message = {"type": "message", "content": [output_text(response["longtask"]["failure"]["message"])]}
+    return response | {
+        "output": [for_clients(message, {"id": own_id(response["id"], "message"), "phase": answer.FINAL})]
+    }
 
 
 class HistoryEdit(TypedDict):

@@ -4,23 +4,34 @@ from collections.abc import Sequence
 
 from proxy.protocol.model import events
 from proxy.protocol.model.calls import call_kind, result_kind
+from proxy.protocol.model.hosted import is_hosted
 from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import APPROVAL_REQUEST, APPROVAL_RESPONSE, call_key, string_at, type_of
 from proxy.protocol.stitch import progress
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.client_tools import client_tools, is_question
 from proxy.turn.model.record import Request, Turn
+from proxy.turn.views import answer, hosting
 
 
 def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
     """The items of the stream that are also in the Response."""
+    options = turn.request.options
+    kept = [item for item in answer.without_commentary(turn, items) if not _is_own_step(item)]
+    if options.tool_items == "hosted":
+        kept = hosting.in_output(turn, kept)
     hiding = Hiding(turn.request)
-    kept = [item for item in items if not (_is_own_step(item) or hiding.hides(item))]
-    if turn.request.options.tools_in_output:
+    kept = [item for item in kept if not hiding.hides(item)]
+    if options.tools_in_output:
         return kept
     tools = client_tools(turn.request)
     asked = {each.id for each in turn.pending}
     return [item for item in kept if not _is_step(item) or call_key(item) in asked or tools.runs(item)]
+
+
+def asks_in_text_alone(request: Request) -> bool:
+    """A framework that runs tools itself sends `tools`, and raises on a request for approval or skips it."""
+    return request.options.approvals == "auto" and "tools" in request.body
 
 
 class Hiding:
@@ -30,6 +41,7 @@ class Hiding:
         self._request = request
         self._options = request.options
         self._tools = client_tools(request)
+        self._hides_requests = asks_in_text_alone(request)
         self._shown_calls: set[str] = set()
         # By an item's index in the log: the one that clients know, or None.
         self._indexes: dict[int, int | None] = {}
@@ -56,6 +68,8 @@ class Hiding:
         if type_of(item) == "message":
             item_id = string_at(item, "id")
             return not self._options.failure_text and item_id.startswith(OWN_PREFIX) and item_id.endswith("_message")
+        if self._hides_requests and (type_of(item) == APPROVAL_REQUEST or is_question(self._request, item)):
+            return True
         # A client that was shown a call must see its result too, or it would run the call again.
         if self._options.tools_in_stream or (result_kind(item) and call_key(item) in self._shown_calls):
             return False
@@ -79,12 +93,34 @@ class Hiding:
             may_be_the_clients = call.named and not item.get("name") and bool(self._tools)
             return not (may_be_the_clients or self._tools.runs(item))
         # A generated image is the answer itself.
-        is_hosted = kind.endswith(("_call", "_call_output")) and kind != "image_generation_call"
-        return is_hosted or _is_step(item) or kind in (APPROVAL_RESPONSE, "mcp_list_tools", "tool_search_output")
+        is_tool = kind.endswith(("_call", "_call_output")) and kind != "image_generation_call"
+        return is_tool or _is_step(item) or kind in (APPROVAL_RESPONSE, "mcp_list_tools", "tool_search_output")
+
+
+class AnswerOnly(Hiding):
+    """Only a turn's end tells which messages are its answer, so they are all told then."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._errors: list[Json] = []
+
+    def __call__(self, event: Json) -> Sequence[Json]:
+        if event["type"] == "error":
+            # Clients read no further than this.
+            self._errors.append(event)
+            return ()
+        if event["type"] not in events.TERMINAL_TYPES:
+            return super().__call__(event)
+        messages = (item for item in event["response"]["output"] if type_of(item) == "message")
+        places = enumerate(messages, len(self._indexes) - len(self._hidden_ids))
+        return [*(each for place, item in places for each in events.whole_item(place, item)), *self._errors, event]
+
+    def hides(self, item: Json) -> bool:
+        return type_of(item) == "message" or super().hides(item)
 
 
 def _is_step(item: Json) -> bool:
-    return bool(call_kind(item) or result_kind(item)) or type_of(item) == APPROVAL_REQUEST
+    return bool(call_kind(item) or result_kind(item)) or is_hosted(item) or type_of(item) == APPROVAL_REQUEST
 
 
 def _is_own_step(item: Json) -> bool:

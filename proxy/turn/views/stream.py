@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from itertools import chain
 
+from proxy.protocol.model.events import MADE_UP_KEY
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request
 from proxy.turn.views.bare import Bare
 from proxy.turn.views.events import Event, event_of
-from proxy.turn.views.shown_items import Hiding
+from proxy.turn.views.hosting import Hosting
+from proxy.turn.views.shown_items import AnswerOnly, Hiding, asks_in_text_alone
 
 # Gets each event in turn, which it may change, and gives those to show in its place. It may keep state, and must
 # depend on nothing but the request and the events. The last event's Response comes shaped, by `response_of`.
@@ -18,11 +20,20 @@ Step = Callable[[Json], Sequence[Json]]
 def _steps_of(request: Request) -> list[Step]:
     options = request.options
     steps: list[Step] = []
-    if not (options.tools_in_stream and options.failure_text):
+    if options.tool_items == "hosted":
+        steps.append(Hosting(request))
+    if options.answer_only:
+        steps.append(AnswerOnly(request))
+    elif asks_in_text_alone(request) or not (options.tools_in_stream and options.failure_text):
         steps.append(Hiding(request))
     if options.events == "bare":
         steps.append(Bare())
     return steps
+
+
+def unmarked(frames: bytes) -> bytes:
+    """The mark is always an event's first key, and no JSON string can hold these bytes."""
+    return frames.replace(b'data: {"made_up":true,', b"data: {")
 
 
 class View:
@@ -32,7 +43,7 @@ class View:
         self._steps = _steps_of(request)
         self._with_notices = request.options.notices
         self._after = after
-        # Whether the log's bytes are already the stream of a Responses client.
+        # Whether the log's bytes, once `unmarked`, are the stream of a Responses client.
         self.changes_nothing = self._with_notices and not self._steps
         # Where in the log to begin, to show what follows the reader's cursor. Steps need all that came before.
         self.reads_after = -1 if self._steps else after
@@ -51,6 +62,7 @@ class View:
                 events = step(events[0]) if len(events) == 1 else [*chain.from_iterable(map(step, events))]
             for each in events:
                 each["sequence_number"] = number
+                each.pop(MADE_UP_KEY, None)
                 if number > self._after:
                     shown.append(event_of(each, self._with_notices))
                 number += 1
