@@ -11,7 +11,7 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import new_id
 from proxy.runtime.instance import Instance
 from proxy.runtime.tasks import MANY_ITEMS, off_loop
-from proxy.store.conversations import Conversation
+from proxy.store.conversations import Conversation, Search
 from proxy.store.entries import Listed
 from proxy.store.paging import Page, PageQuery
 from proxy.turn.history import transcript
@@ -35,9 +35,9 @@ async def get(instance: Instance, caller: Caller, conversation_id: str) -> Conve
     return await access.conversation(instance, caller, conversation_id, write=False)
 
 
-async def page(instance: Instance, caller: Caller, query: PageQuery, mine: bool = False) -> Page[Conversation]:
+async def page(instance: Instance, caller: Caller, query: PageQuery, mine: bool, search: Search) -> Page[Conversation]:
     owners = await caller.listed_owners() if mine else await caller.visible_owners()
-    page = await instance.store.conversations.page(owners, query)
+    page = await instance.store.conversations.page(owners, query, search)
     if not page.data:
         await caller.require_accepted()
     for conversation in page.data:
@@ -54,7 +54,7 @@ async def update(instance: Instance, caller: Caller, conversation_id: str, metad
 
 async def delete(instance: Instance, caller: Caller, conversation_id: str) -> None:
     await access.conversation(instance, caller, conversation_id, write=True)
-    await instance.store.conversations.delete(conversation_id, time.time())
+    await instance.store.conversations.delete(conversation_id)
 
 
 async def items(instance: Instance, caller: Caller, conversation_id: str, query: PageQuery) -> Page[Listed]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
+from proxy.protocol.model.usage import tokens_in
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.observers import Message
 from proxy.turn.model import commands, failures, inputs
@@ -15,7 +16,6 @@ from proxy.turn.model.run import Run
 _QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
 _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _TOKEN_KINDS = ("input", "output")
-_MOST_TOKENS = 10**12
 _REFUSAL_CODES = ("agent_rate_limited", "agent_unreachable", "agent_unavailable", "agent_access_denied")
 _LIMIT_CODES = ("too_many_turns", "owner_limit_reached")
 
@@ -114,7 +114,7 @@ class Metrics:
     def _count_tokens(self, route: str, before: Json, after: Json) -> None:
         """Only what a commit added to the record counts, so a turn's next holder repeats nothing."""
         for kind in _TOKEN_KINDS:
-            if (added := _tokens_in(after, kind) - _tokens_in(before, kind)) > 0:
+            if (added := tokens_in(after, kind) - tokens_in(before, kind)) > 0:
                 self.tokens.labels(route, kind).inc(added)
 
     def _count_notices(self, route: str, events: Iterable[Json]) -> None:
@@ -124,9 +124,3 @@ class Metrics:
                 self.retries.labels(route).inc()
             elif name in ("steer_read", "steer_withdrawn", "steer_returned"):
                 self.steers.labels(route, name.removeprefix("steer_")).inc()
-
-
-def _tokens_in(usage: Json, kind: str) -> float:
-    """The agent may report anything, and one huge number would drown the counter for good."""
-    count = usage.get(f"{kind}_tokens")
-    return count if isinstance(count, int | float) and 0 <= count < _MOST_TOKENS else 0

@@ -1,9 +1,10 @@
 """Conversations: an order of turns and added items, in which one turn runs at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from proxy.protocol.model.items import Entry
+from proxy.protocol.model.items import Entry, string_at
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.store import deletion, packing, paging, records
@@ -25,6 +26,16 @@ SELECT conversation_id, id FROM turns
 WHERE conversation_id = ANY($1) AND NOT {records.FINISHED} AND unbegun > 0 ORDER BY ord
 """
 _SIZE = f"length(metadata) + coalesce((SELECT {records.SIZE} {_LAST}), 0)"
+_BUSY = f"SELECT conversation_id FROM turns WHERE NOT {records.FINISHED} AND conversation_id IS NOT NULL"
+_WAITING = f"id IN ({_BUSY} AND state = 'waiting')"
+_STALLED = f"id IN ({_BUSY} AND stalled = 1)"
+_IN_STATE = {
+    "idle": f"id NOT IN ({_BUSY})",
+    "working": f"id IN ({_BUSY}) AND NOT {_WAITING} AND NOT {_STALLED}",
+    "stalled": _STALLED,
+    "waiting": _WAITING,
+}
+_TITLES_A_SLICE = 500
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,13 @@ class Conversation:
     # The newest turn that began, and the ids of those that wait to, in order.
     last_turn: Turn | None = None
     queued: Sequence[str] = ()
+
+
+class Search(NamedTuple):
+    state: str | None = None
+    # Words that the title has, in any case.
+    title: str | None = None
+    by: str = "created_at"
 
 
 def not_found(conversation_id: str) -> RequestError:
@@ -57,7 +75,8 @@ async def lock_to_queue(session: Session, conversation_id: str, now: float) -> N
 
 async def _lock(session: Session, conversation_id: str, now: float) -> int:
     """Gives the revision that it had."""
-    sql = "UPDATE conversations SET revision = revision + 1, updated_at = $2 WHERE id = $1 RETURNING revision"
+    later = "CASE WHEN updated_at < $2 THEN $2 ELSE updated_at END"
+    sql = f"UPDATE conversations SET revision = revision + 1, updated_at = {later} WHERE id = $1 RETURNING revision"
     rows = await session.fetch(sql, conversation_id, now)
     if not rows:
         raise not_found(conversation_id)
@@ -70,6 +89,14 @@ async def lock_idle(session: Session, conversation_id: str, revision: int | None
     unfinished = f"SELECT 1 FROM turns WHERE conversation_id = $1 AND NOT {records.FINISHED}"
     if revision not in (None, found) or await session.fetch(unfinished, conversation_id):
         raise busy()
+
+
+async def note_activity(session: Session, conversation_id: str, now: float) -> None:
+    """The caller has a turn's lock, so it must not wait for this one. Whoever has that sets the time too."""
+    free = "SELECT ctid FROM conversations WHERE id = $1 AND updated_at < $2 FOR UPDATE SKIP LOCKED"
+    await session.fetch(
+        f"UPDATE conversations SET updated_at = $2 WHERE ctid = ANY(ARRAY({free}))", conversation_id, now
+    )
 
 
 async def _add(session: Session, conversation_id: str, added: Sequence[Entry]) -> None:
@@ -103,8 +130,16 @@ class Conversations:
         rows = await self._database.fetch(f"SELECT {_COLUMNS} FROM conversations WHERE id = $1", conversation_id)
         return (await self._conversations(rows))[0] if rows else None
 
-    async def page(self, owners: list[str] | None, query: PageQuery) -> Page[Conversation]:
-        ords = await paging.owned_ords(self._database, query, "conversations", owners)
+    async def page(
+        self, owners: list[str] | None, query: PageQuery, search: Search | None = None
+    ) -> Page[Conversation]:
+        search = search or Search()
+        listing = paging.Listing("conversations", _IN_STATE[search.state] if search.state else "1 = 1", by=search.by)
+        after = await paging.cursor_of(self._database, query, listing, owners)
+        if search.title:
+            ords = await self._titled(search.title, query, listing, owners, after)
+        else:
+            ords = [row[1] for row in await paging.rows_after(self._database, query, listing, owners, after)]
         page = await paging.page_at(self._database, query, "conversations", _COLUMNS, _SIZE, ords)
         return Page(await self._conversations(page.data), page.has_more)
 
@@ -126,12 +161,29 @@ class Conversations:
 
         await self._database.write(work)
 
-    async def delete(self, conversation_id: str, now: float) -> None:
+    async def delete(self, conversation_id: str) -> None:
         async def work(session: Session) -> list[str]:
-            await lock_idle(session, conversation_id, None, now)
+            # A deletion is no activity: the conversation keeps its place, for a list that is being paged.
+            await lock_idle(session, conversation_id, None, now=0)
             return await deletion.delete_conversations(session, [conversation_id])
 
         await deletion.purge_or_leave(self._database, await self._database.write(work))
+
+    async def _titled(
+        self, title: str, query: PageQuery, listing: paging.Listing, owners: list[str] | None, after: Row
+    ) -> list[int]:
+        """Titles may be encrypted, so they are read in slices until a page is full."""
+        words = title.casefold().split()
+        each_slice = replace(query, limit=_TITLES_A_SLICE)
+        found: list[int] = []
+        while len(found) <= query.limit:
+            rows = await paging.rows_after(self._database, each_slice, listing, owners, after, "id", "metadata")
+            titles = ((row[1], string_at(self._metadata_of(row[2], row[3]), "title").casefold()) for row in rows)
+            found += [number for number, text in titles if all(word in text for word in words)]
+            if len(rows) <= _TITLES_A_SLICE:
+                break
+            after = rows[-1][:2]
+        return found[: query.limit + 1]
 
     async def _conversations(self, rows: list[Row]) -> list[Conversation]:
         ids = [row[6] for row in rows if row[6]]

@@ -21,6 +21,7 @@ _OF_TURNS = (
 async def delete_turns(session: Session, turn_ids: list[str]) -> None:
     """Call `purge` once this is committed."""
     await _delete_listed(session, "turns", turn_ids)
+    await session.fetch("DELETE FROM labels WHERE turn_id = ANY($1)", turn_ids)
     await _queue(session, turn_ids, whole=True)
 
 
@@ -42,7 +43,7 @@ async def delete_conversations(session: Session, ids: list[str]) -> list[str]:
 async def delete_entries(session: Session, where: str, *args: object) -> None:
     """An item of a conversation that still exists leaves its place behind, for a list that is being paged."""
     listed = "item_id IS NOT NULL AND (SELECT 1 FROM conversations WHERE id = entries.conversation_id) = 1"
-    places = f"SELECT 'entries', conversation_id, item_id, ord, NULL, unix_now() FROM entries WHERE {listed}"
+    places = f"SELECT 'entries', conversation_id, item_id, ord, NULL, unix_now(), NULL FROM entries WHERE {listed}"
     await session.fetch(f"INSERT INTO deleted {places} AND {where}", *args)
     await session.fetch(f"DELETE FROM entries WHERE {where}", *args)
 
@@ -67,7 +68,9 @@ async def purge_or_leave(database: Database, turn_ids: list[str]) -> None:
 async def _delete_listed(session: Session, table: str, ids: list[str]) -> None:
     """Each row leaves its place behind, for a list that is being paged."""
     rows = f"FROM {table} WHERE id = ANY($1)"
-    await session.fetch(f"INSERT INTO deleted SELECT '{table}', owner, id, ord, created_at, unix_now() {rows}", ids)
+    updated_at = "updated_at" if table == "conversations" else "since"
+    places = f"SELECT '{table}', owner, id, ord, created_at, unix_now(), {updated_at} {rows}"
+    await session.fetch(f"INSERT INTO deleted {places}", ids)
     await session.fetch(f"DELETE {rows}", ids)
 
 

@@ -31,44 +31,62 @@ class Page(Generic[T]):
     has_more: bool
 
 
-async def place_of(reader: Reader, table: str, row_id: str, scopes: list[str] | None, live: Sequence[Row]) -> Row:
-    """A cursor's creation time and `ord`: those of its `live` row, or else of a row that was deleted."""
+@dataclass(frozen=True)
+class Listing:
+    """The rows of a table that are `listed`, and pass one of the `alternatives`. A test of None is left out."""
+
+    table: str
+    listed: str = "1 = 1"
+    alternatives: Sequence[dict[str, object]] = ({},)
+    # The time that orders them.
+    by: str = "created_at"
+    # What is read in the table's place.
+    source: str = ""
+
+
+async def place_of(
+    reader: Reader, table: str, row_id: str, scopes: list[str] | None, live: Sequence[Row], by: str = "created_at"
+) -> Row:
+    """A cursor's time and `ord`: those of its `live` row, or else of a row that was deleted."""
     condition, args = ("", []) if scopes is None else ("AND scope = ANY($3)", [scopes])
-    sql = f"SELECT created_at, ord FROM deleted WHERE list = $1 AND id = $2 {condition} ORDER BY ord DESC LIMIT 1"
+    sql = f"SELECT {by}, ord FROM deleted WHERE list = $1 AND id = $2 {condition} ORDER BY ord DESC LIMIT 1"
     if rows := live or await reader.fetch(sql, table, row_id, *args):
         return rows[0]
     raise RequestError("invalid_request", "`after` names nothing in this list.", "after")
 
 
-async def owned_ords(
-    reader: Reader,
-    query: PageQuery,
-    table: str,
-    owners: list[str] | None,
-    listed: str = "1 = 1",
-    alternatives: Sequence[dict[str, object]] = ({},),
-) -> list[int]:
-    """One more than a page, by creation time, of the rows that pass one of the `alternatives`. None is any value.
+async def cursor_of(reader: Reader, query: PageQuery, listing: Listing, owners: list[str] | None) -> Row:
+    if query.after is None:
+        return ()
+    rows = await reader.fetch(f"SELECT {listing.by}, ord, owner FROM {listing.table} WHERE id = $1", query.after)
+    live = [row for row in rows if owners is None or row[2] in owners]
+    return (await place_of(reader, listing.table, query.after, owners, live, listing.by))[:2]
+
+
+async def rows_after(
+    reader: Reader, query: PageQuery, listing: Listing, owners: list[str] | None, after: Row, *columns: str
+) -> list[Row]:
+    """One more than a page, each as its time, its `ord` and the `columns`.
 
     Each owner and alternative is asked for alone, so that an index gives the order.
     """
-    after: Row = ()
-    if query.after is not None:
-        rows = await reader.fetch(f"SELECT created_at, ord, owner FROM {table} WHERE id = $1", query.after)
-        live = [row for row in rows if owners is None or row[2] in owners]
-        after = (await place_of(reader, table, query.after, owners, live))[:2]
-    onward = [f"(created_at, ord) {query.onward} ($1, $2)"] if after else []
-    found: list[tuple[float, int]] = []
-    for owner, tests in product([None] if owners is None else set(owners), alternatives):
-        given = {test: value for test, value in {"owner =": owner, **tests}.items() if value is not None}
-        conditions = [listed, *onward, *(f"{test} ${number}" for number, test in enumerate(given, len(after) + 1))]
-        rows = await reader.fetch(
-            f"SELECT created_at, ord FROM {table} WHERE {' AND '.join(conditions)} "
-            f"ORDER BY created_at {query.order}, ord {query.order} LIMIT {query.limit + 1}",
-            *(*after, *given.values()),
+    onward = [f"({listing.by}, ord) {query.onward} ($1, $2)"] if after else []
+    found: list[Row] = []
+    for owner, tests in product([None] if owners is None else set(owners), listing.alternatives):
+        conditions, values = conditions_of({"owner = {}": owner, **tests}, len(after) + 1)
+        found += await reader.fetch(
+            f"SELECT {', '.join([listing.by, 'ord', *columns])} FROM {listing.source or listing.table} "
+            f"WHERE {' AND '.join([listing.listed, *onward, *conditions])} "
+            f"ORDER BY {listing.by} {query.order}, ord {query.order} LIMIT {query.limit + 1}",
+            *(*after, *values),
         )
-        found += [(row[0], row[1]) for row in rows]
-    return [number for _, number in sorted(found, reverse=query.order == "desc")[: query.limit + 1]]
+    return sorted(found, key=lambda row: (row[0], row[1]), reverse=query.order == "desc")[: query.limit + 1]
+
+
+def conditions_of(tests: dict[str, object], first: int = 1) -> tuple[list[str], list[object]]:
+    """Each test has `{}` where its value goes."""
+    given = {test: value for test, value in tests.items() if value is not None}
+    return [test.format(f"${number}") for number, test in enumerate(given, first)], list(given.values())
 
 
 async def rows_at(reader: Reader, table: str, columns: str, ords: Sequence[int]) -> list[Row]:

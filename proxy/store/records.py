@@ -59,6 +59,7 @@ class Records:
             "state": turn.state,
             "code": turn.failure and turn.failure.code,
             "unbegun": 0 if not turn.queued else WITHDRAWN if turn.stop else 1,
+            "stalled": int(turn.stalled_since is not None),
             "nudged": int(turn.nudged),
             "since": turn.since,
             "next_sequence": turn.next_sequence,

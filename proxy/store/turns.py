@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import conversations, deletion, limits, outbox, outputs, packing, paging, records, texts
+from proxy.store import conversations, deletion, labels, limits, outbox, outputs, packing, paging, records, texts, usage
 from proxy.store.codec import UnreadableError
 from proxy.store.database import Batch, Chunk, Database, JustDeletedError, Row, Session, StoreUnavailableError, update
 from proxy.store.doubts import Doubts
 from proxy.store.limits import OwnerLimits
-from proxy.store.listings import Filters
+from proxy.store.listings import Filters, listing_of
 from proxy.store.outbox import Hook
 from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Records, Stored
@@ -100,6 +100,7 @@ class Turns:
                 raise _KeyTakenError
             if turn.answers and not await session.fetch(_ANSWER, turn.id, turn.answers):
                 raise _KeyTakenError
+            await labels.add(session, turn)
             await limits.count_start(session, turn.owner, allowed)
             await self._rows_of(write).insert(session)
             await outbox.add(session, turn.id, write.hooks)
@@ -143,6 +144,7 @@ class Turns:
                     await self._leave_queue(session, turn)
                 await update(session, "turns", "id", turn_id, columns)
                 await rows.insert(session)
+                await _note_change(session, before, turn)
             await outbox.add(session, turn_id, write.hooks)
             is_routine = (turn.holder and turn.holder == before.holder) or (turn.ended and not turn.stop)
             if turn.nudged or not is_routine:
@@ -164,8 +166,9 @@ class Turns:
         self, owners: list[str] | None, query: PageQuery, filters: Filters | None = None, output: bool = True
     ) -> Page[Stored]:
         """`owners` are those whose turns the caller may see, and None is everybody."""
-        alternatives = (filters or Filters()).alternatives()
-        ords = await paging.owned_ords(self._database, query, "turns", owners, records.LISTED, alternatives)
+        listing = await listing_of(self._database, filters or Filters(), owners)
+        after = await paging.cursor_of(self._database, query, listing, owners)
+        ords = [row[1] for row in await paging.rows_after(self._database, query, listing, owners, after)]
         size = f"{records.SIZE} + {_OUTPUT_SIZE}" if output else records.SIZE
         page = await paging.page_at(self._database, query, "turns", _columns(output), size, ords)
         found = []
@@ -212,6 +215,15 @@ class Turns:
         batch = Batch(turn.id, turn.epoch, write.chunk, turn.transcript_id, first_position, write.entries)
         rows.add(batch, write.output)
         return rows
+
+
+async def _note_change(session: Session, before: Turn, turn: Turn) -> None:
+    """Keep up what is derived from a turn: its labels, its cost and its conversation's last activity."""
+    await labels.add(session, turn, labels.of_segments(turn) - labels.of_segments(before))
+    if turn.ended and not before.ended:
+        await usage.log(session, turn)
+    if turn.transcript_id and turn.since != before.since:
+        await conversations.note_activity(session, turn.transcript_id, turn.since)
 
 
 def _columns(output: bool) -> str:

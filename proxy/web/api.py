@@ -11,7 +11,7 @@ from proxy.fronts import shapes
 from proxy.fronts.interface import Endpoint
 from proxy.fronts.responses.request import Delivery
 from proxy.turn.model.record import SteerView
-from proxy.web import bodies, conversations, delivery, responses
+from proxy.web import bodies, conversations, delivery, responses, usage
 from proxy.web.filters import ConversationsQuery, ListQuery, RetrieveQuery, TurnsQuery
 from proxy.web.replies import Handler
 
@@ -79,6 +79,7 @@ OPERATIONS = [
         shapes.ConversationList,
         query=ConversationsQuery,
     ),
+    _get("/usage", usage.serve, "Total what ended turns cost", usage.UsageList, query=usage.UsageQuery),
     _get(_CONVERSATION, conversations.retrieve, "Get a conversation", shapes.Conversation),
     _post(_CONVERSATION, conversations.update, "Replace its metadata", shapes.Conversation, bodies.UpdateConversation),
     _delete(_CONVERSATION, conversations.delete, "Delete a conversation and its turns", shapes.Deleted),

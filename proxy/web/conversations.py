@@ -55,7 +55,7 @@ async def create(request: web.Request) -> web.Response:
 
 async def list_all(request: web.Request) -> web.Response:
     caller, query = await caller_and_query(request, ConversationsQuery)
-    page = await conversations.page(instance_of(request), caller, query.page, query.mine)
+    page = await conversations.page(instance_of(request), caller, query.page, query.mine, query.search)
     return list_reply(Page([dict(_json(each)) for each in page.data], page.has_more))
 
 

@@ -8,8 +8,10 @@ from aiohttp import web
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from proxy.fronts.parsing import Id, checked
-from proxy.fronts.shapes import ResponseStatus
+from proxy.fronts.shapes import Activity, ResponseStatus
 from proxy.gateway.callers import Caller
+from proxy.protocol.wire.jsonio import Json
+from proxy.store.conversations import Search
 from proxy.store.listings import Filters
 from proxy.store.paging import PageQuery
 from proxy.turn.model import failures
@@ -72,6 +74,13 @@ class ListQuery(Query):
 
 class ConversationsQuery(ListQuery):
     mine: bool = Field(default=False, description="An admin's own conversations only.")
+    state: Activity | None = None
+    q: Annotated[str, Field(max_length=512)] | None = Field(default=None, description="Words that the title has.")
+    order_by: Literal["created_at", "updated_at"] = "created_at"
+
+    @property
+    def search(self) -> Search:
+        return Search(self.state, self.q, self.order_by)
 
 
 class TurnsQuery(ListQuery):
@@ -82,6 +91,10 @@ class TurnsQuery(ListQuery):
     code: str | None = Field(default=None, json_schema_extra={"enum": list[Any](failures.TABLE)})
     created_after: Time | None = None
     created_before: Time | None = None
+    conversation: Id | None = None
+    user: Name | None = Field(default=None, description="The request's `user` or `safety_identifier`.")
+    request_id: Name | None = Field(default=None, description="The caller's X-Request-Id, or the agent's.")
+    metadata: dict[str, str] = Field(default={}, max_length=16, description="Write it as `metadata[KEY]=VALUE`.")
     summary: bool = Field(default=False, description="Leave out each turn's `output`.")
 
     @field_validator("code")
@@ -93,7 +106,9 @@ class TurnsQuery(ListQuery):
 
     @property
     def filters(self) -> Filters:
-        return Filters(**self.model_dump(exclude={"summary", *ListQuery.model_fields}))
+        named = self.model_dump(include={"conversation", "user", "request_id"}, exclude_none=True)
+        labels = [*named.items(), *((f"metadata[{key}]", value) for key, value in self.metadata.items())]
+        return Filters(**self.model_dump(include=set(Filters.__annotations__)), labels=labels)
 
 
 Q = TypeVar("Q", bound=Query)
@@ -101,12 +116,20 @@ Q = TypeVar("Q", bound=Query)
 
 async def caller_and_query(request: web.Request, model: type[Q]) -> tuple[Caller, Q]:
     known = list(model.model_fields)
-    caller = await caller_of(request, own_parameters={*known, *_FROM_CLIENTS})
-    given = dict(request.query)
-    for name, value in request.query.items():
-        if name in known and value != given[name]:
+    own = {name for name in request.query if name.partition("[")[0] in known}
+    caller = await caller_of(request, own_parameters=own | _FROM_CLIENTS)
+    given: Json = {}
+    for name in dict.fromkeys(request.query):
+        values = request.query.getall(name)
+        field, _, key = name.removesuffix("]").partition("[")
+        if name not in own:
+            if model.refuses_unknown and name.lower() not in _FROM_CLIENTS | _FOR_THE_AGENT:
+                message = f"{name}: this list has no such parameter. It takes {', '.join(known) or 'none'}."
+                raise RequestError("invalid_request", message, name)
+        elif model.model_fields[field].default == []:
+            given[field] = [each.strip() for value in values for each in value.split(",")]
+        elif len(set(values)) > 1:
             raise RequestError("invalid_request", f"{name}: give one value.", name)
-        if model.refuses_unknown and name not in known and name.lower() not in _FROM_CLIENTS | _FOR_THE_AGENT:
-            message = f"{name}: this list has no such parameter. It takes {', '.join(known) or 'none'}."
-            raise RequestError("invalid_request", message, name)
+        elif isinstance(earlier := given.get(field, {}), dict):
+            given[field] = earlier | {key: values[0]} if key else values[0]
     return caller, checked(model, given)

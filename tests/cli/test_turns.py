@@ -187,3 +187,18 @@ async def test_a_list_with_no_token_says_why_it_is_empty(agent, start_proxy):
     command = [*COMMAND, "turns", "list", "--url", api.url]
     listed = await ending(await asyncio.create_subprocess_exec(*command, env=clean_environ(), stdout=PIPE, stderr=PIPE))
     assert (listed.status, listed.out) == (0, "") and "lists nothing" in listed.err and "LONGTASK_TOKEN" in listed.err
+
+
+async def test_support_finds_a_turn_by_its_ticket_and_an_admin_sees_what_it_cost(agent, start_proxy, turns):
+    api = await start_proxy(agent, auth=AUTH, environ=KEYS)
+    ann = api.using("key-ann")
+    wanted, other = [await ann.start(metadata={"ticket": ticket}) for ticket in ("a=1", "2")]
+    await ann.stop(wanted)
+    found, costs, wrong = await asyncio.gather(
+        turns(api.url, "list", "--metadata", "ticket=a=1", user="root"),
+        turns(api.url, "usage", "--group-by", "owner,state", "--created-after", "1h", user="root"),
+        turns(api.url, "list", "--metadata", "ticket"),
+    )
+    assert wanted in found.out and other not in found.out
+    assert costs.out.splitlines()[1].split()[:4] == ["ann", "cancelled", "1", "1"]
+    assert wrong.status == 2 and "KEY=VALUE" in wrong.err

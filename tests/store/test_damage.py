@@ -118,7 +118,7 @@ async def test_unreadable_metadata_says_so_and_stays(store):
     [listed] = (await store.conversations.page(None, PageQuery())).data
     assert "cannot read" in listed.metadata["longtask_error"]
     assert (await store.database.fetch("SELECT metadata FROM conversations"))[0][0] == b"{}"
-    await store.conversations.delete("c", 2.0)
+    await store.conversations.delete("c")
     assert await count(store, "conversations") == 0
 
 

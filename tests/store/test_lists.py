@@ -88,7 +88,7 @@ async def test_a_loop_that_deletes_what_it_lists_sees_everything(store, what, or
         seen += ids
         # The first of each page stays, so that a list which began again would show it twice.
         if what == "conversations":
-            await store.conversations.delete(ids[-1], 2.0)
+            await store.conversations.delete(ids[-1])
         elif what == "items":
             await store.conversations.change_items(await store.conversations.get("c"), 2.0, remove=ids[-1:])
         else:
@@ -103,7 +103,7 @@ async def test_a_cursor_that_never_was_or_is_anothers_is_refused(store):
     await add_conversation(store, "mine")
     await delete(store, "gone")
     await store.conversations.change_items(await store.conversations.get("c-gone"), 2.0, remove=["gone"])
-    await store.conversations.delete("c-gone", 2.0)
+    await store.conversations.delete("c-gone")
     for after in ("kept", "gone", "never"):
         for page in (
             store.turns.page(["ada"], PageQuery(after=after)),

@@ -92,9 +92,9 @@ async def test_a_turn_built_on_a_stale_history_is_refused(store):
 async def test_deleting_a_conversation_takes_its_turns_but_never_a_running_one(store):
     await add_conversation(store, "c", entry("m0"))
     await add(store, "t", entry("m1"), conversation_id="c")
-    assert await outcomes(store.conversations.delete("c", 2.0)) == ["conversation_busy"]
+    assert await outcomes(store.conversations.delete("c")) == ["conversation_busy"]
     await end(store, "t")
-    await store.conversations.delete("c", 3.0)
+    await store.conversations.delete("c")
     assert (await store.turns.get("t"), await store.entries.of_conversation("c")) == (None, [])
 
 

@@ -121,4 +121,4 @@ async def test_turns_of_format_1_are_filtered_even_by_a_route_that_is_gone(agent
 
     segments = (await owner.get(f"/v1/responses/{steered}/segments"))["data"]
     assert [each.pop("index") for each in segments] == [1, 2]
-    assert len(segments[0]) == 11 and {value for each in segments for value in each.values()} == {None}
+    assert len(segments[0]) == 12 and {value for each in segments for value in each.values()} == {None}

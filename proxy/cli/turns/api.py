@@ -53,27 +53,32 @@ class TurnsApi:
         self.has_token = bool(token)
 
     async def turn(self, turn_id: str) -> Json:
-        return self._own(await self._json("GET", f"/{turn_id}"))
+        return self._own(await self._json("GET", f"/responses/{turn_id}"))
 
     async def stop(self, turn_id: str) -> Json:
-        return self._own(await self._json("POST", f"/{turn_id}/cancel"))
+        return self._own(await self._json("POST", f"/responses/{turn_id}/cancel"))
 
     async def segments(self, turn_id: str) -> list[Json]:
-        return self._listed(await self._json("GET", f"/{turn_id}/segments"))
+        return self._listed(await self._json("GET", f"/responses/{turn_id}/segments"))
+
+    async def usage(self, **query: Any) -> list[Json]:
+        return self._listed(await self._json("GET", "/usage", **query))
 
     async def newest(self, count: int, filters: dict[str, Any]) -> tuple[list[Json], bool]:
         """Summaries, and whether there are more."""
         found: list[Json] = []
         while True:
             after = {"after": found[-1]["id"]} if found else {}
-            page = await self._json("GET", "", **filters, **after, summary="true", limit=min(_PAGE, count - len(found)))
+            page = await self._json(
+                "GET", "/responses", **filters, **after, summary="true", limit=min(_PAGE, count - len(found))
+            )
             found += map(self._own, self._listed(page))
             if len(found) >= count or not (page.get("has_more") and page["data"]):
                 return found, bool(page.get("has_more"))
 
     async def events(self, turn_id: str, cursor: int) -> AsyncGenerator[Json]:
         """Those after the cursor, for as long as one connection lasts."""
-        return self.events_in(await self._send("GET", f"/{turn_id}", stream="true", starting_after=cursor))
+        return self.events_in(await self._send("GET", f"/responses/{turn_id}", stream="true", starting_after=cursor))
 
     async def events_in(self, reply: Reply) -> AsyncGenerator[Json]:
         with contextlib.closing(reply):
@@ -91,7 +96,7 @@ class TurnsApi:
         return self._parsed(bytes(body))
 
     async def _send(self, method: str, path: str, **query: Any) -> Reply:
-        url = f"{self._url}/responses{path}?{urlencode(query, errors='replace')}".removesuffix("?")
+        url = f"{self._url}{path}?{urlencode(query, doseq=True, errors='replace')}".removesuffix("?")
         reply = await self._patiently(self._client.send(method, url, self._headers))
         if reply.status == 200:
             return reply

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, get_args
 
 import click
@@ -41,6 +41,17 @@ def _turn_id(text: str) -> str:
 def _time(text: str) -> str:
     ago = re.fullmatch(r"([0-9]{1,9})([smhd])", text)
     return f"{max(0, time.time() - int(ago[1]) * _UNITS[ago[2]]):.3f}" if ago else text
+
+
+def _metadata_filter(text: str) -> tuple[str, str]:
+    key, has_value, value = text.partition("=")
+    if not (key and has_value):
+        raise ValueError("write KEY=VALUE, such as ticket=4711")
+    return f"metadata[{key}]", value
+
+
+def _given(options: dict[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _token(variable: str | None) -> str | None:
@@ -88,12 +99,16 @@ def _with_api(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     return run
 
 
+_after_option = click.option(
+    "--created-after", metavar="TIME", type=_time, help="Such as 2h (ago), or 2026-03-01T09:30 (UTC)."
+)
+_before_option = click.option("--created-before", metavar="TIME", type=_time, help="Likewise.")
 _id_argument = click.argument("turn_id", metavar="ID", callback=checked_by(_turn_id))
 
 
 @click.group()
 def turns() -> None:
-    """List, show, follow and stop the turns of a running proxy.
+    """List, show, follow and stop the turns of a running proxy, and total what they cost.
 
     \b
     Exit status:
@@ -113,12 +128,18 @@ def turns() -> None:
 @click.option("--route", metavar="NAME")
 @click.option("--owner", metavar="NAME")
 @click.option("--code", metavar="CODE", help="A failure code, such as agent_timeout.")
-@click.option("--created-after", metavar="TIME", type=_time, help="Such as 2h (ago), or 2026-03-01T09:30 (UTC).")
-@click.option("--created-before", metavar="TIME", type=_time, help="Likewise.")
+@click.option("--conversation", metavar="ID")
+@click.option("--user", metavar="NAME", help="The request's user or safety_identifier.")
+@click.option("--request-id", metavar="ID", help="The caller's X-Request-Id, or the agent's.")
+@click.option("--metadata", metavar="KEY=VALUE", type=_metadata_filter, multiple=True)
+@_after_option
+@_before_option
 @click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True, metavar="N")
-async def list_turns(api: TurnsApi, as_json: bool, limit: int, **filters: str | None) -> None:
+async def list_turns(
+    api: TurnsApi, as_json: bool, limit: int, metadata: Sequence[tuple[str, str]], **filters: str | None
+) -> None:
     """List turns, newest first. Admins and operators see everybody's."""
-    found, has_more = await api.newest(limit, {name: value for name, value in filters.items() if value is not None})
+    found, has_more = await api.newest(limit, _given(filters) | dict(metadata))
     if not (found or api.has_token):
         note(f"No turns: a caller with no credential lists nothing. Put your token or key in {_TOKEN_VARIABLE}.")
     elif not (found or as_json):
@@ -184,3 +205,19 @@ async def stop(api: TurnsApi, as_json: bool, turn_id: str) -> None:
     click.echo(one_line(f"{turn['id']} {verb} {views.state_of(turn)}."))
     if turn["longtask"]["agent_stopped"] is False:
         note("This kind of agent cannot be stopped, so it runs on.")
+
+
+@turns.command()
+@_with_api
+@click.option("--group-by", metavar="KEYS", multiple=True, help="Any of owner, route, day and state, with commas.")
+@_after_option
+@_before_option
+async def usage(api: TurnsApi, as_json: bool, group_by: Sequence[str], **times: str | None) -> None:
+    """Total what ended turns cost. Admins and operators see everybody's."""
+    groups = await api.usage(group_by=group_by, **_given(times))
+    if as_json:
+        print_json({"object": "list", "data": groups})
+    elif groups:
+        views.print_usage(groups)
+    else:
+        note("No turns.")

@@ -19,6 +19,11 @@ def print_list(turns: Sequence[Json]) -> None:
     print_table([heads, *map(_turn_row, turns)])
 
 
+def print_usage(groups: Sequence[Json]) -> None:
+    heads = [name.upper().replace("_", " ") for name in groups[0]]
+    print_table([heads, *([one_line(str(each), _LONGEST_NAME) for each in group.values()] for group in groups)])
+
+
 def print_turn(turn: Json, segments: Sequence[Json]) -> None:
     print_table([(label, value) for label, value in _facts(turn, segments) if value])
     click.echo()

@@ -45,3 +45,9 @@ def _is_number(value: Any) -> bool:
 def _sum(one: Any, other: Any) -> Any:
     # Fifteen digits are all that a float holds, and 0.1 + 0.2 should read 0.3.
     return one + other if type(one) is type(other) is int else float(f"{one + other:.15g}")
+
+
+def tokens_in(usage: Json, kind: str) -> float:
+    """The agent may report anything, and one huge number would drown a total for good."""
+    count = usage.get(f"{kind}_tokens")
+    return count if isinstance(count, int | float) and 0 <= count < 10**12 else 0

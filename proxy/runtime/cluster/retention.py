@@ -4,6 +4,7 @@ import time
 
 from proxy.runtime.context import Context
 from proxy.runtime.timings import POLL_EVERY, UNSTORED_GRACE
+from proxy.store import usage
 
 
 def start_retention(context: Context) -> None:
@@ -21,4 +22,5 @@ def start_retention(context: Context) -> None:
     context.tasks.repeat(sweep, min(60, keep.keep_events / 2, keep.keep_turns / 2))
     context.tasks.repeat(drop_unstored, 1)
     context.tasks.repeat(retention.scrub, 5)
+    context.tasks.repeat(lambda: usage.add_up(context.store.database, time.time()), 5)
     context.tasks.repeat(context.store.doubts.settle_all, POLL_EVERY)

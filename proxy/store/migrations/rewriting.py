@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from proxy.config.settings import Route
 from proxy.protocol.wire import jsonio
-from proxy.store import outbox, packing
+from proxy.store import labels, outbox, packing, usage
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
 from proxy.store.database import Session, update
 from proxy.store.entries import Entries
@@ -68,3 +68,6 @@ async def _rewrite_turn(session: Session, old: OldTurn, output: bytes | None) ->
             await rows.insert(session)
             columns |= rows.output_columns
     await update(session, "turns", "id", old.id, columns)
+    await labels.add(session, turn)
+    if turn.ended and turn.segments:
+        await usage.log(session, turn)

@@ -58,7 +58,8 @@ def accept(run: Run, event: inputs.Accepted) -> Commands:
     attempt.attached_at = attempt.look_at = run.now
     additions = additions_of(run.turn, run.items)
     run.phase = "streaming"
-    run.out_of_step |= bool(additions.events)
+    # Support must be able to find a running turn by the request id.
+    run.out_of_step |= bool(additions.events or event.reply.request_id)
     yield do.Append(additions)
     if run.audience.caller_waiting:
         run.audience.caller_waiting = False
