@@ -26,6 +26,10 @@ _SHUTDOWN_TIMEOUT = 0.25
 _LAST_REQUESTS = 2
 # A connection that was just accepted gets this long to send its request.
 _JUST_ACCEPTED = 0.25
+_REUSED_WITHIN = 1
+
+
+_Listeners = tuple[web.Server, list[asyncio.Server]]
 
 
 class ListenError(Exception):
@@ -40,6 +44,7 @@ class Proxy:
     url: str
     metrics_url: str
     state: WebState
+    http: web.Server
     # Set by whoever wants the instance to drain: a signal, or a successor.
     must_leave: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -53,6 +58,11 @@ class Proxy:
     async def drain(self) -> None:
         """Stay reachable, for Stop and for readers, while the running turns end or move."""
         await self.state.gateway.drain()
+        # Closing a connection just as its client reuses it would lose that request. Each reply now closes its own.
+        left = None
+        while self.state.is_replaced and self.http.connections and left != len(self.http.connections):
+            left = len(self.http.connections)
+            await asyncio.sleep(_REUSED_WITHIN)
 
     async def reload(self, settings: Settings, environ: Mapping[str, str]) -> list[str]:
         """Go on under new settings, and name the sections that changed. A ConfigError changes nothing."""
@@ -66,7 +76,7 @@ class Proxy:
 
 @contextlib.asynccontextmanager
 async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
-    async with _serving(app, host, port, (), _SHUTDOWN_TIMEOUT) as servers:
+    async with _serving(app, host, port, (), _SHUTDOWN_TIMEOUT) as (_, servers):
         yield _url_of(host, servers)
 
 
@@ -82,12 +92,14 @@ async def running(
         gateway = await stack.enter_async_context(open_gateway(settings, environ, client, replaces=bool(inherited)))
         state = WebState(gateway, prompts)
 
-        async def serve(app: web.Application, port: int) -> list[asyncio.Server]:
+        async def serve(app: web.Application, port: int) -> _Listeners:
             return await stack.enter_async_context(_serving(app, server.host, port, inherited, _LAST_REQUESTS))
 
-        main = await serve(proxy_application(state), server.port)
-        metrics = [] if server.metrics_port is None else await serve(metrics_application(state), server.metrics_port)
-        proxy = Proxy(_url_of(server.host, main), f"{_url_of(server.host, metrics or main)}/metrics", state)
+        http, main = await serve(proxy_application(state), server.port)
+        metrics: list[asyncio.Server] = []
+        if server.metrics_port is not None:
+            _, metrics = await serve(metrics_application(state), server.metrics_port)
+        proxy = Proxy(_url_of(server.host, main), f"{_url_of(server.host, metrics or main)}/metrics", state, http)
         if handover:
             stack.callback(handover.close, main + metrics)
         stack.push_async_callback(gateway.seats.clear)
@@ -107,7 +119,7 @@ async def running(
 @contextlib.asynccontextmanager
 async def _serving(
     app: web.Application, host: str, port: int, inherited: Sequence[socket.socket], shutdown_timeout: float
-) -> AsyncIterator[list[asyncio.Server]]:
+) -> AsyncIterator[_Listeners]:
     runner = web.AppRunner(
         app,
         access_log=None,
@@ -128,7 +140,7 @@ async def _serving(
             number = getattr(error, "errno", None) or 0
             reason = os.strerror(number) if number > 0 else "the host name is not known"
             raise ListenError(f"cannot listen on {host}:{port}: {reason}. Choose another --host or --port.") from None
-        yield servers
+        yield runner.server, servers
     finally:
         for each in servers:
             each.close()
