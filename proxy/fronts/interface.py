@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from proxy.config.settings import Route, Settings
 from proxy.gateway.ask import Ask
+from proxy.gateway.visit import Visit
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
@@ -51,8 +52,32 @@ class Encoder(ABC):
         return jsonio.dumps_in_slices(self.result(with_failure_alone(response))), False
 
 
+class Watcher(Encoder):
+    """One whose stream may end before its turn does."""
+
+    # It is shown only what happened after `turn`, the record as its request found it or left it.
+    from_now = False
+    # The stream ends after this many seconds, or once the watcher has set `has_enough`.
+    patience: float | None = None
+    has_enough = False
+    # In its protocol, a client that hangs up means Stop.
+    stops_if_left = False
+
+    def opening(self) -> bytes:
+        return b""
+
+    def heartbeat(self) -> bytes:
+        return sse.HEARTBEAT
+
+    @abstractmethod
+    def parting(self, response: Json) -> bytes:
+        """The last bytes of a stream that lacks the turn's end, given the Response as it stands."""
+
+
 class Asked(NamedTuple):
-    ask: Ask
+    """A new turn or one that exists, and how to reply about it."""
+
+    ask: Ask | Visit
     streams: bool
     encoder: Callable[[Turn], Encoder]
 
@@ -65,8 +90,16 @@ class Relayed(NamedTuple):
     is_agent_call: bool = False
 
 
-# JSON is a reply that needs no turn. None leaves the call to whatever else serves its path.
-Parsed = Asked | Relayed | Json | None
+class Reply(NamedTuple):
+    """One that needs no turn."""
+
+    body: Json | None
+    status: int = 200
+    headers: Mapping[str, str] = {}
+
+
+# A `Visit` alone gets 202 and no body. None leaves the call to whatever else serves its path.
+Parsed = Asked | Visit | Relayed | Reply | None
 
 
 @dataclass(frozen=True)
@@ -81,3 +114,6 @@ class Endpoint:
     body: type[BaseModel] | None = None
     # Also under /v1 and the other prefixes.
     under_each_base: bool = True
+    status: int = 200
+    # For a protocol that has errors of its own.
+    refusal: Callable[[Call, RequestError], Reply] | None = None

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from proxy.gateway.callers import Caller
+from proxy.gateway.callers import Caller, digest
 from proxy.runtime.instance import Instance
 from proxy.store import conversations, turns
 from proxy.store.conversations import Conversation
@@ -38,6 +38,13 @@ async def find(instance: Instance, caller: Caller, turn_id: str) -> Stored:
     if stored is None:
         raise await caller.missing(turns.not_found(turn_id))
     return stored
+
+
+async def id_with_key(instance: Instance, caller: Caller, key: str) -> str:
+    for owner in await caller.reached_owners():
+        if stored := await instance.store.lookups.with_key(owner, digest(key)):
+            return stored.turn.id
+    raise await caller.missing(RequestError("response_not_found", "No turn of yours has this idempotency key."))
 
 
 async def conversation(instance: Instance, caller: Caller, conversation_id: str, *, write: bool) -> Conversation:

@@ -15,6 +15,7 @@ from proxy.gateway.handle import Handle
 from proxy.gateway.identity import Headers, Identity, key_names_of
 from proxy.gateway.queue import Queue
 from proxy.gateway.seats import Seats
+from proxy.gateway.visit import ByKey, Visit
 from proxy.gateway.waking import Waker
 from proxy.runtime.driver.first_status import FirstStatus
 from proxy.runtime.hooks.receivers import Receiver, receivers_of
@@ -108,6 +109,17 @@ class Gateway:
             held.enter_context(self.seats.for_reader(owner))
             handle = self._followed(caller, stored.turn, held, reads, stored.events_expired)
             handle.held = held.pop_all()
+        return handle
+
+    async def visit(self, caller: Caller, visit: Visit, reads: Reads = None) -> Handle:
+        """Attach to a turn and act on it. A caller who could not then read it changes nothing."""
+        turn = visit.turn
+        turn_id = await access.id_with_key(self.instance, caller, turn.key) if isinstance(turn, ByKey) else turn
+        with contextlib.ExitStack() as held:
+            handle = held.enter_context(await self.attach(caller, turn_id, reads))
+            for act in visit.acts:
+                await handle.do(act)
+            held.pop_all()
         return handle
 
     def _followed(self, caller: Caller, turn: Turn, held: contextlib.ExitStack, reads: Reads, expired: bool) -> Handle:

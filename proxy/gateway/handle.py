@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, Self
 
-from proxy.gateway import access, control, responses
+from proxy.gateway import access, control, responses, visit
 from proxy.gateway.callers import Caller
 from proxy.gateway.seats import Seats
 from proxy.protocol.wire.jsonio import Json
@@ -17,6 +17,8 @@ from proxy.turn.model.record import Steer, SteerAt, Turn
 from proxy.turn.views.events import Event
 from proxy.turn.views.response import response_of
 from proxy.turn.views.stream import View, unmarked
+
+_TOO_LATE = ("already_answered", "pending_request_not_found", "turn_not_waiting")
 
 
 class Encodes(Protocol):
@@ -36,7 +38,7 @@ class Handle:
         self.is_new = False
         # The agent's X-Request-Id, if it accepted while the caller waited.
         self.request_id: str | None = None
-        # The final Response of a turn that ended before the agent had accepted anything.
+        # The final Response of a turn that ended before the agent had accepted anything, or that this caller stopped.
         self.early_end: Json | None = None
         # Called when the caller has been given the turn's end.
         self.on_end: Callable[[Turn], None] = lambda turn: None
@@ -51,9 +53,9 @@ class Handle:
     def __exit__(self, *_: object) -> None:
         self.held.close()
 
-    async def events(self, encoder: Encodes, sink: Sink, after: int = -1) -> None:
+    async def events(self, encoder: Encodes, sink: Sink, after: int = -1, since: int = 0) -> None:
         """Push each event above the cursor `after` to the sink, up to the turn's end."""
-        view = View(self.turn.request, after)
+        view = View(self.turn.request, after, since)
         copies = encoder.copies_log and view.changes_nothing
         showing = self._showing = _Showing(unmarked if copies else lambda data: encoder.encode(view.show(data)), sink)
         with self._interruptions():
@@ -71,6 +73,30 @@ class Handle:
     async def so_far(self) -> Json:
         """The Response as it stands. A new turn's is made from memory: an error now would start another."""
         return response_of(self.turn, []) if self.is_new else await responses.acknowledged(self._instance, self.turn)
+
+    async def standing(self) -> Json:
+        """The Response now, for a caller who asks again and again. It has its output only once the turn has ended."""
+        if self.early_end:
+            return self.early_end
+        self.turn = await responses.record(self._instance, self._caller, self.turn.id)
+        return await responses.current(self._instance, self.turn) if self.turn.ended else response_of(self.turn, [])
+
+    async def do(self, act: visit.Act) -> None:
+        match act:
+            case visit.Stop():
+                self.early_end = await self.stop()
+            case visit.Steer():
+                await self.steer(act.text)
+            case visit.Answer():
+                try:
+                    await self.answer(act.request_id, act.given)
+                except RequestError as error:
+                    if not (act.only_if_open and error.code in _TOO_LATE):
+                        raise
+
+    def stop_unheard(self) -> None:
+        """For a caller who has left."""
+        self._instance.tasks.start(self.stop())
 
     async def stop(self) -> Json:
         return await control.stop(self._instance, self._caller, self.turn)

@@ -37,7 +37,7 @@ def _of_front(each: Endpoint) -> Operation:
     starts = each.body is not None
     handler = functools.partial(delivery.serve, each)
     flags = {"streams": starts, "idempotent": starts, "under_each_base": each.under_each_base}
-    return Operation(each.method, each.path, handler, each.summary, each.result, each.body, None, 200, **flags)
+    return Operation(each.method, each.path, handler, each.summary, each.result, each.body, None, each.status, **flags)
 
 
 def _build_on(action: Literal["continue", "resend"], summary: str) -> Operation:

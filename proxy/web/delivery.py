@@ -1,4 +1,4 @@
-"""Serves a front over HTTP: starts the turn that it asks for, and sends that as a stream or as one result."""
+"""Serves a front over HTTP: starts or finds the turn that it asks for, and sends that as a stream or as one result."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,19 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from proxy.fronts.errors import error_body
-from proxy.fronts.interface import Asked, Call, Encoder, Endpoint, Relayed
+from proxy.fronts.interface import Asked, Call, Encoder, Endpoint, Parsed, Relayed, Reply, Watcher
 from proxy.gateway.gateway import AgentRefusedError, Reads
 from proxy.gateway.handle import Handle
+from proxy.gateway.visit import Visit
+from proxy.gateway.watching import watch
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
+from proxy.store.database import DataRefusedError, StoreUnavailableError
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.response import error_in
 from proxy.web import bodies, relay
-from proxy.web.filters import Query, caller_and_query
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
-from proxy.web.replies import ID_HEADER, json_reply
+from proxy.web.replies import ID_HEADER, as_request_error, headers_of, json_reply
 from proxy.web.state import STATE, caller_of, gateway_of
 
 # Anything else could break the reply's headers, in a client or in a load balancer.
@@ -27,63 +29,103 @@ _REQUEST_ID = re.compile("[ -~]{1,200}")
 
 
 async def serve(endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
-    call = Call(
-        request.app[STATE].settings, relay.normalised(request), request.headers, await bodies.read_body(request)
-    )
-    parsed = endpoint.parse(call)
-    if parsed is None:
-        return await relay.other_path(request, call.path, call.body)
-    if isinstance(parsed, Relayed):
-        return await relay.forward(request, parsed.route, parsed.path, call.body, parsed.is_agent_call)
-    if isinstance(parsed, dict):
-        await caller_and_query(request, Query)
-        return json_reply(parsed)
-    reply = start(request, parsed)
+    call = Call(request.app[STATE].settings, relay.normalised(request), request.headers, b"")
+    try:
+        call = call._replace(body=await bodies.read_body(request))
+        opened = await _dispatch(request, call, endpoint.parse(call))
+    except (RequestError, StoreUnavailableError, DataRefusedError) as cause:
+        if endpoint.refusal is None:
+            raise
+        error = as_request_error(cause)
+        refusal = endpoint.refusal(call, error)
+        return _plain(refusal._replace(headers=headers_of(error)) if refusal.status == error.status else refusal)
     # This frame lives as long as the stream.
-    del call, parsed
-    return await reply
+    del call
+    return await opened.send() if isinstance(opened, TurnReply) else opened
 
 
 async def start(request: web.Request, asked: Asked) -> web.StreamResponse:
+    opened = await _open(request, asked)
+    del asked
+    return await opened.send() if isinstance(opened, TurnReply) else opened
+
+
+async def _dispatch(request: web.Request, call: Call, parsed: Parsed) -> "TurnReply | web.StreamResponse":
+    match parsed:
+        case None:
+            return await relay.other_path(request, call.path, call.body)
+        case Relayed():
+            return await relay.forward(request, parsed.route, parsed.path, call.body, parsed.is_agent_call)
+        case Reply():
+            await caller_of(request)
+            return _plain(parsed)
+        case Visit():
+            await gateway_of(request).visit(await caller_of(request), parsed)
+            return web.Response(status=202)
+    return await _open(request, parsed)
+
+
+async def _open(request: web.Request, asked: Asked) -> "TurnReply | web.StreamResponse":
     """Headers wait for the agent's first status, so that a refusal can still be an HTTP error."""
     ask, streams, encoder = asked
-    reads: Reads = "events" if streams else None if ask.request.background else "result"
+    gateway = gateway_of(request)
     headers_due = time.monotonic() + request.app[STATE].settings.server.heartbeat
+    caller = await caller_of(request)
+    if isinstance(ask, Visit):
+        # It reads from now on, so it does not matter whether older events are still kept.
+        handle = await gateway.visit(caller, ask, "result" if streams else None)
+        reply = TurnReply(request, handle, encoder(handle.turn))
+        return reply if streams else reply.as_json(await handle.standing())
+    reads: Reads = "events" if streams else None if ask.request.background else "result"
     try:
-        handle = await gateway_of(request).start(await caller_of(request), ask, reads)
+        handle = await gateway.start(caller, ask, reads)
     except AgentRefusedError as error:
         return web.Response(status=error.refusal.status, headers=error.refusal.headers, body=error.refusal.body)
-    del ask, asked
-    with handle:
-        reply = TurnReply(request, handle, encoder(handle.turn))
-        if not reads:
-            return await reply.acknowledgement()
-        return await (reply.stream() if streams and not handle.early_end else reply.result(headers_due))
+    reply = TurnReply(request, handle, encoder(handle.turn), None if streams and not handle.early_end else headers_due)
+    return reply if reads else reply.as_json(await handle.so_far())
+
+
+def _plain(reply: Reply) -> web.Response:
+    headers = dict(reply.headers)
+    if reply.body is None:
+        return web.Response(status=reply.status, headers=headers)
+    return json_reply(reply.body, reply.status, headers)
 
 
 class TurnReply:
     """Owns the HTTP reply to one request about a turn."""
 
-    __slots__ = ("_encoder", "_handle", "_headers", "_request")
+    __slots__ = ("_encoder", "_handle", "_headers", "_headers_due", "_request")
 
-    def __init__(self, request: web.Request, handle: Handle, encoder: Encoder) -> None:
+    def __init__(
+        self, request: web.Request, handle: Handle, encoder: Encoder, headers_due: float | None = None
+    ) -> None:
+        """With `headers_due` it sends one result, and without it a stream."""
         self._request = request
         self._handle = handle
         self._encoder = encoder
+        self._headers_due = headers_due
         self._headers = {ID_HEADER: handle.turn.id}
         if handle.request_id and _REQUEST_ID.fullmatch(handle.request_id):
             self._headers["X-Request-Id"] = handle.request_id
 
-    async def acknowledgement(self) -> web.Response:
-        return json_reply(self._encoder.result(await self._handle.so_far()), headers=self._headers)
+    def as_json(self, response: Json) -> web.Response:
+        return json_reply(self._encoder.result(response), headers=self._headers)
+
+    async def send(self) -> web.StreamResponse:
+        with self._handle:
+            return await (self.stream() if self._headers_due is None else self.result(self._headers_due))
 
     async def stream(self, after: int = -1) -> web.StreamResponse:
         async with self._live("text/event-stream; charset=utf-8") as body:
             try:
-                await self._handle.events(self._encoder, body, after)
-                body.push(self._encoder.ending)
-            except RequestError as error:
-                body.push(self._encoder.interruption(error))
+                if isinstance(self._encoder, Watcher):
+                    await self._watch(self._encoder, body)
+                else:
+                    await self._handle.events(self._encoder, body, after)
+                    body.push(self._encoder.ending)
+            except (RequestError, StoreUnavailableError) as error:
+                body.push(self._encoder.interruption(as_request_error(error)))
                 body.drop()
         return body.response
 
@@ -103,10 +145,20 @@ class TurnReply:
                 await body.end_with(*self._encoder.late_failure(response) if error_in(response) else whole)
         return body.response
 
+    async def _watch(self, watcher: Watcher, body: LiveBody) -> None:
+        body.pulse = watcher.heartbeat
+        body.push(watcher.opening())
+        try:
+            saw_end = await watch(self._handle, watcher, body)
+        finally:
+            if watcher.stops_if_left and body.is_left:
+                self._handle.stop_unheard()
+        body.push(watcher.ending if saw_end else watcher.parting(await self._handle.standing()))
+
     def _in_time(self, response: Json) -> web.Response:
         turn_id = self._handle.turn.id
         if not (failure := error_in(response)):
-            return json_reply(self._encoder.result(response), headers=self._headers)
+            return self.as_json(response)
         # No client repeats a 504 or a 400 that carries this header, and a repeat would run the task again.
         status = 504 if failure["severity"] == "error" else 400
         # databricks-sdk repeats a request whose `error` has words such as "Unexpected error", so the agent's stay out.

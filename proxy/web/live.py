@@ -1,7 +1,7 @@
 """A reply's body that is written as a turn goes on, and kept alive in between."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Self
 
 from aiohttp import HttpVersion11, web
@@ -34,15 +34,31 @@ async def at_readers_pace(slices: Iterable[bytes]) -> AsyncIterator[bytes]:
         await asyncio.sleep(0)
 
 
+def _blank_line() -> bytes:
+    return sse.HEARTBEAT
+
+
 class LiveBody:
     """Writes to the socket itself, because a turn's driver must be able to do so without waiting."""
 
-    __slots__ = ("_chunked", "_heartbeat", "_last_write", "_loop", "_request", "_timer", "_transport", "response")
+    __slots__ = (
+        "_chunked",
+        "_heartbeat",
+        "_last_write",
+        "_loop",
+        "_request",
+        "_timer",
+        "_transport",
+        "pulse",
+        "response",
+    )
 
     def __init__(self, request: web.Request, response: web.StreamResponse, heartbeat: float | None) -> None:
         if request.transport is None:
             raise ReaderGoneError
         self.response = response
+        # What breaks a silence.
+        self.pulse: Callable[[], bytes] = _blank_line
         self._request = request
         self._transport = request.transport
         self._heartbeat = heartbeat or 0
@@ -62,11 +78,16 @@ class LiveBody:
             raise ReaderGoneError from None
         return cls(request, response, heartbeat)
 
+    @property
+    def is_left(self) -> bool:
+        return self._transport.is_closing()
+
     def push(self, frames: bytes) -> bool:
         transport = self._transport
         if transport.is_closing():
             return False
-        if not self._chunked:
+        # An empty chunk would end the body.
+        if not (self._chunked and frames):
             transport.write(frames)
         elif len(frames) <= _HIGH_WATER:
             transport.write(b"%x\r\n%b\r\n" % (len(frames), frames))
@@ -110,5 +131,5 @@ class LiveBody:
         if self._loop.time() - self._last_write > self._heartbeat - grid - 0.01:
             self._last_write = self._loop.time()
             if not self._transport.get_write_buffer_size():
-                self.push(sse.HEARTBEAT)
+                self.push(self.pulse())
         self._timer = self._loop.call_at((self._last_write + self._heartbeat) // grid * grid, self._beat)

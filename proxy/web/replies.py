@@ -46,12 +46,17 @@ def items_reply(page: Page[Listed]) -> web.Response:
     return list_reply(Page([item_json(each) for each in page.data], page.has_more))
 
 
-def error_reply(error: RequestError) -> web.Response:
+def headers_of(error: RequestError) -> dict[str, str]:
     wait = {"Retry-After": str(math.ceil(error.retry_after or 1))}
     headers = wait if error.status in (429, 503) else {"x-should-retry": "false"}
     if error.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    return json_reply(error_body(error.status, error.code, error.message, error.param), error.status, headers)
+    return headers
+
+
+def error_reply(error: RequestError) -> web.Response:
+    body = error_body(error.status, error.code, error.message, error.param)
+    return json_reply(body, error.status, headers_of(error))
 
 
 def as_request_error(error: RequestError | StoreUnavailableError | DataRefusedError) -> RequestError:

@@ -7,7 +7,8 @@ from proxy.config.settings import Route, Settings
 from proxy.fronts import shapes
 from proxy.fronts.chat.encoder import ChatEncoder
 from proxy.fronts.chat.request import CreateChatCompletion, responses_body
-from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed
+from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed, Reply
+from proxy.fronts.models import models_of
 from proxy.fronts.parsing import checked, parse_json
 from proxy.fronts.responses.request import ask_of
 from proxy.protocol.model.items import string_at
@@ -41,9 +42,9 @@ def _create(call: Call) -> Parsed:
 
 def _models(call: Call) -> Parsed:
     routes = [route for route in call.settings.routes if _serves(call.settings, route, call.path.removesuffix(MODELS))]
-    names = filter(None, (_model_name(call.settings, route) for route in routes))
+    names = [name for name, route in models_of(call.settings).items() if route in routes]
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "longtask-proxy"} for name in names]
-    return {"object": "list", "data": listed} if routes else None
+    return Reply({"object": "list", "data": listed}) if routes else None
 
 
 def _serves(settings: Settings, route: Route, base: str) -> bool:
@@ -63,12 +64,6 @@ def _relayed_path(settings: Settings, route: Route | None, path: str) -> str:
     if (route or settings.routes[0]).is_workspace and _is_relayed(settings, _ON_A_WORKSPACE):
         return _ON_A_WORKSPACE
     raise RequestError("model_not_found", "No route serves Chat for this model. GET /models lists those.", "model")
-
-
-def _model_name(settings: Settings, route: Route) -> str | None:
-    """A name that leads to this route. A pattern is no name."""
-    names = (name for name in (route.match, route.endpoint, route.name) if name and not set(name) & set("*?["))
-    return next((name for name in names if settings.route_for(name) is route), None)
 
 
 _SUMMARY = "Start a turn from Chat messages. Under a relayed prefix, only for a route with `chat = true`"

@@ -39,14 +39,16 @@ def unmarked(frames: bytes) -> bytes:
 class View:
     """Made for each reader. The same log gives every reader the same events under the same numbers."""
 
-    def __init__(self, request: Request, after: int = -1) -> None:
+    def __init__(self, request: Request, after: int = -1, since: int = 0) -> None:
+        """`after` is a reader's cursor. `since` is a place in the log, before which nothing is shown."""
         self._steps = _steps_of(request)
         self._with_notices = request.options.notices
         self._after = after
+        self._since = since
         # Whether the log's bytes, once `unmarked`, are the stream of a Responses client.
         self.changes_nothing = self._with_notices and not self._steps
         # Where in the log to begin, to show what follows the reader's cursor. Steps need all that came before.
-        self.reads_after = -1 if self._steps else after
+        self.reads_after = -1 if self._steps else max(after, since - 1)
         self._last_read = -1
         self._next_number = 0
 
@@ -63,7 +65,7 @@ class View:
             for each in events:
                 each["sequence_number"] = number
                 each.pop(MADE_UP_KEY, None)
-                if number > self._after:
+                if number > self._after and read >= self._since:
                     shown.append(event_of(each, self._with_notices))
                 number += 1
             self._last_read = read
