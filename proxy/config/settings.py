@@ -87,6 +87,7 @@ class Server(Section):
     port: Port = 8080
     heartbeat: Seconds = 15
     drain: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    mcp_wait: Seconds = 50
     max_turns: int = Field(default=10000, ge=1)
     playground: bool = True
     metrics_port: Port | None = None
@@ -214,6 +215,7 @@ class Route(Overrides):
     upstream: Annotated[str, AfterValidator(spellings.upstream_url)]
     workspace_id: Annotated[str, BeforeValidator(spellings.workspace_id)] | None = None
     agent: AgentKind = "supervisor"
+    description: Name | None = None
     match: Name | None = None
     endpoint: Name | None = None
     mode: Literal["turns", "relay"] = "turns"

@@ -1,8 +1,9 @@
 """The protocols that clients speak. Each parses requests and encodes a turn, does no I/O, and has no rule."""
 
-from proxy.fronts import chat, responses
+from proxy.fronts import chat, mcp, responses
 
 ENDPOINTS = [
     *responses.ENDPOINTS,
     *chat.ENDPOINTS,
+    *mcp.ENDPOINTS,
 ]

@@ -11,7 +11,7 @@ _HOP_BY_HOP = frozenset(
 # These describe the client's own request, which a segment is not.
 _NOT_FOR_SEGMENTS = frozenset(
     "accept accept-encoding cache-control content-digest content-encoding content-length content-md5 content-type "
-    "idempotency-key origin pragma priority referer".split()
+    "idempotency-key mcp-method mcp-name mcp-protocol-version mcp-session-id origin pragma priority referer".split()
 )
 _HARMLESS = frozenset(
     "accept-language dnt openai-beta traceparent tracestate user-agent x-amzn-trace-id x-cloud-trace-context "

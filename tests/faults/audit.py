@@ -236,7 +236,10 @@ def _breaches_over_other_protocol(user, log, response):
     seen, failure = user.seen, response["longtask"]["failure"]
     if seen.ending not in (None, "stream_interrupted", failure["code"] if failure else "completed"):
         yield "ends that differ", (seen.ending, failure)
-    if not failure:
+    if user.plan.protocol == "mcp":
+        if seen.text != response["longtask"]["answer"]:
+            yield "words doubled or missed", (seen.text, response["longtask"]["answer"])
+    elif not failure:
         whole = _squeezed(wire.texts(response["output"]) if user.plan.protocol == "chat" else wire.streamed_text(log))
         read = _squeezed(_CITATION.sub("", seen.text))
         if read != (whole if seen.ending == "completed" else whole[: len(read)]):

@@ -1,4 +1,4 @@
-"""One turn over Chat, and one over a socket, for runs that check what each reader saw."""
+"""One turn over Chat, a socket or MCP, for runs that check what each reader saw."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import aiohttp
 
+from proxy.turn.model.errors import STATUS_OF
+from tests.support import mcp
 from tests.support.api import Stream
 from tests.support.well_formed import TERMINAL
 
@@ -64,6 +66,28 @@ async def turn_over_websocket(api, body, patience=30):
                     seen.ending = event["error"]["code"]
                 elif event["type"] in TERMINAL:
                     seen.ending = _ending_of(event["response"])
+    return seen
+
+
+async def turn_over_mcp(any_api, model, question, patience=30):
+    """Each call goes to `any_api()`, and is repeated if it breaks. The text is the answer."""
+    seen, timeout = Seen(), aiohttp.ClientTimeout(sock_read=patience)
+    while seen.ending is None:
+        call = {"name": model, "arguments": {"input": question}}
+        # The same session and id make a repeated start join the turn.
+        how = {"session": question, "request_id": 1}
+        if seen.turn_id:
+            call, how = {"name": "longtask_wait", "arguments": {"id": seen.turn_id}}, {}
+        reply = None
+        with contextlib.suppress(*_BROKEN):
+            reply = await mcp.request(any_api(), "tools/call", call, timeout=timeout, **how)
+        if turn := (reply or {}).get("result", {}).get("structuredContent"):
+            seen.turn_id = turn["id"]
+            if turn["state"] not in ("running", "waiting"):
+                seen.text, seen.ending = turn["answer"], _ending_of({"longtask": turn})
+        else:
+            assert reply is None or STATUS_OF[reply["error"]["data"]["code"]] == 503, reply
+            await asyncio.sleep(0.1)
     return seen
 
 

@@ -31,7 +31,7 @@ from tests.support.processes import Servers
 from tests.vendors.vendor import Vendor
 
 AGENTS = ("supervisor", "background", "durable", "genie")
-PROTOCOLS = {"responses": 6, "chat": 1, "websocket": 1}
+PROTOCOLS = {"responses": 6, "chat": 1, "websocket": 1, "mcp": 1}
 REPLICAS = 3
 PACE = 0.15
 _TURN_WITHIN = 300
@@ -137,10 +137,11 @@ class FaultRun:
     async def _start_users(self, group, turns, rate, agents, full):
         chance, room, due = self._chance("plans"), asyncio.Semaphore(_MOST_AT_ONCE), time.monotonic()
         for number in range(turns):
-            [protocol] = chance.choices(list(PROTOCOLS), list(PROTOCOLS.values()))
-            plan = (random_plan if chance.random() < full / turns else light_plan)(
-                chance, agents[number % len(agents)], protocol
-            )
+            agent = agents[number % len(agents)]
+            # Each Genie task here has an agent of its own, which no list of tools could name.
+            weights = PROTOCOLS | ({"mcp": 0} if agent == "genie" else {})
+            [protocol] = chance.choices(list(weights), list(weights.values()))
+            plan = (random_plan if chance.random() < full / turns else light_plan)(chance, agent, protocol)
             await room.acquire()
             if number % _LOOK_EVERY == 0:
                 await self._until_it_keeps_up(group)

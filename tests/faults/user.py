@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import itertools
 import json
 import random
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from tests.faults.other_protocols import turn_over_chat, turn_over_websocket
+from tests.faults.other_protocols import turn_over_chat, turn_over_mcp, turn_over_websocket
 from tests.support.api import Stream, scenario
 from tests.support.well_formed import TERMINAL
 
@@ -56,7 +57,7 @@ class User:
         self.accepted_steers = []
         self.stopped_as = None
         self.connections = 0
-        # What came over Chat or a socket.
+        # What came over another protocol.
         self.seen = None
         self.agent_was_cut = plan.scenario == "cut"
         self.began_at = self.ended_at = None
@@ -65,7 +66,9 @@ class User:
 
     async def run(self):
         self.began_at = time.monotonic()
-        if self.plan.protocol != "responses":
+        if self.plan.protocol == "mcp":
+            await self._call_as_a_tool()
+        elif self.plan.protocol != "responses":
             await self._start_over_other_protocol()
         async with asyncio.TaskGroup() as self._errands:
             for number, delay in enumerate(self.plan.steers):
@@ -102,6 +105,16 @@ class User:
         if plan.agent == "durable":
             body["custom_inputs"]["style"] = plan.style
         return body | {"model": plan.agent}
+
+    async def _call_as_a_tool(self):
+        """A tool takes no options, so the question picks the scenario, and is the key of the task's record."""
+        plan, question = self.plan, f"{self.plan.scenario} {self.task}"
+        digest = hashlib.sha256(json.dumps(question).encode()).hexdigest()
+        self.task = question if plan.agent == "durable" else f"task-{digest[:12]}"
+        self.seen = await turn_over_mcp(
+            lambda: self._random.choice(self._fleet.serving), plan.agent, question, plan.patience
+        )
+        self.turn_id = self.seen.turn_id
 
     async def _start_over_other_protocol(self):
         """Neither can resume, so what is left of the turn is read over HTTP."""

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 
+from tests.support import mcp
 from tests.support.api import PATIENCE
 from tests.support.sockets import TERMINAL, Socket
 from tests.support.wire import texts, user
@@ -19,6 +20,9 @@ class Reader:
 
     # The keys of a Responses request that the front has no way to say.
     lacks = ()
+    # False if its user is given the answer alone, of a turn that runs in the background.
+    streams_words = True
+    status_of_a_mistake = 400
 
     def __init__(self, stack, api):
         self.stack, self.api = stack, api
@@ -53,9 +57,13 @@ class Reader:
 
 class OverHttp(Reader):
     async def post(self, path, body):
-        self.reply = await self.stack.enter_async_context(await self.api.request("POST", path, body))
-        if self.reply.status != 200:
-            raise RefusedError(self.reply.status, (await self.reply.json())["error_code"])
+        reply = await self.stack.enter_async_context(await self.api.request("POST", path, body))
+        if reply.status != 200:
+            raise RefusedError(reply.status, (await reply.json())["error_code"])
+        self.follow(reply)
+
+    def follow(self, reply):
+        self.reply = reply
         self.id = self.reply.headers["X-Longtask-Response-Id"]
         self._unread = b""
         self._after_event = False
@@ -139,4 +147,47 @@ class Chat(OverHttp):
             self.text += chunk["choices"][0]["delta"].get("content", "")
 
 
-READERS = [Responses, Invocations, WebSocket, Chat]
+class Mcp(OverHttp):
+    """In the version where one call lasts through an approval."""
+
+    streams_words = False
+    status_of_a_mistake = 200
+
+    async def ask(self, question, background=True, **arguments):
+        self.forms = []
+        async with await mcp.initialize(self.api, mcp.FORMS) as reply:
+            await self.require_accepted(reply)
+            self.session = reply.headers["Mcp-Session-Id"]
+        params = {"name": "supervisor", "arguments": {"input": question, **arguments}}
+        reply = await mcp.post(self.api, "tools/call", params, session=self.session)
+        await self.require_accepted(await self.stack.enter_async_context(reply))
+        if reply.content_type == "application/json":
+            said = (await reply.json())["result"]["content"][0]["text"]
+            raise RefusedError(reply.status, said.rpartition("(")[2].rstrip(")"))
+        self.follow(reply)
+
+    async def require_accepted(self, reply):
+        if reply.status != 200:
+            raise RefusedError(reply.status, (await reply.json())["error"]["data"]["code"])
+
+    def take(self, message):
+        self.signs_of_life += message.get("method") == "notifications/progress"
+        if message.get("method") == "elicitation/create":
+            self.forms.append(message["id"])
+        elif result := message.get("result"):
+            self.text = result["content"][0]["text"]
+            self.failure = (result["structuredContent"]["failure"] or {}).get("code")
+
+    async def steer(self, text):
+        assert not (await mcp.call(self.api, "longtask_steer", id=self.id, input=text))["isError"]
+
+    async def stop(self):
+        assert not (await mcp.call(self.api, "longtask_stop", id=self.id))["isError"]
+
+    async def approve(self, request_id):
+        await self.until(lambda: self.forms)
+        reply = await self.api.request("POST", "/mcp", {"jsonrpc": "2.0", "id": self.forms[0], "result": mcp.APPROVED})
+        assert reply.status == 202
+
+
+READERS = [Responses, Invocations, WebSocket, Chat, Mcp]

@@ -7,7 +7,7 @@ import pytest
 from proxy.fronts import parsing
 from tests.fronts.readers import READERS, RefusedError
 from tests.support import wire
-from tests.support.api import eventually, scenario
+from tests.support.api import eventually
 
 
 @pytest.fixture(params=READERS, ids=lambda each: each.__name__)
@@ -56,7 +56,7 @@ async def refusal(asking):
 
 async def test_a_whole_task(ask, start_proxy, simulator):
     api = (await start_proxy(simulator)).using("ann")
-    reader = await ask(api, **scenario())
+    reader = await ask(api, "A long task")
     assert await reader.end() is None
     turn = await api.turn(reader.id)
     assert turn["longtask"]["segments"] == 3 and reader.text.count(wire.texts(turn["output"])[-1][:40]) == 1
@@ -65,7 +65,7 @@ async def test_a_whole_task(ask, start_proxy, simulator):
 async def test_stop(begin, anns, agent):
     reader, call = await begin(await anns())
     await call.send(wire.delta("Half"))
-    await reader.until_text("Half")
+    await reader.until_text("Half" * reader.streams_words)
     await reader.stop()
     await call.closed_by_proxy()
     assert await reader.end() == "cancelled" and "was stopped" in reader.text and len(agent.calls) == 1
@@ -74,13 +74,17 @@ async def test_stop(begin, anns, agent):
 async def test_a_failure(begin, anns):
     reader, call = await begin(await anns())
     await call.finish(wire.delta("Half"), {"type": "error", "code": "BROKEN", "message": "no"})
-    assert await reader.end() == "agent_error" and reader.text.startswith("Half") and "again." in reader.text
+    assert await reader.end() == "agent_error" and "again." in reader.text
+    assert reader.text.startswith("Half") == reader.streams_words
 
 
-async def test_the_agents_refusal_keeps_its_status(ask, anns, agent):
+async def test_the_agents_refusal_keeps_its_status(ask, anns, agent, front):
     asking = asyncio.create_task(ask(await anns()))
     (await agent.next_call()).refuse(403)
-    assert (await refusal(asking))[0] == 403
+    if front.streams_words:
+        assert (await refusal(asking))[0] == 403
+    else:
+        assert await (reader := await asking).end() and "403" in reader.text
 
 
 async def test_a_steer(begin, anns, agent):
@@ -90,7 +94,7 @@ async def test_a_steer(begin, anns, agent):
     call = await agent.next_call()
     await call.finish(*wire.said("Two.", "m2"))
     assert await reader.end() is None and call.history[-1] == wire.user("Only Europe")
-    assert reader.text.replace("\n", "") == "One.Two."
+    assert reader.text.replace("\n", "") == ("One.Two." if reader.streams_words else "Two.")
 
 
 async def test_an_approval(begin, anns, agent):
@@ -135,7 +139,9 @@ async def test_a_slow_reader_holds_up_nobody_and_misses_nothing(begin, anns):
         return (await api.get("/v1/responses?summary=true"))["data"][0]["status"] == "completed"
 
     await eventually(is_completed)
-    assert await reader.end() is None and reader.text.replace("\n", "") == "".join(words)
+    assert await reader.end() is None
+    if reader.streams_words:
+        assert reader.text.replace("\n", "") == "".join(words)
 
 
 async def test_another_owner_cannot_reach_the_turn(begin, ask, anns, front):
@@ -148,7 +154,8 @@ async def test_another_owner_cannot_reach_the_turn(begin, ask, anns, front):
     await call.finish(*wire.said("Secret"))
     assert await reader.end() is None
     if "previous_response_id" not in front.lacks:
-        assert await refusal(ask(bob, previous_response_id=reader.id)) == (400, "previous_response_not_found")
+        refused = await refusal(ask(bob, previous_response_id=reader.id))
+        assert refused == (front.status_of_a_mistake, "previous_response_not_found")
 
 
 async def test_a_caller_who_may_not_call_starts_nothing(ask, anns, agent):
