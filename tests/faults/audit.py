@@ -198,7 +198,9 @@ def _squeezed(texts):
 
 def _breaches_in_stream(user, log, response):
     read = user.events
-    yield from (("finished items lost", item) for item in _finished_items(read) if item not in response["output"])
+    # A message's phase may be known only after its last event.
+    kept = [*response["output"], *({key: item[key] for key in item.keys() - {"phase"}} for item in response["output"])]
+    yield from (("finished items lost", item) for item in _finished_items(read) if item not in kept)
     numbers = Counter(event["sequence_number"] for event in read)
     yield from (("events repeated", number) for number, times in numbers.items() if times > 1)
     seen = {event["sequence_number"]: event for event in read}
