@@ -54,6 +54,7 @@ async def _demo(port: int) -> None:
             body = '{"input": "A quick summary", "stream": true}'
             click.secho(f"\nSteer, stop and approve in the playground: {proxy.url}/playground/", bold=True)
             click.echo(f"Or:  curl -N {proxy.url}/v1/responses -d '{body}'")
+            click.echo(f"Or give an MCP client {proxy.url}/mcp")
             click.secho("Ctrl-C ends the demo.", dim=True)
             await signals.get()
 

@@ -8,6 +8,8 @@ from proxy.turn.model.errors import RequestError
 from proxy.web.replies import ID_HEADER, Handler
 from proxy.web.state import STATE
 
+_EXPOSED = f"{ID_HEADER}, Mcp-Session-Id, Retry-After, X-Request-Id, x-should-retry"
+
 
 def _host_name(host: str) -> str:
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
@@ -51,5 +53,5 @@ async def add_common_headers(request: web.Request, response: web.StreamResponse)
     origin = request.headers.get("Origin", "")
     if origin and origin.lower() in request.app[STATE].settings.server.cors_origins:
         response.headers["Access-Control-Allow-Origin"] = origin
-        response.headers["Access-Control-Expose-Headers"] = f"{ID_HEADER}, Retry-After, X-Request-Id, x-should-retry"
+        response.headers["Access-Control-Expose-Headers"] = _EXPOSED
         response.headers.add("Vary", "Origin")

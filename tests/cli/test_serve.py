@@ -36,7 +36,8 @@ async def test_an_upstream_alone_serves_the_main_job_and_says_what_is_stored(sim
         assert (await stream.final())["longtask"]["segments"] == 3
         banner = whole_output(server)
         lines = logged(server)
-    for said in (simulator.url, str(tmp_path / "longtask.db"), "turns for 7 d", f"{server.url}/playground/"):
+    addresses = (simulator.url, f"{server.url}/playground/", f"{server.url}/mcp")
+    for said in (*addresses, str(tmp_path / "longtask.db"), "turns for 7 d"):
         assert said in banner
     of_the_turn = [line for line in lines if line.get("turn") == stream.id]
     assert (of_the_turn[0]["event"], of_the_turn[-1]["event"]) == ("turn_started", "turn_ended")
@@ -138,6 +139,7 @@ async def test_the_demo_shows_a_stitched_turn_and_leaves_no_file(http, tmp_path)
         assert (before + after).count(story.BEFORE_FAULT) == 1 > before.count(story.BEFORE_FAULT)
         assert "The turn outlived the cut." in after
         assert f"{demo.url}/playground/" in demo.output and f"curl -N {demo.url}" in demo.process.stdout.readline()
+        assert f"{demo.url}/mcp" in demo.process.stdout.readline()
         stream = await Api(http, demo.url).stream(**scenario("short", pace=0))
         assert (await stream.final())["status"] == "completed"
         demo.signal(signal.SIGINT)
