@@ -20,8 +20,10 @@ def following(turn: Turn, last: Turn | None, new_items: int) -> Turn:
     """The turn, in the agent's session that `last` was in. Without one, the agent has none of the history."""
     if last is None or last.request.agent_identity != turn.request.agent_identity:
         return turn
-    carried = 0 if last.failure and last.failure.code in _NOT_CARRIED_AFTER else last.unsent_items
-    return replace(turn, agent_session=last.agent_session, unsent_items=carried + new_items)
+    is_refused = last.failure is not None and last.failure.code in _NOT_CARRIED_AFTER
+    carried = 0 if is_refused else last.unsent_items
+    held_back = last.held_back if last.agent_session and not is_refused else []
+    return replace(turn, agent_session=last.agent_session, unsent_items=carried + new_items, held_back=held_back)
 
 
 def unsent(turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> list[Json]:

@@ -19,6 +19,7 @@ from proxy.upstream.headers import end_to_end, workspace_header
 from proxy.web import bodies
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.state import STATE
+from proxy.web.unserved import not_served
 
 _NAMED_ENDPOINT = re.compile(r"(?:/api/2\.0)?/serving-endpoints/([^/]+)")
 # aiohttp has already decoded the body.
@@ -46,7 +47,7 @@ async def other_path(request: web.Request, path: str, data: bytes | None = None)
     if not is_plain or not any(
         fnmatch.fnmatchcase(each, pattern) for pattern in patterns for each in (path, f"{path}/")
     ):
-        raise RequestError("not_found", "Nothing is served at this method and path. /openapi.json lists what is.")
+        raise not_served(path)
     data = await bodies.read_body(request) if data is None else data
     return await forward(request, _route_of(settings, path, data), path, data)
 

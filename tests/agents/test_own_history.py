@@ -2,12 +2,13 @@
 
 import asyncio
 
+import openai
 import pytest
 from aiohttp import web
 
-from tests.agents.conftest import only
+from tests.agents.conftest import GENIE_ID, only
 from tests.support.sockets import Socket
-from tests.support.wire import completed, kinds, message, message_item, step, texts, user, with_cursors
+from tests.support.wire import completed, delta, done, kinds, message, message_item, step, texts, user, with_cursors
 
 KEEPING = only("durable", "genie")
 
@@ -140,3 +141,57 @@ async def test_a_workspace_without_genies_api_is_told_how_to_turn_it_on(kind, ag
     stream = await api.resume(await api.start())
     (await agent.next_call()).respond(web.json_response({"error_code": "FEATURE_DISABLED"}, status=404))
     assert "Previews" in (await stream.final())["longtask"]["failure"]["detail"]
+
+
+@only("genie")
+@pytest.mark.parametrize("stream", [False, True])
+async def test_the_parts_of_a_genie_report_are_paragraphs(kind, agent, stack, stream):
+    kind.url = agent.url
+    client = await stack.enter_async_context(openai.AsyncOpenAI(base_url=(await kind.proxy()).url, api_key="a"))
+    asking = asyncio.create_task(client.chat.completions.create(model="m", messages=[user("Why?")], stream=stream))
+    parts = [{"type": "output_text", "text": text} for text in ("Sales:", "| a |\n", "They fell.\n\n", "Ask again.")]
+    report = message_item("") | {"content": parts}
+    await (await agent.next_call()).end(done(report), completed(report, conversation_id="c1"))
+    reply = await asking
+    said = [each.choices[0].delta async for each in reply] if stream else [reply.choices[0].message]
+    assert "".join(each.content or "" for each in said) == "Sales:\n\n| a |\n\nThey fell.\n\nAsk again."
+
+
+@only("genie")
+async def test_a_conversation_that_genie_has_forgotten_goes_on_in_a_new_one(kind):
+    api = await kind.proxy()
+    await kind.playing("echo")
+    last = await api.post("/v1/responses", {"input": "First?"})
+    await kind.simulator.call("DELETE", f"/simulator/genie/{GENIE_ID}")
+    second = await api.post("/v1/responses", {"input": "Second?", "previous_response_id": last["id"]})
+    assert second["status"] == "completed" and second["longtask"]["history_edits"]["session_lost"]["count"] == 1
+    await api.post("/v1/responses", {"input": "Third?", "previous_response_id": second["id"]})
+    *_, told, third = (await kind.simulator.task("task"))["user_messages"]
+    assert "user: First?" in told and told.endswith("Second?") and third == "Third?"
+
+
+@only("durable")
+async def test_a_message_that_is_held_back_outlasts_a_second_approval_and_a_hand_over(kind, agent):
+    kind.vendor.relay_to(agent)
+    api, last, given = await kind.proxy(approvals="client"), {}, "Tidy up"
+    for number, said in enumerate([[user("And report")], []]):
+        turn_id = await api.start(given, **last)
+        await (await agent.next_call()).end({"type": "interrupt", "id": f"i{number}", "value": "Drop it?"})
+        [asked] = (await (await api.resume(turn_id)).final())["longtask"]["pending"]
+        answer = {"type": "mcp_approval_response", "approval_request_id": asked["id"], "approve": True}
+        last, given = {"previous_response_id": turn_id}, [answer, *said]
+    turn_id = await api.start(given, **last)
+    await (await agent.next_call()).end(message("Dropped", "m1"))
+    call = await agent.next_call()
+    assert [each.body["input"] for each in agent.calls[1:]] == [
+        *[{"messages": [], "resume": True}] * 2,
+        [user("And report")],
+    ]
+    stream = await api.resume(turn_id)
+    await call.send(delta("The ", "m2"))
+    while (await stream.until("response.output_text.delta"))["delta"] != "The ":
+        pass
+    await api.shut_down()
+    again = await (await kind.proxy()).resume(turn_id)
+    await call.end(message("The report", "m2"))
+    assert texts((await again.final())["output"]) == ["Dropped", "The report"] and len(agent.calls) == 4

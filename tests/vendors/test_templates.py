@@ -63,7 +63,18 @@ async def test_a_message_in_place_of_an_answer_is_no_yes_and_is_read(api):
 @on_langgraph
 async def test_a_message_is_no_yes_to_a_tool_that_asks(api):
     asked = await turn(api, json.dumps([["drop", {"table": "a"}]]))
-    assert list(results(asked, await turn(api, "No!", asked)).values()) == ["Kept a."]
+    done = await turn(api, "No!", asked)
+    assert list(results(asked, done).values()) == ["Kept a."]
+    assert wire.texts(done["output"])[-1] == "scripted read: No!"
+
+
+async def test_a_message_that_comes_with_an_approval_is_read_once_the_tool_has_run(api):
+    asked = await turn(api, json.dumps([TO_ANN]))
+    done = await turn(api, [*answers(asked, lambda _: True), wire.user("Then sum up")], asked)
+    assert list(results(asked, done).values()) == ["Message sent to ann: Hi"]
+    assert wire.texts(done["output"])[-1] == "scripted read: Then sum up"
+    assert "not_taken" not in done["longtask"]["history_edits"]
+    assert wire.texts((await turn(api, "Thanks", done))["output"]) == ["scripted read: Thanks"]
 
 
 @on_langgraph

@@ -37,6 +37,7 @@ async def test_the_long_task_is_the_same_stream_as_over_http(connect, simulator)
     socket, api = await connect(simulator)
     await socket.create(**scenario())
     final = await socket.final()
+    assert socket.events.pop(1) == socket.events[0] | {"type": "response.in_progress"}
     assert assert_well_formed(socket.events) == final and final["longtask"]["segments"] == 3
     assert socket.events == await (await api.resume(final["id"])).rest()
 
@@ -234,6 +235,7 @@ async def test_generate_false_stores_the_input_and_calls_nobody(connect, agent, 
     socket, _ = await connect(agent)
     await socket.create("Background", generate=False, store=store)
     first = await socket.final()
+    assert socket.events.pop(1)["type"] == "response.in_progress"
     assert assert_well_formed(socket.events)["output"] == [] and not agent.calls
     await socket.create("Question", previous_response_id=first["id"], store=store)
     call = await agent.next_call()
@@ -274,3 +276,18 @@ async def test_closing_the_socket_is_leaving(connect, agent):
     await socket.close()
     await asyncio.wait_for(call.left.wait(), 30)
     assert (await (await api.resume(turn_id)).final())["status"] == "cancelled"
+
+
+async def test_a_prewarmed_response_calls_no_agent_and_outlives_a_failed_fork(connect, agent):
+    socket, _ = await connect(agent)
+    await socket.create("Background", store=False, stream_id="main", prompt_cache_options={"prewarm": True})
+    link = {"previous_response_id": (await socket.final())["id"], "store": False}
+    assert not agent.calls
+    await socket.create("Aside", stream_id="fork", **link)
+    (await agent.next_call()).refuse(400)
+    assert (await socket.next())["stream_id"] == "fork"
+    await socket.create("Question", stream_id="main", **link)
+    call = await agent.next_call()
+    await call.finish(wire.message("Yes"))
+    assert [(await socket.next())["type"] for _ in range(2)] == ["response.created", "response.in_progress"]
+    assert wire.texts(call.history) == ["Background", "Question"]

@@ -16,7 +16,7 @@ async def running(socket, agent, **body):
     await socket.create(**body)
     call = await agent.next_call()
     await call.send()
-    return (await socket.until("response.created"))["response"]["id"], call
+    return (await socket.until("response.in_progress"))["response"]["id"], call
 
 
 async def refusal(stack, api, *path, **options):
@@ -37,7 +37,7 @@ async def test_a_bad_frame_gets_an_error_and_harms_no_lane(start_proxy, stack, a
         ("", 400, "invalid_request", None),
         (" " * (parsing.MAX_BODY + 1), 413, "request_too_large", None),
         ('{"type": "response.cancel", "stream_id": "bad"}', 400, "invalid_request", "bad"),
-        ('{"type": "response.create", "input": "Hi", "stream_id": ["a"]}', 400, "invalid_request", None),
+        ('{"type": "response.create", "input": "Hi", "stream_id": ["a"]}', 400, "invalid_stream_id", None),
         (create + '"input": 1}', 400, "invalid_request", "bad"),
         (create + '"input": "Hi", "generate": "no"}', 400, "invalid_request", "bad"),
         (create + '"input": "Hi", "model": "databricks-relayed"}', 400, "invalid_request", "bad"),

@@ -4,6 +4,7 @@ import hashlib
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from proxy.agents import sessions
 from proxy.agents.durable import interrupts
@@ -31,6 +32,7 @@ from proxy.turn.history.transcript import AgentHistory
 from proxy.turn.model.inputs import AgentRun
 from proxy.turn.model.record import NOBODY, Turn
 from proxy.turn.model.run import Abilities
+from proxy.turn.rules import held_back
 
 _LOG = Log(
     "a DurableAgentServer",
@@ -50,9 +52,16 @@ class Durable(Agent):
         return Abilities(reattaches=True, knows_repeats=True)
 
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
-        return sessions.following(
-            replace(turn, request=replace(turn.request, can_cut=False, fills_deltas=True)), last, new_items
-        )
+        turn = replace(turn, request=replace(turn.request, can_cut=False, fills_deltas=True))
+        turn = sessions.following(turn, last, new_items)
+        if not turn.agent_session:
+            return turn
+        # What is held back is stored with the turn, so that no crash can lose it.
+        resumption = _resumption(turn, history, sessions.unsent(turn, history, ()))
+        if "resume" not in resumption.given:
+            return turn
+        held_back = [item for item in turn.held_back if item not in resumption.unread] + resumption.unread
+        return replace(turn, opens_by_resuming=True, held_back=held_back)
 
     def headers(self, turn: Turn) -> dict[str, str]:
         """An app with several replicas may keep a session in the memory of one."""
@@ -61,12 +70,13 @@ class Durable(Agent):
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
         route = self.route
         run = _run_of(turn)
-        edits: list[Edit] = []
         approved: list[str] = []
         if turn.agent_session:
             new = sessions.unsent(turn, history, additions)
-            earlier = history.newest(RECENT_ITEMS + turn.unsent_items)[: -turn.unsent_items or None]
-            given = _resuming(earlier, new, edits, approved)
+            carried = [item for item in held_back.carried_by(turn) if item not in new]
+            given, unread, edits, approved = _resumption(turn, history, [*carried, *new])
+            if any(item not in turn.held_back for item in unread):
+                edits.append(("not_taken", "message"))
         else:
             whole = history.payload({}, "messages", additions, route.max_request_bytes - 512, route.on_overflow)
             items = jsonio.loads(whole.data)["messages"]
@@ -132,24 +142,37 @@ def _awaiting_approval(items: Sequence[Json]) -> list[Json]:
     return waiting
 
 
-def _resuming(earlier: Sequence[Json], new: Sequence[Json], edits: list[Edit], approved: list[str]) -> Json:
+class _Resumption(NamedTuple):
+    given: Json
+    # Messages that the agent would not read beside the rest.
+    unread: list[Json]
+    edits: list[Edit]
+    approved: list[str]
+
+
+def _resumption(turn: Turn, history: AgentHistory, new: Sequence[Json]) -> _Resumption:
     """Every request gets a decision, in the terms in which it was asked. One that has no answer is denied."""
+    earlier = history.newest(RECENT_ITEMS + turn.unsent_items)[: -turn.unsent_items or None]
     requests = _awaiting_approval(earlier)
     answers = {item.get("approval_request_id"): item for item in new if type_of(item) == APPROVAL_RESPONSE}
     messages = [item for item in new if type_of(item) != APPROVAL_RESPONSE]
     keys = list(map(call_key, requests))
-    approved += [key for key in keys if answers.get(key, {}).get("approve") is True]
-    edits += [("approval_denied", key) for key in keys if key not in answers]
+    approved = [key for key in keys if answers.get(key, {}).get("approve") is True]
+    edits = [("approval_denied", key) for key in keys if key not in answers]
     if not requests or any(request.get("server_label") != interrupts.LABEL for request in requests):
-        return {"messages": [*(answers.get(key) or approval_response(key, False) for key in keys), *messages]}
+        decisions = [answers.get(key) or approval_response(key, False) for key in keys]
+        return _Resumption({"messages": [*decisions, *messages]}, [], edits, approved)
     # A template that resumes reads no message but the reason for a rejection, which a plain interrupt does not have.
-    reason = "\n\n".join(text_of(item) for item in messages if is_message(item, "user"))
-    if reason and all(each.get("name") == interrupts.PLAIN or call_key(each) in approved for each in requests):
-        if not approved and not any(type_of(item) == CALL for item in open_steps(earlier).values()):
-            # New input makes a graph drop the step that waits.
-            return {"messages": messages}
-        edits.append(("not_taken", "message"))
-    return {"messages": messages, "resume": interrupts.resume_of(requests, approved, reason)}
+    said = [item for item in messages if is_message(item, "user")]
+    has_reason = any(each.get("name") != interrupts.PLAIN and call_key(each) not in approved for each in requests)
+    if said and not (has_reason or approved or any(type_of(item) == CALL for item in open_steps(earlier).values())):
+        # New input makes a graph drop the step that waits.
+        return _Resumption({"messages": messages}, [], edits, approved)
+    reasons = [item for item in said if has_reason and sessions.plain_text_of(item)]
+    unread = [item for item in messages if type_of(item) == "message" and item not in reasons]
+    resume = interrupts.resume_of(requests, approved, "\n\n".join(map(text_of, reasons)))
+    given = {"messages": [item for item in messages if item not in unread], "resume": resume}
+    return _Resumption(given, unread, edits, approved)
 
 
 def _as_template_message(item: Json) -> Json:

@@ -62,6 +62,8 @@ class Genie(Agent):
     def explain(self, turn: Turn, refusal: SegmentEnded) -> SegmentEnded:
         if "FEATURE_DISABLED" in refusal.detail:
             return SegmentEnded("unfit", f"{_DISABLED} ({refusal.detail})")
+        if refusal.status == 404 and turn.agent_session:
+            return replace(refusal, how="session_lost")
         return replace(refusal, how="busy") if refusal.status == 409 else refusal
 
     def translator(self, turn: Turn, stitcher: Stitcher, history: AgentHistory) -> Translator:

@@ -1,6 +1,7 @@
 """A Genie response: its stream, and once that is lost, the items that its conversation lists."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -45,6 +46,8 @@ class GenieRun(Translator):
                 self._last_said = [item]
             if response and event.get("type") in events.TERMINAL_TYPES:
                 payload = jsonio.dumps(event | {"response": _judged(response, self._last_said)})
+            elif (spaced := _spaced(item)) is not item:
+                payload = jsonio.dumps(event | {"item": spaced})
             if not is_message(item, "system"):
                 yield frame_of(name, payload)
 
@@ -129,13 +132,28 @@ def _is_said(item: Json) -> bool:
     return is_message(item, "system") or is_message(item, "assistant")
 
 
+def _spaced(item: Json) -> Json:
+    """Each part of a report is a block of Markdown. Clients join parts with nothing, which would break its tables."""
+    content = item.get("content")
+    if not (is_message(item, "assistant") and isinstance(content, list)):
+        return item
+    parts = list(content)
+    texts = [
+        (at, text) for at, part in enumerate(parts) if isinstance(part, dict) and (text := string_at(part, "text"))
+    ]
+    for (at, text), (_, following) in pairwise(texts):
+        line_ends = len(text) - len(text.rstrip("\n")) + len(following) - len(following.lstrip("\n"))
+        parts[at] = parts[at] | {"text": text + "\n" * (2 - line_ends)}
+    return item | {"content": parts}
+
+
 def _judged(response: Json, streamed: list[Json]) -> Json:
     """A `system` message is an error. Unless an answer follows it, the run failed for that reason."""
     items = list(filter(is_item, response["output"])) if isinstance(response.get("output"), list) else []
     said = [*streamed, *filter(_is_said, items)]
     if streamed and is_message(streamed[-1], "system"):
         said = streamed
-    response = response | {"output": [item for item in items if not is_message(item, "system")]}
+    response = response | {"output": [_spaced(item) for item in items if not is_message(item, "system")]}
     if response.get("status") in polling.RUNNING or not (said and is_message(said[-1], "system")):
         return response
     error = response["error"] if isinstance(response.get("error"), dict) else {}

@@ -28,13 +28,15 @@ def stream_id_of(event: Json) -> str | None:
     if given is None or (isinstance(given, str) and _STREAM_ID.fullmatch(given)):
         return given
     message = "stream_id: give 1 to 256 letters, digits, underscores, hyphens or full stops."
-    raise RequestError("invalid_request", message, "stream_id")
+    raise RequestError("invalid_stream_id", message, "stream_id")
 
 
 def ask_in(create: Json, settings: Settings, path: str) -> Ask:
     generate = create.get("generate")
     if generate is not None and not isinstance(generate, bool):
         raise RequestError("invalid_request", "generate: give true or false.", "generate")
+    if isinstance(cache := create.get("prompt_cache_options"), dict) and cache.get("prewarm") is True:
+        generate = False
     body = {key: value for key, value in create.items() if key not in ("type", "stream_id", "generate")}
     if generate is False and body.get("input") is None:
         body["input"] = []

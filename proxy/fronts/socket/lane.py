@@ -74,6 +74,8 @@ class LaneEncoder:
             self._items[event.index] = event.data["item"]
         if event.is_shown:
             self._out.append(frame_of(self._as_successors(event.data) if self._splits else event.data, self._stream_id))
+            if event.data["type"] == events.CREATED:
+                self._add_in_progress(event.data["response"])
 
     def _take_news(self, notice: Notice) -> None:
         match notice.name:
@@ -97,7 +99,13 @@ class LaneEncoder:
         self._first_index = max(self._items, default=self._first_index - 1) + 1
         self._splits = self._splits + 1
         self._items = {}
-        self._add({"type": events.CREATED, "response": response_of(turn, []) | self._ids()})
+        successor = response_of(turn, []) | self._ids()
+        self._add({"type": events.CREATED, "response": successor})
+        self._add_in_progress(successor)
+
+    def _add_in_progress(self, response: Json) -> None:
+        if response["status"] == "in_progress":
+            self._add({"type": "response.in_progress", "response": response})
 
     def _end(self, event: Json) -> None:
         response = event["response"]

@@ -25,6 +25,7 @@ def committed(run: Run, event: inputs.Committed) -> Commands:
         return
     run.credentials.renewed = run.outcome.can_renew if run.outcome else run.credentials.renewed
     run.items = (*run.items, *change.new_items)
+    run.edits = run.turn.edits
     run.attempt = run.reconnection = run.outcome = None
     if change.paused:
         run.phase = "paused"

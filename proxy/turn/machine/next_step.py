@@ -8,6 +8,7 @@ from proxy.protocol.model.ids import derived_id
 from proxy.protocol.model.usage import add_usage
 from proxy.protocol.stitch.segment import SegmentReport
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history import history_edits
 from proxy.turn.machine import outcomes
 from proxy.turn.machine.ending import drop_additions, end
 from proxy.turn.model.client_tools import calls_among
@@ -16,7 +17,7 @@ from proxy.turn.model.record import PlannedSegment, Turn
 from proxy.turn.model.record_change import Change
 from proxy.turn.model.run import Attempt, Outcome, Run
 from proxy.turn.model.states import WaitingFor
-from proxy.turn.rules import approvals, follow_up, segment_log, steering, time_limit, unattended
+from proxy.turn.rules import approvals, follow_up, held_back, segment_log, steering, time_limit, unattended
 from proxy.turn.views.response import response_of
 
 LOOP_LENGTH = 3
@@ -47,6 +48,8 @@ def _note_attempt(change: Change, run: Run, attempt: Attempt) -> None:
         change.turn = run.turn.entering("running", run.now)
         change.set_planned(accepted=True, checkpoint=None, checkpoint_output=None)
         change.set(unsent_items=0, refused_credential=None)
+        if held_back.carried_by(run.turn):
+            change.set(held_back=[])
         approvals.settle(change)
         steering.confirm(change)
     elif attempt.accepted and attempt.attached_at and run.turn.state == "waiting":
@@ -127,6 +130,9 @@ def _after_complete(change: Change, run: Run, outcome: Outcome) -> bool:
     elif is_at_time_limit:
         change.set(planned=PlannedSegment("time_limit"))
         return False
+    elif held_back.need_a_segment(turn):
+        change.set(planned=PlannedSegment("held_back"))
+        return False
     elif steering.in_state(turn, "pending") and not (run.halt or _limit_reached(turn, run)):
         change.set(planned=PlannedSegment("end"))
         return False
@@ -185,6 +191,11 @@ def _after_detached(change: Change, run: Run, outcome: Outcome) -> None:
 def _after_refused(change: Change, run: Run, outcome: Outcome) -> bool:
     turn = change.turn
     assert turn.planned is not None
+    if outcome.has_lost_session:
+        # The segment goes again, to a new session that is told the history.
+        change.set(edits=history_edits.merged(turn.edits, [("session_lost", turn.agent_session or "")]))
+        change.set(agent_session=None)
+        return False
     if (delay := outcomes.retry_delay(run, outcome)) is not None:
         _postpone(change, run, outcome, delay)
     elif unattended.may_wait_for_credential(run, turn, outcome):
@@ -277,10 +288,10 @@ def waited_too_long(run: Run, turn: Turn) -> Failure | None:
 
 def _mark(change: Change, planned: PlannedSegment) -> None:
     if planned.attempts == 0:
-        if planned.reason in ("checkpoint", "step", "recovery", "time_limit"):
+        if planned.reason in ("checkpoint", "step", "recovery", "time_limit", "held_back"):
             steering.take(change)
         change.set(segments=change.turn.segments + 1)
-        if planned.reason in ("checkpoint", "step", "end"):
+        if planned.reason in ("checkpoint", "step", "end", "held_back"):
             change.events.append(_continued(change.turn, planned))
         elif planned.reason == "time_limit":
             _answer_time_limit(change)
@@ -288,7 +299,8 @@ def _mark(change: Change, planned: PlannedSegment) -> None:
 
 
 def _continued(turn: Turn, planned: PlannedSegment) -> Json:
-    fields = {"segment": turn.segments, "step": turn.steps, "reason": "checkpoint" if planned.checkpoint else "steer"}
+    reason = "held_back" if planned.reason == "held_back" else "checkpoint" if planned.checkpoint else "steer"
+    fields = {"segment": turn.segments, "step": turn.steps, "reason": reason}
     if planned.checkpoint_output is not None:
         fields[dialect.PLATFORM_OUTPUT] = planned.checkpoint_output
     return notice("continued", **fields)

@@ -28,6 +28,8 @@ def _judge(run: Run, end: SegmentEnded) -> Outcome:
         case "busy":
             busy = Failure("agent_rate_limited", end.detail)
             return Outcome("refused", busy, retryable=True, is_busy=True, retry_after=end.retry_after)
+        case "session_lost":
+            return Outcome("refused", Failure("agent_unavailable", end.detail), has_lost_session=True)
         case "not_signed_in":
             return Outcome("refused", Failure(failures.denied_code(_is_untried(run)), end.detail))
         case "not_sent":

@@ -3,6 +3,7 @@
 STATUS_OF = {
     "invalid_json": 400,
     "invalid_request": 400,
+    "invalid_stream_id": 400,
     "previous_response_not_found": 400,
     "websocket_connection_limit_reached": 400,
     "credential_required": 401,

@@ -143,6 +143,7 @@ How = Literal[
     "not_sent",
     "status",
     "busy",
+    "session_lost",
     "stream_ended",
     "overflowed",
     "unreadable",

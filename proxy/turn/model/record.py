@@ -18,7 +18,7 @@ WhenBusy = Literal["reject", "queue"]
 SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
 PendingKind = Literal["approval", "question"]
 Verdict = Literal["approve", "deny"]
-Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit"]
+Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit", "held_back"]
 # The owner for callers with no credential, who cannot be told apart. Only an id shows that a turn is theirs.
 NOBODY = "local"
 
@@ -198,6 +198,9 @@ class Turn:
     # For an agent that keeps the history: its name for it, and how many of the newest items it has not been sent.
     agent_session: str | None = None
     unsent_items: int = 0
+    # Such an agent may read no message while it resumes from an approval. Those wait here for a later segment.
+    opens_by_resuming: bool = False
+    held_back: list[Json] = field(default_factory=list)
 
     usage: Json = field(default_factory=dict)
     agent_response: Json = field(default_factory=dict)

@@ -72,6 +72,8 @@ class Outcome:
     retryable: bool = False
     # The agent is still ending the last run, which is no reason to trouble the caller.
     is_busy: bool = False
+    # The agent no longer has the session that the segment named.
+    has_lost_session: bool = False
     retry_after: float | None = None
     credential: str = ""
     can_renew: bool = False

@@ -72,6 +72,9 @@ def additions_of(turn: Turn, items: Sequence[Json]) -> Change:
         change.entries += [
             Entry("checkpoint", None, each) for each in (checkpoint, dialect.checkpoint_reply(checkpoint))
         ]
+    if turn.planned.reason == "held_back":
+        # The history already has the messages. A new holder still needs an entry where the segment begins.
+        change.entries.append(Entry("checkpoint", None, None))
     if steer := steering.in_state(turn, "reading"):
         change.entries.append(message_entry("steer", steer.id, steer.text))
         change.events.append(events.notice("steer_read", **steer.view() | {"state": "read"}))

@@ -46,13 +46,16 @@ class Session:
     async def create(self, event: Json, stream_id: str | None) -> None:
         """Returns when the turn has ended. It empties `event`, which may be large."""
         parent_id = turn_id_of(string_at(event, "previous_response_id"))
+        parent = self._past.by_id.get(parent_id) or PastTurn(None)
         try:
-            await self._run(event, stream_id, self._past.by_id.get(parent_id) or PastTurn(None))
+            await self._run(event, stream_id, parent)
         except ReaderGoneError:
             pass
         except Exception as cause:
             # As Open Responses asks, a response that is not stored does not outlive a failure to build on it.
-            self._past.unstored.discard(parent_id)
+            # A fork on another lane leaves it to its own.
+            if stream_id == parent.stream_id:
+                self._past.unstored.discard(parent_id)
             self.send(_error_event_of(cause), stream_id)
 
     async def steer(self, event: Json) -> None:
