@@ -145,7 +145,7 @@ def test_the_operations_page_has_exactly_the_log_events():
 
 def test_every_change_to_the_history_is_listed():
     kinds = set(re.findall(r'edits\.append\(\("(\w+)"', SOURCE))
-    others = {"left_out", "not_taken", "history_recognised", "history_ambiguous", "approval_not_run"}
+    others = {"left_out", "not_taken", "history_recognised", "history_ambiguous", "approval_not_run", "session_lost"}
     assert set(listed(section("conversations", "Changes to the history"))) == kinds | others
 
 

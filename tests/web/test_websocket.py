@@ -187,7 +187,8 @@ async def test_a_steer_waits_for_the_input_that_the_client_owes(connect, agent, 
     for refuse in (True, False):
         await socket.create([stub | answer, wire.user("And then?")], previous_response_id=turn_id)
         call = await agent.next_call()
-        assert call.history[-3:] == [stub | answer, wire.user("Shorter"), wire.user("And then?")]
+        sent = stub | answer | ({"id": "ap1"} if "approve" in answer else {})
+        assert call.history[-3:] == [sent, wire.user("Shorter"), wire.user("And then?")]
         if refuse:
             call.refuse(429, Retry_After="2")
             error = await socket.until("error")

@@ -62,7 +62,7 @@ async def test_lanes_queues_and_sockets_have_limits(start_proxy, stack, agent, m
     for _ in range(connection.MAX_QUEUED + 1):
         await socket.create()
     assert (await socket.next())["error"]["code"] == "too_many_requests_queued"
-    assert (await socket.steer("resp_none", "Hi"))["error"] and len(socket.events) == 4
+    assert (await socket.steer("resp_none", "Hi"))["error"] and len(socket.events) == 5
 
 
 async def test_an_upgrade_that_cannot_be_served_is_an_error(start_proxy, stack, agent):
