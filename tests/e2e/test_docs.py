@@ -105,7 +105,7 @@ def test_the_example_of_a_turn(servers, missing):
     assert '"event":"steer_returned"' in output
 
 
-@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("chat", 1)])
+@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("chat", 1), ("mcp", 1)])
 @pytest.mark.soak
 def test_the_python_examples(servers, name, answers):
     assert run_example(servers, name, "python").count("All figures are simulated") == answers
