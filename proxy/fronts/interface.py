@@ -33,6 +33,8 @@ class Encoder(ABC):
     copies_log = False
     # What follows the last event.
     ending = sse.DONE
+    # A turn that failed before the headers went out is still a stream, and not an HTTP error.
+    always_streams = False
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn

@@ -81,7 +81,9 @@ async def _open(request: web.Request, asked: Asked) -> "TurnReply | web.StreamRe
         handle = await gateway.start(caller, ask, reads)
     except AgentRefusedError as error:
         return web.Response(status=error.refusal.status, headers=error.refusal.headers, body=error.refusal.body)
-    reply = TurnReply(request, handle, encoder(handle.turn), None if streams and not handle.early_end else headers_due)
+    writer = encoder(handle.turn)
+    streams = streams and (writer.always_streams or not handle.early_end)
+    reply = TurnReply(request, handle, writer, None if streams else headers_due)
     return reply if reads else reply.as_json(await handle.so_far())
 
 

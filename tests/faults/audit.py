@@ -103,6 +103,7 @@ class Audit:
             }
         )
         said = len(_squeezed(wire.texts(response["output"])))
+        said += len(_squeezed(f"<name>{each['agent']}</name>" for each in wire.notices(log, "hand_off")))
         self._ended.append(_Ended(user, response["status"], end, news, said))
         user.events, user.seen = [], None
 
