@@ -12,7 +12,7 @@ import uvloop
 
 from benchmarks import capacity, gap, paced, scaling, subjects
 
-_PACED = (paced.text, paced.numbered, paced.padded, paced.tools, paced.fronts)
+_PACED = (paced.text, paced.numbered, paced.padded, paced.tools, paced.encrypted, paced.fronts)
 PARTS = (*_PACED, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
 
 

@@ -136,6 +136,13 @@ async def tools(size):
     await compare("Text and tool steps", subjects.stores(), text_and_tools, size, 1.5)
 
 
+async def encrypted(size):
+    with_key = {"store": {"key_env": "KEYS"}, "environ": {"KEYS": "A" * 43}}
+    plain = subjects.stores()
+    contenders = plain | {f"{name}, encrypted": functools.partial(start, **with_key) for name, start in plain.items()}
+    await compare("Text, with and without encryption", contenders, only_text, size, 1.25)
+
+
 async def fronts(size):
     contenders = {f"proxy, {front}": functools.partial(subjects.on_sqlite, front=front) for front in FRONTS}
     await compare("Text on each front, on SQLite", contenders, only_text, replace(size, seconds=size.seconds / 2), 1.25)

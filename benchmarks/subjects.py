@@ -80,9 +80,9 @@ def on_sqlite(upstream, front="Responses", **route):
 
 
 @contextlib.contextmanager
-def on_postgres(upstream, **route):
+def on_postgres(upstream, store=None, **route):
     with postgres.Cluster() as cluster, tempfile.TemporaryDirectory() as folder, Servers(folder) as servers:
-        server = servers.proxy(upstream, store={"url": cluster.url}, **route)
+        server = servers.proxy(upstream, store={"url": cluster.url} | (store or {}), **route)
         postmaster = int((cluster.folder / "data" / "postmaster.pid").read_text().split()[0])
         yield Subject(server.url, server.pid, postmaster)
 

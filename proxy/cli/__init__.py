@@ -8,6 +8,7 @@ from proxy import __version__
 from proxy.app import STARTUP_ERRORS
 from proxy.cli.demo import demo
 from proxy.cli.doctor import doctor
+from proxy.cli.rekey import rekey
 from proxy.cli.serve import check, serve
 from proxy.cli.simulate import simulate
 from proxy.cli.turns.commands import turns
@@ -25,7 +26,7 @@ class _Commands(click.Group):
             context.exit(2 if isinstance(error, ConfigError) else 1)
 
 
-@click.group(cls=_Commands, commands=[serve, demo, simulate, check, doctor, turns], context_settings=_HELP)
+@click.group(cls=_Commands, commands=[serve, demo, simulate, check, doctor, turns, rekey], context_settings=_HELP)
 @click.version_option(__version__)
 def main() -> None:
     """A gateway for agent tasks that outlast one request."""

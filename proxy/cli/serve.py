@@ -25,6 +25,7 @@ from proxy.web.handover import Handover
 
 _FILES_A_TURN = 2
 _OTHER_FILES = 100
+_START_ENDS_WITHIN = 2
 
 
 @click.command()
@@ -70,7 +71,9 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings] | None, 
     handover = Handover(settings.server.host, settings.server.port) if settings.server.port else None
     if handover:
         await asyncio.to_thread(handover.ask, replace)
+    watching = asyncio.create_task(_exit_if_stopped_while_waiting(signals))
     async with running(settings, os.environ, handover=handover) as proxy:
+        watching.cancel()
         if read_again:
             proxy.state.instance.tasks.spawn(_reload_at_each(hung_up, proxy, read_again))
         _raise_file_limit(settings.server.max_turns)
@@ -82,6 +85,16 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings] | None, 
         for each in waits:
             each.cancel()
     logger.info("stopped")
+
+
+async def _exit_if_stopped_while_waiting(signals: asyncio.Queue[None]) -> None:
+    """A start that is about to end drains as usual. One that waits for the store has no turn yet, and just exits."""
+    await signals.get()
+    signals.put_nowait(None)
+    await asyncio.sleep(_START_ENDS_WITHIN)
+    logger.info("stopped")
+    # A migration on the store's thread cannot be cancelled. It is one transaction, so nothing is lost.
+    os._exit(0)
 
 
 async def _drained(proxy: Proxy) -> None:

@@ -112,7 +112,7 @@ def _source_of(location: tuple[str, ...], sources: dict[tuple[str, ...], str], p
 def _refuse_unknown_variables(environ: Mapping[str, str], settings: Settings) -> None:
     """A mistyped LONGTASK_AUTH_ALLOW would otherwise leave the proxy open."""
     secrets = [key.key_env for key in settings.auth.keys] + [route.token_env for route in settings.routes]
-    secrets += [webhook.secret_env for webhook in settings.webhooks]
+    secrets += [webhook.secret_env for webhook in settings.webhooks] + [settings.store.key_env]
     for name in environ:
         if _UNDER_A_SECTION.match(name) and name not in VARIABLES and name not in secrets:
             close = difflib.get_close_matches(name, VARIABLES, 1, cutoff=0.85)

@@ -121,7 +121,8 @@ async def test_a_killed_instance_is_replaced_and_only_a_backup_goes_back(fleet_o
     await assert_completes(old, simulator, waiting, "waiting")
 
 
-async def test_a_new_instance_waits_for_the_old_one(fleet_of, simulator, store, old_release, tmp_path):
+@pytest.mark.parametrize("stopped", ["old", "new"])
+async def test_a_new_instance_waits_for_the_old_one(fleet_of, simulator, store, old_release, tmp_path, stopped):
     [old] = (await fleet_of(1, simulator, store=store, environ=old_release)).serving
     (tmp_path / "new.toml").write_text(toml_of({"store": store, "routes": [{"upstream": simulator.url}]}))
     command = [*COMMAND, "serve", "--config", "new.toml", "--port", "0"]
@@ -131,8 +132,9 @@ async def test_a_new_instance_waits_for_the_old_one(fleet_of, simulator, store, 
         async with asyncio.timeout(PATIENCE):
             assert b"waiting_for_older_instances" in await new.stderr.readline()
             assert (await (await old.stream(**scenario("short"))).final())["status"] == "completed"
-            old.terminate()
-            assert b"listening on" in await new.stdout.readline()
+            (old if stopped == "old" else new).terminate()
+            assert (b"listening on" in await new.stdout.readline()) == (stopped == "old")
     finally:
-        new.kill()
+        if new.returncode is None:
+            new.kill()
         await new.communicate()

@@ -21,9 +21,10 @@ from proxy.store.outbox import Hook
 from proxy.store.turns import Write
 from tests.runtime.talk import assistant, talk
 from tests.store.stock import add, add_conversation, batch, chunk, end, entry, numbers
+from tests.store.test_formats import FOREVER, Old, assert_still_says
 from tests.support import postgres, wire
 from tests.support.api import eventually
-from tests.support.processes import clean_environ
+from tests.support.processes import COMMAND, clean_environ, toml_of
 
 OLD, NEW = (base64.b64encode(bytes([number]) * 32).decode() for number in (1, 251))
 LONG = "a long result " * 100
@@ -217,6 +218,24 @@ async def test_a_rekey_that_is_killed_loses_nothing_and_the_next_ends_it(opened,
         await keys.rekey(store.database)
     async with opened(NEW) as store:
         await assert_whole(store)
+
+
+async def test_a_released_store_is_upgraded_and_encrypted_by_the_command(agent, start_proxy, config, tmp_path):
+    old = Old("2_c885959", config)
+    assert found_in(config, ["Be brief", "Send it"]) == {"Be brief", "Send it"}
+    store = config | FOREVER | {"key_env": "KEYS"}
+    (tmp_path / "proxy.toml").write_text(toml_of({"store": store, "routes": [{"name": "main", "upstream": agent.url}]}))
+    said = subprocess.check_output(
+        [*COMMAND, "rekey", "--config", tmp_path / "proxy.toml"], env=clean_environ(KEYS=NEW)
+    )
+    assert b"is encrypted with the first key" in said and not found_in(config, ["Be brief", "Send it", "s menu"])
+    api = (await start_proxy(agent, name="main", store=store, environ={"KEYS": NEW})).using("a token")
+    for path, reply in old.then["replies"].items():
+        assert_still_says(await api.get(path), reply)
+    stream = await api.resume(old.then["held"])
+    await api.answer(old.then["held"], "ap1", approve=True)
+    await (await agent.next_call()).finish(wire.result("ap1"), *wire.said("Sent"))
+    assert (await stream.final())["status"] == "completed"
 
 
 @pytest.mark.parametrize("config", ["postgres"], indirect=True)
