@@ -1,5 +1,6 @@
 """The one door to a turn or a conversation. Going through it also counts as following the turn."""
 
+import asyncio
 import contextlib
 
 from proxy.gateway.callers import Caller, digest
@@ -12,6 +13,9 @@ from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.rules import holder_choice
 from proxy.upstream.headers import Credential
+
+_START_WITHIN = 1.0
+_LOOK_EVERY = 0.1
 
 
 async def turn(instance: Instance, caller: Caller, turn_id: str, *, write: bool, attends: bool = True) -> Stored:
@@ -41,9 +45,13 @@ async def find(instance: Instance, caller: Caller, turn_id: str) -> Stored:
 
 
 async def id_with_key(instance: Instance, caller: Caller, key: str) -> str:
-    for owner in await caller.reached_owners():
-        if stored := await instance.store.lookups.with_key(owner, digest(key)):
-            return stored.turn.id
+    """A Stop can overtake the request that starts its turn, so that gets a moment to be stored."""
+    owners = await caller.reached_owners()
+    for _ in range(round(_START_WITHIN / _LOOK_EVERY)):
+        for owner in owners:
+            if stored := await instance.store.lookups.with_key(owner, digest(key)):
+                return stored.turn.id
+        await asyncio.sleep(_LOOK_EVERY)
     raise await caller.missing(RequestError("response_not_found", "No turn of yours has this idempotency key."))
 
 
