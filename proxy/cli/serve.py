@@ -130,6 +130,7 @@ def _banner(proxy: Proxy) -> str:
         ("Store", proxy.state.instance.store.database.description),
         ("Keeps", f"prompts, answers and tool results ({kept}); never tokens"),
         ("Your app", f"base_url={proxy.url}/serving-endpoints"),
+        ("MCP", f"{proxy.url}/mcp"),
         *([("Playground", f"{proxy.url}/playground/")] if settings.server.playground else []),
         ("Metrics", proxy.metrics_url),
     ]
