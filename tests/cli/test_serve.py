@@ -36,7 +36,7 @@ async def test_an_upstream_alone_serves_the_main_job_and_says_what_is_stored(sim
         assert (await stream.final())["longtask"]["segments"] == 3
         banner = whole_output(server)
         lines = logged(server)
-    addresses = (simulator.url, f"{server.url}/playground/")
+    addresses = (simulator.url, f"{server.url}/playground/", f"{server.url}/mcp")
     for said in (*addresses, str(tmp_path / "longtask.db"), "turns for 7 d"):
         assert said in banner
     of_the_turn = [line for line in lines if line.get("turn") == stream.id]
