@@ -62,8 +62,6 @@ class Watcher(Encoder):
     # The stream ends after this many seconds, or once the watcher has set `has_enough`.
     patience: float | None = None
     has_enough = False
-    # In its protocol, a client that hangs up means Stop.
-    stops_if_left = False
 
     def opening(self) -> bytes:
         return b""
@@ -82,6 +80,8 @@ class Asked(NamedTuple):
     ask: Ask | Visit
     streams: bool
     encoder: Callable[[Turn], Encoder]
+    # In its protocol, a client that hangs up on a stream means Stop.
+    stops_if_left: bool = False
 
 
 class Relayed(NamedTuple):

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from proxy.config.settings import Settings
-from proxy.gateway import access, start
+from proxy.gateway import access, control, start
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.handle import Handle
 from proxy.gateway.identity import Headers, Identity, key_names_of
 from proxy.gateway.queue import Queue
 from proxy.gateway.seats import Seats
+from proxy.gateway.start import Started
 from proxy.gateway.visit import ByKey, Visit
 from proxy.gateway.waking import Waker
 from proxy.runtime.driver.first_status import FirstStatus
@@ -83,15 +84,17 @@ class Gateway:
         """Who sent these headers and this raw query string from this address. Raises for one who may not call."""
         return (await self.identity.caller(headers, query, peer)).telling(self._waker.wake)
 
-    async def start(self, caller: Caller, ask: Ask, reads: Reads = "events") -> Handle:
+    async def start(self, caller: Caller, ask: Ask, reads: Reads = "events", stops_if_left: bool = False) -> Handle:
         """A foreground turn's handle comes once the agent has accepted it, or after `heartbeat` at the latest."""
         with contextlib.ExitStack() as held:
             if reads and not caller.is_seated:
                 held.enter_context(self.seats.for_reader(await caller.owner(ask.route.origin)))
-            started = await start.start(self.instance, caller, ask)
+            starting = start.start(self.instance, caller, ask)
+            started = await (self._unless_left(caller, starting) if stops_if_left else starting)
             # The input may be large, and the wait long.
             del ask
             handle = self._followed(caller, started.turn, held, reads, started.events_expired)
+            handle.stops_if_left = stops_if_left
             handle.on_end = functools.partial(start.note_delivered, self.instance)
             if status := started.first_status:
                 handle.is_new = True
@@ -121,6 +124,19 @@ class Gateway:
                 await handle.do(act)
             held.pop_all()
         return handle
+
+    async def _unless_left(self, caller: Caller, starting: Coroutine[Any, Any, Started]) -> Started:
+        """A start outlasts its caller, so the turn of one who left is stopped once it is there."""
+        task = self.instance.tasks.start(starting)
+
+        async def stop() -> None:
+            await control.stop(self.instance, caller, (await task).turn)
+
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            self.instance.tasks.start(stop())
+            raise
 
     def _followed(self, caller: Caller, turn: Turn, held: contextlib.ExitStack, reads: Reads, expired: bool) -> Handle:
         if reads == "events" and expired:

@@ -36,6 +36,7 @@ class Handle:
         self.held = contextlib.ExitStack()
         # False if the turn was there before this caller's request.
         self.is_new = False
+        self.stops_if_left = False
         # The agent's X-Request-Id, if it accepted while the caller waited.
         self.request_id: str | None = None
         # The final Response of a turn that ended before the agent had accepted anything, or that this caller stopped.
@@ -94,9 +95,9 @@ class Handle:
                     if not (act.only_if_open and error.code in _TOO_LATE):
                         raise
 
-    def stop_unheard(self) -> None:
-        """For a caller who has left."""
-        self._instance.tasks.start(self.stop())
+    def note_hang_up(self) -> None:
+        if self.stops_if_left:
+            self._instance.tasks.start(self.stop())
 
     async def stop(self) -> Json:
         return await control.stop(self._instance, self._caller, self.turn)

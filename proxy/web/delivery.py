@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from aiohttp import web
 
@@ -67,18 +67,19 @@ async def _dispatch(request: web.Request, call: Call, parsed: Parsed) -> "TurnRe
 
 async def _open(request: web.Request, asked: Asked) -> "TurnReply | web.StreamResponse":
     """Headers wait for the agent's first status, so that a refusal can still be an HTTP error."""
-    ask, streams, encoder = asked
+    ask, streams, encoder, stops_if_left = asked
     gateway = gateway_of(request)
     headers_due = time.monotonic() + request.app[STATE].settings.server.heartbeat
     caller = await caller_of(request)
     if isinstance(ask, Visit):
         # It reads from now on, so it does not matter whether older events are still kept.
         handle = await gateway.visit(caller, ask, "result" if streams else None)
+        handle.stops_if_left = stops_if_left
         reply = TurnReply(request, handle, encoder(handle.turn))
         return reply if streams else reply.as_json(await handle.standing())
     reads: Reads = "events" if streams else None if ask.request.background else "result"
     try:
-        handle = await gateway.start(caller, ask, reads)
+        handle = await gateway.start(caller, ask, reads, stops_if_left)
     except AgentRefusedError as error:
         return web.Response(status=error.refusal.status, headers=error.refusal.headers, body=error.refusal.body)
     writer = encoder(handle.turn)
@@ -150,11 +151,7 @@ class TurnReply:
     async def _watch(self, watcher: Watcher, body: LiveBody) -> None:
         body.pulse = watcher.heartbeat
         body.push(watcher.opening())
-        try:
-            saw_end = await watch(self._handle, watcher, body)
-        finally:
-            if watcher.stops_if_left and body.is_left:
-                self._handle.stop_unheard()
+        saw_end = await watch(self._handle, watcher, body)
         body.push(watcher.ending if saw_end else watcher.parting(await self._handle.standing()))
 
     def _in_time(self, response: Json) -> web.Response:
@@ -172,9 +169,20 @@ class TurnReply:
     @contextlib.asynccontextmanager
     async def _live(self, content_type: str) -> AsyncIterator[LiveBody]:
         response = web.StreamResponse(headers=UNBUFFERED | {"Content-Type": content_type} | self._headers)
-        body = await LiveBody.open(self._request, response, self._request.app[STATE].settings.server.heartbeat)
+        with self._noting_a_hang_up():
+            body = await LiveBody.open(self._request, response, self._request.app[STATE].settings.server.heartbeat)
         try:
-            with contextlib.suppress(ReaderGoneError):
+            with contextlib.suppress(ReaderGoneError), self._noting_a_hang_up():
                 yield body
         finally:
             body.finish()
+
+    @contextlib.contextmanager
+    def _noting_a_hang_up(self) -> Iterator[None]:
+        try:
+            yield
+        except (ReaderGoneError, asyncio.CancelledError):
+            # A shutdown cancels too, and leaves the connection open.
+            if self._request.transport is None or self._request.transport.is_closing():
+                self._handle.note_hang_up()
+            raise

@@ -78,10 +78,6 @@ class LiveBody:
             raise ReaderGoneError from None
         return cls(request, response, heartbeat)
 
-    @property
-    def is_left(self) -> bool:
-        return self._transport.is_closing()
-
     def push(self, frames: bytes) -> bool:
         transport = self._transport
         if transport.is_closing():

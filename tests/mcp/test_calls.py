@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from proxy.fronts.mcp.results import LONGEST_ANSWER
+from proxy.gateway import access
 from tests.agents.conftest import durable, kind, shared_vendor
 from tests.support import mcp, wire
 from tests.support.api import Stream, eventually
@@ -122,6 +123,46 @@ async def test_an_older_clients_messages_may_each_go_to_another_instance(anns, a
     assert (await one.turn(stream.id))["status"] == "in_progress"
     await tell(cancel)
     assert (await result_in(stream))["structuredContent"]["state"] == "cancelled"
+
+
+@pytest.mark.parametrize("older", [{}, {"session": "s", "request_id": 1}])
+async def test_a_call_that_is_cancelled_while_its_turn_is_being_stored_is_stopped(
+    start_proxy, agent, monkeypatch, older
+):
+    root = await start_proxy(agent)
+    api, gateway, store = root.using("ann"), root.proxy.state.gateway, root.proxy.state.instance.store
+    create, with_key, arrived, missed = store.turns.create, store.lookups.with_key, asyncio.Event(), asyncio.Event()
+
+    async def slow_create(*arguments):
+        arrived.set()
+        await missed.wait()
+        return await create(*arguments)
+
+    async def noted_lookup(*arguments):
+        found = await with_key(*arguments)
+        missed.set()
+        return found
+
+    async def has_left():
+        return not gateway.seats.tasks
+
+    async def is_stopped():
+        return (await api.get("/v1/responses?status=cancelled"))["data"]
+
+    monkeypatch.setattr(store.turns, "create", slow_create)
+    monkeypatch.setattr(access, "_START_WITHIN", 30)
+    calling = asyncio.create_task(mcp.request(api, "tools/call", WHY, **older))
+    await arrived.wait()
+    if older:
+        monkeypatch.setattr(store.lookups, "with_key", noted_lookup)
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
+        await api.using(Mcp_Session_Id="s").request("POST", "/mcp", cancel)
+        await calling
+    else:
+        calling.cancel()
+        await eventually(has_left)
+        missed.set()
+    await eventually(is_stopped)
 
 
 async def test_a_lost_connection_stops_nothing_and_a_repeat_starts_nothing(anns, agent):

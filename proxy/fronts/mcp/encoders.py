@@ -66,13 +66,9 @@ class Waiting(Reporting):
     ending = b""
     from_now = True
 
-    def __init__(
-        self, exchange: Exchange, places: Places, asking: Asking, patience: float, starts: bool, turn: Turn
-    ) -> None:
+    def __init__(self, exchange: Exchange, places: Places, asking: Asking, patience: float, turn: Turn) -> None:
         super().__init__(exchange, places, turn)
         self.patience = patience
-        # A current client has no other way to cancel. One that only waits has the id, and loses nothing but the wait.
-        self.stops_if_left = starts and exchange.is_current
         self._asking = asking
         self._progress = 0
         self._doing = f"Working on {turn.id}"

@@ -123,8 +123,9 @@ def _call_tool(call: Call, exchange: Exchange, params: Json) -> Parsed:
         ask = _start(call, exchange, given.name, checked(tools.Starting, arguments))
         if exchange.has_tasks:
             return Asked(ask, False, functools.partial(CreatingTask, exchange, places))
-    patience = call.settings.server.mcp_wait
-    return Asked(ask, True, functools.partial(Waiting, exchange, places, asking, patience, starts))
+    encoder = functools.partial(Waiting, exchange, places, asking, call.settings.server.mcp_wait)
+    # A current client has no other way to cancel. One that only waits has the id, and loses nothing but the wait.
+    return Asked(ask, True, encoder, stops_if_left=starts and exchange.is_current)
 
 
 def _start(call: Call, exchange: Exchange, model: str, given: tools.Starting) -> Ask:
