@@ -1,11 +1,10 @@
 """Looks up what a client sends back: items that it names by id, and whole histories."""
 
-import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 from proxy.gateway.callers import Caller
-from proxy.protocol.model.ids import MAX_ID_LENGTH
+from proxy.protocol.model.ids import is_random
 from proxy.protocol.model.items import Entry, text_of
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
@@ -18,8 +17,6 @@ from proxy.turn.model.record import Request
 from proxy.turn.rules import task
 from proxy.turn.rules.opening import Past
 
-# What a UUID or another random id has, and a counter, a clock or a name has not: a long mix of letters and digits.
-_RANDOM = re.compile(r"(?=[A-Za-z]*[0-9]+[A-Za-z]+[0-9])[0-9A-Za-z]{24}")
 # For each key. Each takes the reading of a whole history.
 _MOST_COMPARED = 4
 # Each takes the reading of a turn.
@@ -31,7 +28,7 @@ async def referenced_by(store: TurnStore, caller: Caller, items: list[Json]) -> 
     ids = [each for each in resending.referenced_ids(items) if each.isprintable()]
     if caller.is_anonymous:
         # An id is all that such a caller has to show, so one that can be guessed shows nothing.
-        ids = [each for each in ids if len(each) <= MAX_ID_LENGTH and _RANDOM.search(each.replace("-", ""))]
+        ids = list(filter(is_random, ids))
     if not ids:
         return items, {}
     owners = await caller.reached_owners()

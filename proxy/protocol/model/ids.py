@@ -1,5 +1,6 @@
 """Ids toward clients. Agents repeat and omit them, and the SDKs raise on either."""
 
+import re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 
@@ -21,6 +22,8 @@ MAX_ID_LENGTH = 64
 OWN_PREFIX = "ltp_"
 # The OpenAI Agents SDK gives it to every item of every turn, so a reference to it would name the wrong one.
 _PLACEHOLDER = "__fake_id__"
+# What a UUID or another random id has, and a counter, a clock or a name has not: a long mix of letters and digits.
+_RANDOM = re.compile(r"(?=[A-Za-z]*[0-9]+[A-Za-z]+[0-9])[0-9A-Za-z]{24}")
 _PREFIXES = {"message": "msg", CALL: "fc", RESULT: "fco", "reasoning": "rs"}
 
 
@@ -34,11 +37,19 @@ def own_id(turn_id: str, name: str) -> str:
     return derived_id(OWN_PREFIX.rstrip("_"), turn_id, name)
 
 
-class Ids:
-    """Keeps an id where it is usable, replaces it where not, and pairs each result with its own call."""
+def is_random(item_id: str) -> bool:
+    return len(item_id) <= MAX_ID_LENGTH and _RANDOM.search(item_id.replace("-", "")) is not None
 
-    def __init__(self, owner_id: str, earlier: Iterable[Entry] = ()) -> None:
+
+class Ids:
+    """Keeps an id where it is usable, replaces it where not, and pairs each result with its own call.
+
+    With `only_random`, it also replaces an item's id that the agent may give out again in another turn.
+    """
+
+    def __init__(self, owner_id: str, earlier: Iterable[Entry] = (), only_random: bool = False) -> None:
         self._owner_id = owner_id
+        self._only_random = only_random
         # A new id has the lowest free number of its prefix, so a holder that replays a segment makes the same ids.
         self._counts: Counter[str] = Counter()
         self._items: set[str] = set()
@@ -57,7 +68,10 @@ class Ids:
             self._calls.add(call_key(shown))
 
     def item_id(self, item: Json) -> str:
-        return self._unique(string_at(item, "id"), _PREFIXES.get(type_of(item), "item"), self._items)
+        wanted = string_at(item, "id")
+        if self._only_random and not is_random(wanted):
+            wanted = ""
+        return self._unique(wanted, _PREFIXES.get(type_of(item), "item"), self._items)
 
     def assign(self, item: Json) -> Json:
         """The `id`, and the `call_id` if it has one, that clients see for an agent's item."""

@@ -12,7 +12,7 @@ from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.driver.catch_up import CatchUp, Sign, sign_of
 from proxy.store import TurnStore
-from proxy.turn.history.transcript import AgentHistory
+from proxy.turn.history.transcript import AgentHistory, output_ids
 from proxy.turn.model.inputs import AgentRun
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
@@ -109,6 +109,4 @@ async def earlier_entries(store: TurnStore, turn: Turn) -> list[Entry]:
 
 
 def remembered(turn: Turn, output: Output, earlier: Sequence[Entry], own: Sequence[Entry]) -> TurnMemory:
-    # A conversation is one list, so its ids are unique across turns. Elsewhere input and output are two lists.
-    taken = [*earlier, *own] if turn.conversation_id else [each for each in own if each.kind != "input"]
-    return TurnMemory(turn, Ids(turn.id, taken), output, AgentHistory(earlier, own))
+    return TurnMemory(turn, output_ids(turn, earlier, own), output, AgentHistory(earlier, own))

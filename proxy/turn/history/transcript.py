@@ -14,6 +14,7 @@ from proxy.protocol.model.items import (
     Entry,
     call_key,
     for_clients,
+    is_message,
     string_at,
     type_of,
     with_call_key,
@@ -25,6 +26,7 @@ from proxy.turn.history import repair, resending, rewording, too_large, trimming
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.failures import SENTENCES
+from proxy.turn.model.record import Turn
 
 
 class TooLargeError(Exception):
@@ -82,6 +84,17 @@ def _given(item: Json, referenced: Mapping[str, Entry]) -> tuple[Json, Json | No
         )
         raise RequestError("invalid_request", message, "input")
     return entry.shown, entry.sent
+
+
+def output_ids(turn: Turn, earlier: Sequence[Entry], own: Sequence[Entry]) -> Ids:
+    """What names a turn's output. A conversation is one list, and elsewhere input and output are two."""
+    if turn.conversation_id:
+        taken = [*earlier, *own]
+    else:
+        # LangChain merges the messages of a history that share an id.
+        taken = [each for each in earlier if is_message(each.shown or {}, "assistant")]
+        taken += [each for each in own if each.kind != "input" or is_message(each.shown or {}, "assistant")]
+    return Ids(turn.id, taken, only_random=turn.request.sends_references)
 
 
 def with_its_replies(entries: Sequence[Entry], item_id: str) -> list[str]:

@@ -65,6 +65,8 @@ class Request:
     can_cut: bool = True
     # Its agent may send no deltas at all, so the proxy makes them.
     fills_deltas: bool = False
+    # Its client sends items back as `item_reference`, so each id must name one item among all of the owner's.
+    sends_references: bool = False
     # The client's tools that were declared in the input, and not in `tools`.
     input_tools: list[Json] = field(default_factory=list)
     # The requests for approval that its input answers. Their tools' results come with no call.

@@ -57,9 +57,7 @@ def opening_of(
     """`referenced` has the stored items that `items` name by id. `go_on` is the proxy's instruction to go on."""
     earlier = past.earlier
     last = past.last
-    # A conversation is one list. Elsewhere inputs and outputs are lists of their own, and may share ids.
-    ids = Ids(turn.id, earlier if turn.conversation_id else ())
-    input_ids = ids if turn.conversation_id else Ids(derived_id("in", turn.id, "in"))
+    input_ids = Ids(turn.id, earlier) if turn.conversation_id else Ids(derived_id("in", turn.id, "in"))
     own, edits = transcript.input_entries(items[past.replayed :], earlier, input_ids, referenced)
     answer = needless_results.answer_for([each.shown or {} for each in own] or items[past.replayed :], last, earlier)
     if answer is not None:
@@ -90,7 +88,7 @@ def opening_of(
     )
     grants = _grants_at_end([entry.shown or {} for entry in new])
     echo = (last, answer) if last and answer is not None else None
-    return Opening(turn, entries, ids, history, len(new), grants, echo)
+    return Opening(turn, entries, transcript.output_ids(turn, earlier, own), history, len(new), grants, echo)
 
 
 def require_own_request(turn: Turn, asker: Turn, is_certain: bool) -> None:

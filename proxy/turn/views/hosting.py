@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 
 from proxy.protocol.model import dialect, events, hosted
 from proxy.protocol.model.items import APPROVAL_REQUEST, CALL, RESULT, call_key, text_of, type_of
-from proxy.protocol.wire.jsonio import Json
+from proxy.protocol.wire.jsonio import Json, as_text
 from proxy.turn.model.client_tools import client_tools, is_question
 from proxy.turn.model.record import Request, Turn
 from proxy.turn.views.answer import is_marker, is_own
 
+_ARGUMENTS_DELTA = "response.mcp_call_arguments.delta"
 _ARGUMENTS_DONE = "response.mcp_call_arguments.done"
 
 
@@ -27,6 +28,7 @@ class _Tool:
     place: int | None = None
     # On a stream: the events that wait for a place, and how far it has been told.
     held: list[Json] = field(default_factory=list)
+    has_deltas: bool = False
     has_arguments: bool = False
     is_closed: bool = False
 
@@ -34,6 +36,11 @@ class _Tool:
         if self.results:
             return hosted.with_results(self.item, self.results.values())
         return hosted.without_result(self.item, self.is_whole) if is_over or not self.is_whole else self.item
+
+    def first_delta(self, address: Json, arguments: object) -> Iterator[Json]:
+        if arguments and not self.has_deltas:
+            self.has_deltas = True
+            yield {**events.MADE_UP, "type": _ARGUMENTS_DELTA, **address, "delta": as_text(arguments)}
 
 
 class _Tools:
@@ -185,16 +192,19 @@ class Hosting:
         for event in () if tool.is_closed else tool.held:
             if event["type"] == events.ITEM_ADDED:
                 event.pop(events.MADE_UP_KEY, None)
-                yield event | {
-                    "output_index": tool.place,
-                    "item": tool.item | {"arguments": event["item"]["arguments"]},
-                }
+                # Pydantic AI raises on a call that begins with its arguments, and reads them from the deltas.
+                yield event | {"output_index": tool.place, "item": tool.item | {"arguments": ""}}
+                yield from tool.first_delta(address, event["item"]["arguments"])
             elif event["type"] == events.ITEM_DONE:
                 if not tool.has_arguments:
+                    yield from tool.first_delta(address, tool.item["arguments"])
                     yield {**events.MADE_UP, "type": _ARGUMENTS_DONE, **address, "arguments": tool.item["arguments"]}
                 yield event | {"type": events.TOOL_BEGAN, **address, "item": tool.item}
             else:
                 name = event["type"].replace(CALL, hosted.HOSTED)
+                if name == _ARGUMENTS_DONE:
+                    yield from tool.first_delta(address, event.get("arguments"))
+                tool.has_deltas |= name == _ARGUMENTS_DELTA
                 tool.has_arguments |= name == _ARGUMENTS_DONE
                 yield event | {"type": name, **address}
         tool.held = []
