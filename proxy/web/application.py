@@ -15,7 +15,9 @@ from proxy.web.websocket import upgrade
 
 _SOCKET_PATHS = {f"{base}/responses" for base in BASES}
 _SIDE_PATHS = {f"{base}/responses/{call}" for base in BASES for call in SIDE_CALLS}
-_FRONTS = [(each.method, re.compile(path.replace("{name}", "[^/]+")), each.handler) for path, each in served(FRONTS)]
+_FRONTS = [
+    (each.method, re.compile(path.format(name="[^/]+", model=".+")), each.handler) for path, each in served(FRONTS)
+]
 _SOCKETS = web.AppKey("sockets", upgrade.Sockets)
 
 

@@ -28,3 +28,12 @@ async def test_a_call_that_is_not_served_says_what_to_do_instead(client, agent):
             await call()
         assert advice in raised.value.body["message"]
     assert not agent.calls
+
+
+@pytest.mark.parametrize("base", ["/v1", "/serving-endpoints"])
+async def test_a_model_is_retrieved_by_its_name(stack, start_proxy, agent, base):
+    api = await start_proxy(agent, match="analyst", routes=[{"name": "b", "match": "acme/b:1", "upstream": agent.url}])
+    client = await stack.enter_async_context(openai.AsyncOpenAI(base_url=api.url + base, api_key="token"))
+    for name in ("analyst", "acme/b:1"):
+        assert (await client.models.retrieve(name)).id == name
+    assert (await api.get("/v1/models/other", 404))["error"]["code"] == "model_not_found" and not agent.calls

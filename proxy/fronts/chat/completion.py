@@ -1,7 +1,9 @@
 """An ended turn as a Chat completion."""
 
+from typing import Any
+
 from proxy.protocol.model.calls import ClientTools
-from proxy.protocol.model.chat_content import content_of
+from proxy.protocol.model.chat_content import annotations_of, content_of, refusal_of
 from proxy.protocol.model.ids import OWN_PREFIX
 from proxy.protocol.model.items import CALL, call_key, string_at, type_of
 from proxy.protocol.wire.jsonio import Json
@@ -9,10 +11,16 @@ from proxy.turn.model.client_tools import calls_left_in, client_tools
 from proxy.turn.model.record import Request
 
 _LONGEST_NAME = 80
+_AS_THEY_ARE = ("metadata", "custom_outputs", "databricks_output", "longtask")
+# Chat's validators refuse any other.
+_SERVICE_TIERS = ("auto", "default", "flex", "scale", "priority", "fast")
 
 
 def completion_of(request: Request, response: Json) -> Json:
-    message: Json = {"role": "assistant", "content": content_of(response["output"]), "refusal": None}
+    content = content_of(response["output"])
+    message: Json = {"role": "assistant", "content": content, "refusal": refusal_of(response["output"])}
+    if annotations := annotations_of(response["output"], content):
+        message["annotations"] = annotations
     tools = client_tools(request)
     if steps := "".join(step_line(tools, item) for item in response["output"]):
         message["reasoning_content"] = steps
@@ -28,7 +36,19 @@ def envelope_of(response: Json, kind: str) -> Json:
 
 
 def extras_of(response: Json) -> Json:
-    return {key: response[key] for key in ("custom_outputs", "databricks_output", "longtask") if key in response}
+    extras = {key: response[key] for key in _AS_THEY_ARE if key in response}
+    if response.get("service_tier") in _SERVICE_TIERS:
+        extras["service_tier"] = response["service_tier"]
+    if isinstance(moderation := response.get("moderation"), dict):
+        extras["moderation"] = {side: _as_results(result) for side, result in moderation.items()}
+    return extras
+
+
+def _as_results(result: Any) -> Any:
+    match result:
+        case {"type": "moderation_result", "model": model}:
+            return {"type": "moderation_results", "model": model, "results": [result]}
+    return result
 
 
 def step_line(tools: ClientTools, item: Json) -> str:

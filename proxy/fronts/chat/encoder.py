@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from proxy.fronts.chat import completion
 from proxy.fronts.interface import Encoder
-from proxy.protocol.model.chat_content import BLANK_LINE
+from proxy.protocol.model.chat_content import BLANK_LINE, refusal_of
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.client_tools import client_tools
@@ -68,6 +68,8 @@ class ChatEncoder(Encoder):
         if failure := error_in(response):
             yield sse.frame(self._error(failure["code"], failure["message"], failure))
             return
+        if refusal := refusal_of(response["output"]):
+            yield self._delta({"refusal": refusal})
         calls = completion.tool_calls_of(self.turn.request, response)
         for index, call in enumerate(calls):
             yield self._delta({"tool_calls": [{"index": index, **call}]})

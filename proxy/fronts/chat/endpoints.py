@@ -1,4 +1,4 @@
-"""The two calls that a Chat front end makes, and which of them are relayed instead."""
+"""The calls that a Chat front end makes, and which of them are relayed instead."""
 
 import fnmatch
 import functools
@@ -12,6 +12,7 @@ from proxy.fronts.models import models_of
 from proxy.fronts.parsing import checked, parse_json
 from proxy.fronts.responses.request import ask_of
 from proxy.protocol.model.items import string_at
+from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 
 COMPLETIONS = "/chat/completions"
@@ -43,8 +44,24 @@ def _create(call: Call) -> Parsed:
 def _models(call: Call) -> Parsed:
     routes = [route for route in call.settings.routes if _serves(call.settings, route, call.path.removesuffix(MODELS))]
     names = [name for name, route in models_of(call.settings).items() if route in routes]
-    listed = [{"id": name, "object": "model", "created": 0, "owned_by": "longtask-proxy"} for name in names]
-    return Reply({"object": "list", "data": listed}) if routes else None
+    # Codex reads its own catalog under `models`, and reports an error without one. If it is empty, it keeps its own.
+    return Reply({"object": "list", "data": list(map(_described, names)), "models": []}) if routes else None
+
+
+def _model(call: Call) -> Parsed:
+    """Any name that a turn could be started with. Under a relayed prefix, a pattern may also match the host's own."""
+    settings = call.settings
+    base, _, name = call.path.partition(f"{MODELS}/")
+    route = settings.route_for(name)
+    if name in models_of(settings) or (route and _serves(settings, route, base)):
+        return Reply(_described(name))
+    if _is_relayed(settings, call.path):
+        return None
+    raise RequestError("model_not_found", "No route serves this model. GET /models lists those.", "model")
+
+
+def _described(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "longtask-proxy"}
 
 
 def _serves(settings: Settings, route: Route, base: str) -> bool:
@@ -70,4 +87,5 @@ _SUMMARY = "Start a turn from Chat messages. Under a relayed prefix, only for a 
 ENDPOINTS = [
     Endpoint("POST", COMPLETIONS, _create, _SUMMARY, shapes.ChatCompletion, CreateChatCompletion),
     Endpoint("GET", MODELS, _models, "List the models that Chat is served for", shapes.ModelList),
+    Endpoint("GET", MODELS + "/{model}", _model, "Get a model", shapes.Item),
 ]

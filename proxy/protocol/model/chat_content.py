@@ -20,15 +20,38 @@ def words_of(message: Json) -> str:
     return "".join(string_at(part, "text") or string_at(part, "refusal") for part in _parts(message)).lstrip()
 
 
+def refusal_of(output: Iterable[Json]) -> str | None:
+    messages = (item for item in output if is_message(item, "assistant"))
+    return "".join(string_at(part, "refusal") for item in messages for part in _parts(item)) or None
+
+
 def links_of(message: Json) -> str:
     """Its citations, once each. They follow the words, which are streamed before any citation of them is known."""
+    return "\n".join(_link(title, url) for url, title in _titles_in(message).items())
+
+
+def annotations_of(output: Iterable[Json], content: str) -> list[Json]:
+    """Each spans its link in the content."""
+    annotations = []
+    end = 0
+    for item in (item for item in output if is_message(item, "assistant")):
+        for url, title in _titles_in(item).items():
+            link = _link(title, url)
+            start = content.index(link, end)
+            end = start + len(link)
+            citation = {"start_index": start, "end_index": end, "title": title, "url": url}
+            annotations.append({"type": "url_citation", "url_citation": citation})
+    return annotations
+
+
+def _titles_in(message: Json) -> dict[str, str]:
     titles: dict[str, str] = {}
     for part in _parts(message):
         annotations = part.get("annotations")
         for each in annotations if isinstance(annotations, list) else ():
             if isinstance(each, dict) and (url := string_at(each, "url")).lower().startswith(("http://", "https://")):
                 titles.setdefault(url, string_at(each, "title").strip() or url)
-    return "\n".join(_link(title, url) for url, title in titles.items())
+    return titles
 
 
 def _link(title: str, url: str) -> str:
