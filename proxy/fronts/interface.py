@@ -46,6 +46,10 @@ class Encoder(ABC):
     def interruption(self, error: RequestError) -> bytes:
         """The last bytes of a stream that is cut off before its turn's end."""
 
+    def heartbeat(self) -> bytes:
+        """What a silent stream is sent."""
+        return sse.HEARTBEAT
+
     def result(self, response: Json) -> Json:
         return response
 
@@ -65,9 +69,6 @@ class Watcher(Encoder):
 
     def opening(self) -> bytes:
         return b""
-
-    def heartbeat(self) -> bytes:
-        return sse.HEARTBEAT
 
     @abstractmethod
     def parting(self, response: Json) -> bytes:

@@ -121,6 +121,7 @@ class TurnReply:
 
     async def stream(self, after: int = -1) -> web.StreamResponse:
         async with self._live("text/event-stream; charset=utf-8") as body:
+            body.pulse = self._encoder.heartbeat
             try:
                 if isinstance(self._encoder, Watcher):
                     await self._watch(self._encoder, body)
@@ -149,7 +150,6 @@ class TurnReply:
         return body.response
 
     async def _watch(self, watcher: Watcher, body: LiveBody) -> None:
-        body.pulse = watcher.heartbeat
         body.push(watcher.opening())
         saw_end = await watch(self._handle, watcher, body)
         body.push(watcher.ending if saw_end else watcher.parting(await self._handle.standing()))

@@ -5,6 +5,7 @@ import re
 from proxy.fronts import shapes
 from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed
 from proxy.fronts.parsing import parse_json
+from proxy.fronts.responses.codex import CodexEncoder, is_codex
 from proxy.fronts.responses.encoder import InvocationsEncoder, ResponsesEncoder
 from proxy.fronts.responses.request import CreateResponse, ask_of, is_item_list
 from proxy.protocol.model.items import string_at
@@ -33,7 +34,8 @@ def _parse(call: Call) -> Parsed:
     if route is None or route.mode == "relay" or (is_invocation and not is_item_list(body.get("input"))):
         return Relayed(route, call.path, is_agent_call=True)
     ask = ask_of(route, call.path, body, call.headers)
-    return Asked(ask, bool(body.get("stream")), InvocationsEncoder if is_invocation else ResponsesEncoder)
+    encoder = InvocationsEncoder if is_invocation else CodexEncoder if is_codex(call.headers) else ResponsesEncoder
+    return Asked(ask, bool(body.get("stream")), encoder)
 
 
 def _is_table(data: bytes) -> bool:
