@@ -193,11 +193,13 @@ class Overrides(Section):
 
     steer_at: SteerAt = "checkpoint"
     when_busy: WhenBusy = "reject"
-    approvals: Approvals = "client"
+    approvals: Approvals = "auto"
     question_tools: list[Name] = []
     next_actions: bool = False
     failure_text: bool = True
     events: Literal["auto", "full", "bare"] = "auto"
+    tool_items: Literal["auto", "calls", "hosted"] = "auto"
+    answer_only: bool = False
     tools_in_output: bool = True
     tools_in_stream: bool = True
     notices: bool = True

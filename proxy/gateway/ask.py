@@ -6,6 +6,9 @@ from proxy.config.settings import Overrides, RequestOverrides, Route
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Options, Request
+from proxy.turn.views.answer import asks_for_json
+
+_DATABRICKS_BASES = ("/serving-endpoints/", "/ai-gateway/")
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Ask:
     generate: bool = True
 
 
-def options_of(route: Route, path: str, overrides: RequestOverrides | None) -> Options:
+def options_of(route: Route, path: str, body: Json, overrides: RequestOverrides | None) -> Options:
     options = route.model_dump(include=set(Overrides.model_fields))
     options |= overrides.model_dump(exclude_unset=True) if overrides else {}
     for limit in ("max_segments", "max_duration"):
@@ -33,4 +36,9 @@ def options_of(route: Route, path: str, overrides: RequestOverrides | None) -> O
             raise RequestError("invalid_request", message, f"longtask.{limit}")
     if options["events"] == "auto":
         options["events"] = "bare" if path.endswith("/invocations") else "full"
+    if options["tool_items"] == "auto":
+        # A framework that sends `tools` runs every call that it sees, on any path.
+        is_databricks = path.startswith(_DATABRICKS_BASES) or path.endswith("/invocations")
+        options["tool_items"] = "calls" if is_databricks and "tools" not in body else "hosted"
+    options["answer_only"] |= asks_for_json(body) and not (overrides and "answer_only" in overrides.model_fields_set)
     return Options(**options)

@@ -6,14 +6,14 @@ from openai import AsyncOpenAI
 from tests.agents.conftest import only
 from tests.support.api import eventually
 from tests.support.ports import free_port
-from tests.support.wire import kinds, notices, streamed_text, texts
+from tests.support.wire import notices, results, streamed_text, texts
 
 
 async def held(kind, api, point="step", name="short", body=None, **options):
     """A streamed turn whose agent has paused at this point."""
     stream = await api.stream(**await kind.playing(name, hold=point, **options), **body or {})
     await kind.simulator.wait("task", "holding")
-    while (await stream.until("response.output_item.done"))["item"]["type"] != "function_call_output":
+    while (await stream.until("response.output_item.done"))["item"]["type"] != "mcp_call":
         pass
     return stream
 
@@ -31,7 +31,7 @@ async def test_the_sdk_reads_a_long_task_as_one_answer(kind):
         response = await stream.get_final_response()
     types = [item.type for item in response.output]
     assert response.status == "completed" and response.output_text and types[-1] == "message"
-    assert types.count("function_call") == types.count("function_call_output") == 6
+    assert types.count("mcp_call") == sum(bool(getattr(item, "output", None)) for item in response.output) == 6
     await assert_no_tool_ran_twice(kind)
 
 
@@ -48,7 +48,7 @@ async def test_stop_keeps_the_work_and_says_whether_the_agent_stopped(kind):
     api = await kind.proxy()
     stream = await held(kind, api)
     assert (await api.stop(stream.id))["status"] == "cancelled"
-    assert "function_call_output" in kinds((await stream.final())["output"])
+    assert results((await stream.final())["output"])
 
     expected = {"supervisor": None, "background": True, "durable": False, "genie": True}[kind.name]
 
@@ -76,7 +76,7 @@ async def test_an_agents_error_is_a_failure_block_and_its_action_works(kind, act
     api = await kind.proxy()
     response = await (await api.stream(**await kind.playing("error"))).final()
     assert (response["status"], response["longtask"]["failure"]["code"]) == ("failed", "agent_error")
-    assert "function_call_output" in kinds(response["output"])
+    assert results(response["output"])
     assert (await api.post(f"/v1/responses/{response['id']}/{action}", {}))["status"] == "completed"
 
 

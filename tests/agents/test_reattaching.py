@@ -12,7 +12,7 @@ from tests.agents.conftest import only
 from tests.support.api import eventually
 from tests.support.fleet import Fleet
 from tests.support.well_formed import assert_well_formed
-from tests.support.wire import created, kinds, message_item, notices, step, streamed_text, texts, user
+from tests.support.wire import created, kinds, message_item, notices, results, step, streamed_text, texts, user
 
 REATTACHING = only("background", "durable", "genie")
 
@@ -24,7 +24,7 @@ async def undisturbed(kind, api, **options):
 
 async def in_mid_sentence(kind, api, **options):
     """Genie sends its text whole, so it is caught in a query instead."""
-    point, event = ("tool", "output_item.done") if kind.name == "genie" else ("text", "output_text.delta")
+    point, event = ("tool", "mcp_call.in_progress") if kind.name == "genie" else ("text", "output_text.delta")
     stream = await api.stream(**await kind.playing(hold=point, **options))
     await kind.simulator.wait("task", "holding")
     await stream.until(f"response.{event}")
@@ -36,7 +36,7 @@ async def assert_whole_and_run_once(kind, events, expected):
     assert (response["status"], texts(response["output"])) == ("completed", expected)
     assert streamed_text(events) == "".join(expected) and notices(events, "reattached")
     record = await kind.simulator.task("task")
-    assert kinds(response["output"]).count("function_call_output") == len(record["tool_runs"])
+    assert len(results(response["output"])) == len(record["tool_runs"])
     assert record["runs"] == 1 and set(record["tool_runs"].values()) == {1}
 
 
@@ -234,8 +234,8 @@ async def test_genie_is_listed_from_the_turns_own_question_over_several_pages(ki
     await kind.playing(steps=50, cut="tool")
     stream = await api.stream("short", previous_response_id=first["id"])
     response = await stream.final()
-    assert notices(stream.events, "reattached") and len(response["output"]) > 100
-    assert kinds(response["output"]).count("function_call_output") == 50 and len(texts(response["output"])) == 1
+    assert notices(stream.events, "reattached") and len(response["output"]) > 50
+    assert len(results(response["output"])) == 50 and len(texts(response["output"])) == 1
     assert not {item["id"] for item in first["output"]} & {item["id"] for item in response["output"]}
 
 

@@ -19,7 +19,7 @@ async def restarts_of(api, turn_id):
 
 @pytest.fixture
 async def begun(start_proxy, agent):
-    api = await start_proxy(agent, agent="background")
+    api = await start_proxy(agent, agent="background", tool_items="calls")
     return api, await api.resume(await api.start()), await agent.next_call()
 
 
@@ -54,7 +54,7 @@ async def test_a_new_holder_tells_and_counts_a_restart_once(begun, agent, start_
     await stream.until("agent_restarted")
     stream.leave()
     await first.shut_down()
-    api = await start_proxy(agent, agent="background")
+    api = await start_proxy(agent, agent="background", tool_items="calls")
     await (await agent.next_call()).finish(*log)
     again = await api.resume(stream.id)
     assert wire.texts((await again.final())["output"]) == ["Done"]
@@ -62,7 +62,7 @@ async def test_a_new_holder_tells_and_counts_a_restart_once(begun, agent, start_
 
 
 async def test_a_result_without_an_id_goes_to_the_call_of_the_new_attempt(start_proxy, agent):
-    api = await start_proxy(agent, agent="durable")
+    api = await start_proxy(agent, agent="durable", tool_items="calls")
     stream, started = await api.resume(await api.start()), {"type": "run.started"}
     messages = [
         {"role": "assistant", "tool_calls": [{"name": "sql"}]},

@@ -26,12 +26,12 @@ async def test_a_chat_without_the_agents_tools_stays_in_one_session(kind):
     for question in ("First?", "Second?", "Third?"):
         response, events = await say(api, history, question, **chosen)
         assert response["status"] == "completed" and response["previous_response_id"] == last
-        assert "function_call" not in json.dumps(events) and sdk.read(events).output_text
+        assert "mcp_call" not in json.dumps(events) and sdk.read(events).output_text
         assert not response["longtask"]["never_returned"]
         last = response["id"]
     assert (await kind.simulator.task("task"))["user_messages"] == ["First?", "Second?", "Third?"]
     shown, _ = await say(api, history, "Fourth?", longtask={"tools_in_stream": True}, **chosen)
-    assert "function_call" in kinds(shown["output"])
+    assert "mcp_call" in kinds(shown["output"])
 
 
 @KEEPING

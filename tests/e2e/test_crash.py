@@ -40,8 +40,7 @@ async def test_a_crash_ends_the_turn_with_its_work_kept_and_continue_builds_on_i
     stream, call = await begin(fleet.serving[0], agent)
     await fleet.serving[0].steer(stream.id, "Only Europe")
     await call.send(message("Half"), wire.call("c2"))
-    while (await stream.until("response.output_item.done"))["item"]["type"] != "function_call":
-        pass
+    await stream.until("response.mcp_call.in_progress")
     api = await fleet.crash(fleet.serving[0])
     with pytest.raises(aiohttp.ClientPayloadError):
         await stream.rest()

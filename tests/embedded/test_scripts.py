@@ -21,7 +21,7 @@ def begin(gateway):
     options = {"simulator": {"task": "task", "hold": "tool"}}
     body = json.dumps({"input": "Why?", "background": True, "stream": True, "custom_inputs": options})
     for line in urllib.request.urlopen(gateway.url + "/v1/responses", body.encode()):
-        if b"function_call" in line:
+        if b"mcp_call.in_progress" in line:
             break
     # Only once the reply is closed: Python drops a Ctrl-C that lands in a finalizer.
     print("begun", flush=True)

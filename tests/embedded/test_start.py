@@ -76,7 +76,7 @@ async def test_close_stops_a_turn_and_a_named_store_keeps_it(workspace, http, ag
     settings = {"agent": agent, "store": "sqlite:///turns.db"}
     with proxy.start(workspace + path, **settings) as gateway:
         stream = await Api(http, gateway.url).stream(background=True, **scenario(task=agent, hold="tool"))
-        await stream.until("response.output_item.done")
+        await stream.until("response.mcp_call.in_progress")
     assert (await stream.final(gaps=True))["status"] == "cancelled"
     assert (await simulator.wait(agent, until))["requests"] == 1
     with proxy.start(workspace + path, **settings) as gateway:

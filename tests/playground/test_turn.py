@@ -38,6 +38,8 @@ async def test_three_segments_are_one_answer_with_a_timeline_labels_a_table_and_
             "next_actions": True,
             "failure_text": False,
             "events": "full",
+            "tool_items": "calls",
+            "answer_only": False,
             "tools_in_output": True,
             "tools_in_stream": True,
             "notices": True,

@@ -144,7 +144,7 @@ async def test_a_5_mb_result_and_odd_values_arrive_whole(begin):
         *wire.step(output="x" * 5_000_000), *said(odd), wire.done({"type": "score", "value": float("nan")})
     )
     response = await stream.final()
-    assert len(response["output"][1]["output"]) == 5_000_000 and wire.texts(response["output"]) == [odd]
+    assert len(response["output"][0]["output"]) == 5_000_000 and wire.texts(response["output"]) == [odd]
     assert json.dumps(await api.turn(stream.id)) == json.dumps(response)
     assert all(line.startswith("data: ") for line in stream.raw.decode().splitlines() if line)
 

@@ -49,7 +49,7 @@ async def test_a_follow_ups_status_becomes_a_block(agent, begin, status, message
     ],
 )
 async def test_an_error_inside_the_stream_ends_it_in_the_documented_order(begin, error):
-    _, stream, call = await begin(events="bare")
+    _, stream, call = await begin(events="bare", tool_items="calls")
     await call.finish(wire.call(), wire.delta("Half"), error)
     response = await stream.final(full=False)
     block = response["longtask"]["failure"]

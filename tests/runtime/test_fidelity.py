@@ -15,7 +15,7 @@ from tests.support.wire import added, completed, created, done, said, user
 
 @pytest.fixture
 async def api(agent, start_proxy):
-    return await start_proxy(agent)
+    return await start_proxy(agent, tool_items="calls")
 
 
 def function(item_id, call_id, name="f", arguments="{}"):
@@ -120,8 +120,8 @@ async def test_what_is_unknown_passes_in_its_place_with_its_index_rewritten(begi
     await call.finish(*wire.step(), wire.checkpoint())
     item, news = {"type": "acme:lookup", "id": "k"}, {"type": "acme:progress", "item_id": "k", "output_index": 0}
     await (await agent.next_call()).finish(added(item, output_index=0), news, done(item, output_index=0))
-    assert (await stream.final())["output"][2] == item
-    assert stream.events[-3]["agent_event"] == news | {"output_index": 2}
+    assert (await stream.final())["output"][1] == item
+    assert stream.events[-3]["agent_event"] == news | {"output_index": 1}
 
 
 async def test_stop_leaves_a_history_that_servers_accept(api, agent):

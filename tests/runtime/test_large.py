@@ -82,7 +82,7 @@ async def test_a_history_past_its_limit_is_only_read_and_cut(agent, start_proxy,
     items = f"/v1/conversations/{conversation}/items"
     turn_id = await api.start(conversation=conversation)
     await (await agent.next_call()).finish(*wire.step("c1", "x" * 5000), *wire.said("Done"))
-    result = (await (await api.resume(turn_id)).final())["output"][1]
+    result = (await (await api.resume(turn_id)).final())["output"][0]
     for path, body in (
         ("/v1/responses", {"input": "And?", "conversation": conversation}),
         ("/v1/responses", {"input": "And?", "previous_response_id": turn_id}),

@@ -20,7 +20,7 @@ HOLD = {"approvals": "hold"}
 async def test_a_break_while_a_tool_runs_between_two_lifecycles_is_a_failure(begin, how, settings, code):
     api, stream, call = await begin(**settings)
     await call.send(wire.call(), COMPLETED)
-    await stream.until("response.output_item.done")
+    await stream.until("response.mcp_call.in_progress")
     if how == "cut":
         call.cut()
     elif how == "shutdown":
@@ -66,7 +66,7 @@ async def test_a_message_that_begins_with_held_white_space_keeps_its_place_on_a_
     await stream.until("waiting")
     await api.answer(stream.id, "ap1", approve=False)
     await (await agent.next_call()).finish(*wire.said("Not sent", "m2"))
-    kinds = ["assistant", "function_call", "function_call_output", "mcp_approval_request", "assistant"]
+    kinds = ["assistant", "mcp_call", "mcp_approval_request", "assistant"]
     assert wire.kinds((await stream.final(full=False))["output"]) == kinds
 
 

@@ -21,8 +21,8 @@ def held(begin):
     return start
 
 
-async def test_by_default_the_response_completes_and_the_app_answers(agent, begin):
-    api, stream, call = await begin()
+async def test_with_client_the_response_completes_and_the_app_answers(agent, begin):
+    api, stream, call = await begin(approvals="client")
     await call.finish(approval(), checkpoint())
     response = await stream.final()
     assert (response["status"], response["output"], len(agent.calls)) == ("completed", [approval()["item"]], 1)

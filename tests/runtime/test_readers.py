@@ -51,11 +51,11 @@ async def test_a_reader_that_never_reads_holds_up_nobody_and_nothing_is_kept_for
         deaf.sendall(f"GET /responses/{stream.id}?stream=true HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
         for _ in range(100):
             await call.send(*wire.step(output="x" * 100_000))
-            await stream.until("response.output_item.done")
+            await stream.until("response.mcp_call.in_progress")
             await stream.until("response.output_item.done")
         feed = api.proxy.state.instance.drivers.get(stream.id).log.feed
         assert len(api.proxy.state.gateway.seats.tasks) == 2 and len(feed._frames) < 10
-        buffered = [tap.sink._transport.get_write_buffer_size() for tap in feed._taps]
+        buffered = [tap.sink._sink._transport.get_write_buffer_size() for tap in feed._taps]
         assert len(buffered) <= 1 and sum(buffered) < 2**20
         assert (await api.stop(stream.id))["status"] == "cancelled"
         await stream.final()
@@ -193,6 +193,6 @@ async def test_a_turn_without_notices_has_none_live_or_resumed(begin, agent):
     events = await stream.rest()
     numbers = [event["sequence_number"] for event in events]
     assert "keepalive" not in {event["type"] for event in events} and len(numbers) <= numbers[-1]
-    assert events[-1]["response"]["output"][1]["output"] == quoted and wire.streamed_text(events) == "Done"
+    assert events[-1]["response"]["output"][0]["output"] == quoted and wire.streamed_text(events) == "Done"
     assert await (await api.resume(stream.id)).rest() == events
     assert await (await api.resume(stream.id, numbers[2])).rest() == events[3:]

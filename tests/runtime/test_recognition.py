@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from proxy.protocol.model.chat_content import content_of
+from proxy.protocol.model.hosted import as_calls
 from tests.runtime.talk import assistant, talk
 from tests.support import wire
 from tests.support.wire import said, user
@@ -20,8 +21,7 @@ WHOLE = ["system", "user", "assistant", "function_call", "function_call_output",
 
 @pytest.fixture
 async def api(agent, start_proxy):
-    """Text approvals are one of the things that turn recognition on."""
-    return (await start_proxy(agent, approvals="text")).using("ann")
+    return (await start_proxy(agent)).using("ann")
 
 
 async def test_an_answer_is_recognised_however_the_app_has_kept_it(api, agent):
@@ -58,7 +58,7 @@ async def test_a_near_match_or_anothers_turn_is_no_match(api, agent):
         (api, [RULES, question, *edited], {}),
     ]:
         turn = await talk(caller, agent, [*history, user("And?")], *said("So."), **body)
-        assert turn.history == [*history, user("And?")] and not turn.edits
+        assert turn.history == [*as_calls(history), user("And?")] and not turn.edits
 
 
 async def test_a_chat_goes_on_through_stops_and_branches_and_survives_a_deletion(api, agent):

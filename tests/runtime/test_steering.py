@@ -47,7 +47,7 @@ async def test_a_steer_at_the_end_runs_another_segment_and_splits_the_transcript
 async def test_at_step_the_segment_is_closed_when_the_call_has_its_result(agent, begin, route, request_at):
     api, stream, call = await begin(**route)
     await call.send(wire.call())
-    await stream.until("response.output_item.done")
+    await stream.until("response.mcp_call.in_progress")
     await api.steer(stream.id, "Now", **request_at)
     assert (await api.steer(stream.id, "Please", at="checkpoint"))["at"] == "step"
     await stream.until("steer_pending")

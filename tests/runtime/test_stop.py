@@ -23,8 +23,7 @@ async def in_mid_text(agent, call, stream):
 
 async def in_a_silent_tool_call(agent, call, stream):
     await call.send(wire.message("Looking"), wire.call())
-    while (await stream.until("response.output_item.done"))["item"]["type"] != "function_call":
-        pass
+    await stream.until("response.mcp_call.in_progress")
     return call, ["Looking"]
 
 

@@ -182,12 +182,12 @@ async def test_a_question_is_asked_and_answered_in_text(agent, start_proxy, way)
 
 
 async def test_the_agents_tools_are_kept_off_the_stream_and_in_the_transcript(agent, start_proxy):
-    api = await start_proxy(agent, tools_in_stream=False)
+    api = await start_proxy(agent, tools_in_stream=False, approvals="client")
     body = {"conversation": await new_conversation(api), "tools": [{"type": "function", "name": "mine"}]}
     search = wire.done({"type": "web_search_call", "id": "ws", "status": "completed"})
     events = [*said("First."), *wire.step(output="secret"), search, *said("Then.", "m2"), wire.call("c2", "mine")]
     turn = await talk(api, agent, "Why?", *events, wire.approval(), **body)
-    assert wire.kinds(turn.output) == ["assistant", "assistant", "function_call", "mcp_approval_request"]
+    assert wire.kinds(turn.output) == ["assistant", "assistant", "mcp_approval_request", "function_call"]
     assert not any(word in json.dumps(turn.events) for word in ("run_sql", "secret", "web_search"))
     assert len(sdk.read(turn.events).output) == 4 and await api.turn(turn.id) == turn.response
     transcript = (await api.get(f"/v1/conversations/{body['conversation']}/items"))["data"]

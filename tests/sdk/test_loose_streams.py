@@ -17,7 +17,7 @@ CALL, RESULT = ("function_call", "run", ARGUMENTS), ("function_call_output", "42
 @pytest.fixture
 async def ask(stack, agent, start_proxy):
     """Gives the final Response, and the items of it that the agent gets with the next question."""
-    api = await start_proxy(agent)
+    api = await start_proxy(agent, tool_items="calls")
     client = await stack.enter_async_context(openai.AsyncOpenAI(base_url=f"{api.url}/v1", api_key="token"))
 
     async def read(**body):

@@ -49,7 +49,7 @@ async def test_a_held_turn(connect, simulator, name, answer, reply):
 async def test_an_approval_that_the_app_answers_in_its_next_request(client, simulator):
     async with client.responses.stream(**question("approval")) as stream:
         asking = await stream.get_final_response()
-    request = asking.output[-1]
+    request = asking.output[-2]
     assert request.type == "mcp_approval_request"
     answer = {"type": "mcp_approval_response", "id": request.id, "approval_request_id": request.id, "approve": True}
     follow_up = question("approval") | {"input": [answer], "previous_response_id": asking.id}

@@ -42,8 +42,7 @@ async def begun(api, agent, **body):
     call = await agent.next_call()
     await call.send(*wire.step())
     stream = await opening
-    for _ in range(2):
-        await stream.until("response.output_item.done")
+    await stream.until("response.output_item.done")
     return stream, call
 
 
@@ -55,7 +54,7 @@ async def test_a_result_that_is_refused_fails_its_turn_alone(start_limited, agen
     await other_call.send(wire.delta("Do"))
     final = await large.final(gaps=True)
     assert (final["status"], final["error"]["code"]) == ("failed", "turn_not_stored")
-    assert final["output"][1]["output"] == "42" and await ada.turn(large.id) == final
+    assert final["output"][0]["output"] == "42" and await ada.turn(large.id) == final
     await large_call.closed_by_proxy()
 
     await other_call.finish(wire.delta("ne"), wire.message("Done"))
@@ -82,7 +81,7 @@ async def assert_ends_once_and_keeps_its_step(api, agent, stream):
     last = (await stream.rest())[-1]
     assert (last["type"], last["response"]["error"]["code"]) == ("response.failed", "turn_not_stored")
     stored = await api.turn(stream.id)
-    assert stored["error"] == last["response"]["error"] and stored["output"][1]["output"] == "42"
+    assert stored["error"] == last["response"]["error"] and stored["output"][0]["output"] == "42"
     assert len(agent.calls) == 1
     await api.get("/readyz")
 

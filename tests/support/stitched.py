@@ -23,7 +23,7 @@ from tests.support.well_formed import assert_well_formed
 class Stitched:
     """`events` is what clients get, `log` and `entries` what is kept, and `requests` each segment's history."""
 
-    def __init__(self, route=None, **options):
+    def __init__(self, route=None, body=None, **options):
         self.route = Route(upstream="http://127.0.0.1", max_segments=1000, **route or {})
         self.log = []
         self.events = []
@@ -31,7 +31,7 @@ class Stitched:
         self.segment = None
         self.output = Output()
         self.entries, _ = transcript.input_entries([wire.user("Why?")], [], Ids("in_1_in"))
-        request = Request("route", "/responses", {}, Options(**options), background=True)
+        request = Request("route", "/responses", body or {}, Options(**options), background=True)
         turn = Turn("resp_1", "key owner", request, 1, 1, holder="here")
         history = transcript.AgentHistory([], self.entries)
         self.memory = TurnMemory(turn, Ids("resp_1", self.entries), self.output, history)

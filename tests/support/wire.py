@@ -80,6 +80,10 @@ def texts(items):
     return [text_of(item) for item in items if item.get("type", "message") == "message"]
 
 
+def results(items):
+    return [item["output"] for item in items if item["type"] == "mcp_call" and item["status"] == "completed"]
+
+
 def kinds(items):
     return [item.get("role") or item["type"] for item in items]
 

@@ -62,6 +62,6 @@ async def test_mlflow_shows_an_agent_with_its_tools_and_tokens(mlflow, simulator
     spans = (await mlflow.get(f"/api/3.0/mlflow/traces/get?trace_id={trace['trace_id']}"))["trace"]["spans"]
     attributes = [each for span in spans for each in span["attributes"]]
     types = Counter(each["value"]["string_value"] for each in attributes if each["key"] == "mlflow.spanType")
-    calls = sum(item["type"] == "function_call" for item in turn["output"])
+    calls = sum(item["type"] == "mcp_call" for item in turn["output"])
     assert (types["AGENT"], types["TOOL"], len(spans)) == (1, calls, 1 + calls + turn["longtask"]["segments"])
     assert json.loads(trace["trace_metadata"]["mlflow.trace.tokenUsage"]).items() <= turn["usage"].items()

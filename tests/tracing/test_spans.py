@@ -67,7 +67,7 @@ async def test_a_turn_is_a_span_under_its_callers_with_children_and_no_secret(ag
     stream = await api.using(SECRET, traceparent=f"00-{TRACE}-{CALLER}-01").stream(SECRET, background=True)
     call = await agent.next_call()
     await call.send(wire.call("c1", arguments=SECRET))
-    await stream.until("response.output_item.done")
+    await stream.until("response.mcp_call.in_progress")
     searched = wire.done({"type": "web_search_call", "id": "ws1", "status": "completed", "action": {"query": SECRET}})
     usage = wire.completed(usage={"input_tokens": 70, "output_tokens": 2**70})
     running_at = time.time() * 1e9

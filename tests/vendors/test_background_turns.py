@@ -20,7 +20,7 @@ def start(start_proxy, long_running):
 async def test_a_turn_and_its_follow_up(start, path):
     api = await start(path)
     first = await (await api.stream("Hi")).final()
-    assert wire.kinds(first["output"]) == ["function_call", "function_call_output", "assistant"]
+    assert wire.kinds(first["output"]) == ["mcp_call", "assistant"]
     second = await (await api.stream("More", previous_response_id=first["id"])).final()
     assert wire.texts(first["output"] + second["output"]) == ["Answer 1: Hi", "Answer 2: More"]
 

@@ -44,9 +44,9 @@ async def test_each_style_of_handler_gives_the_same_turn_and_keeps_its_session(s
     api = await start_on(style)
     stream = await api.stream("Hi")
     first = await stream.final()
-    call, result, _ = first["output"]
+    call, _ = first["output"]
     assert (call["name"], call["arguments"].replace(" ", "")) == ("look_up", '{"q":3}')
-    assert (result["call_id"], result["output"]) == (call["call_id"], "45.5")
+    assert (call["type"], call["output"]) == ("mcp_call", "45.5")
     assert wire.texts(first["output"]) == [wire.streamed_text(stream.events)] == ["Answer 1: Hi"]
     second = await (await api.stream("More", previous_response_id=first["id"])).final()
     assert wire.texts(second["output"]) == ["Answer 2: More"]
@@ -62,7 +62,7 @@ async def test_a_held_approval(start_on, style, approve, answer):
     await api.answer(stream.id, request["id"], approve=approve)
     response = await stream.final()
     assert (response["status"], wire.texts(response["output"])) == ("completed", [answer])
-    results = [item["call_id"] for item in response["output"] if item["type"] == "function_call_output"]
+    results = [item["call_id"] for item in response["output"] if item.get("output")]
     assert results == [request["id"]] * approve
 
 
@@ -71,7 +71,7 @@ async def test_a_held_approval(start_on, style, approve, answer):
 async def test_a_client_approves_in_its_next_turn(start_on, style):
     api = await start_on(style)
     first = await (await api.stream("publish it")).final()
-    answer = {"type": "mcp_approval_response", "approval_request_id": first["output"][-1]["id"], "approve": True}
+    answer = {"type": "mcp_approval_response", "approval_request_id": first["output"][-2]["id"], "approve": True}
     second = await (await api.stream([answer], previous_response_id=first["id"])).final()
     assert wire.texts(second["output"]) == ["It is published."]
 

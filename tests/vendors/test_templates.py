@@ -17,7 +17,7 @@ on_langgraph = pytest.mark.parametrize("api", ["langgraph"], indirect=True)
 @pytest.fixture(params=PACKAGES)
 async def api(request, shared_vendor, start_proxy):
     vendor = shared_vendor(f"{request.param}_template", PACKAGES[request.param])
-    return (await start_proxy(vendor, agent="durable")).using("a-token")
+    return (await start_proxy(vendor, agent="durable", tool_items="calls")).using("a-token")
 
 
 async def turn(api, given, after=None, model="scripted", **body):

@@ -67,7 +67,7 @@ async def test_the_long_task_is_one_answer_with_its_steps_as_reasoning(connect, 
     assert turn["longtask"]["segments"] == 3 and choice.finish_reason == "stop" and not choice.message.tool_calls
     assert choice.message.content == content_of(turn["output"])
     assert all(text.strip() in choice.message.content for text in wire.texts(turn["output"]))
-    names = [item["name"] for item in turn["output"] if item["type"] == "function_call"]
+    names = [item["name"] for item in turn["output"] if item["type"] == "mcp_call"]
     assert names and choice.message.reasoning_content == "".join(f"Calling `{name}`\n\n" for name in names)
     assert completion.usage.total_tokens == turn["usage"]["total_tokens"]
 

@@ -92,7 +92,7 @@ async def test_each_steer_that_is_read_splits_the_response(connect, agent):
     assert call.history[-1] == wire.user("Shorter\nIn French")
     await call.send(wire.delta("T", "m2"), wire.delta("w", "m2"))
     before = await socket.final()
-    assert (before["id"], before["incomplete_details"], len(before["output"])) == (turn_id, {"reason": "steered"}, 3)
+    assert (before["id"], before["incomplete_details"], len(before["output"])) == (turn_id, {"reason": "steered"}, 2)
     socket.events.clear()
     successor = (await socket.next())["response"]
     assert successor["id"] != turn_id and (successor["previous_response_id"], successor["output"]) == (turn_id, [])
@@ -178,7 +178,7 @@ async def test_a_steer_that_the_agent_refuses_fails_and_splits_nothing(connect, 
 )
 async def test_a_steer_waits_for_the_input_that_the_client_owes(connect, agent, asking, stub, answer):
     socket, _ = await connect(agent)
-    turn_id, call = await running(socket, agent, tools=[WEATHER])
+    turn_id, call = await running(socket, agent, **{"tools": [WEATHER]} if "call_id" in stub else {})
     accepted = await socket.steer(turn_id, "Shorter")
     await call.finish(wire.message("One"), asking)
     assert (await socket.final())["status"] == "completed"

@@ -120,7 +120,10 @@ def _overrides(longtask: RequestOverrides | None, route_approvals: str) -> Json:
     if given.get("approvals") == "client":
         message = 'longtask.approvals: Chat has no item for an approval. Use "text" or "hold".'
         raise RequestError("invalid_request", message, "longtask.approvals")
-    return {"approvals": "hold" if route_approvals == "hold" else "text"} | given
+    if given.get("tool_items") == "calls":
+        message = "longtask.tool_items: Chat has no item for a tool that the agent ran. Leave it out."
+        raise RequestError("invalid_request", message, "longtask.tool_items")
+    return {"approvals": "hold" if route_approvals == "hold" else "text"} | given | {"tool_items": "hosted"}
 
 
 def _text_format(given: Json | None) -> Json | None:

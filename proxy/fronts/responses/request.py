@@ -79,7 +79,7 @@ def ask_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> A
         route=route.name,
         path=path,
         body={name: value for name, value in body.items() if name not in _OWN_KEYS},
-        options=options_of(route, path, given.longtask),
+        options=options_of(route, path, body, given.longtask),
         background=bool(given.background),
         store=given.store is not False,
         digest=digest(json.dumps([endpoint_in(path), body], sort_keys=True)) if key or tries is not None else "",

@@ -10,7 +10,7 @@ from proxy.protocol.model.items import string_at
 from proxy.protocol.model.successors import successor_id
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Turn
-from proxy.turn.views.events import Ended, Event, Notice, Revised
+from proxy.turn.views.events import Ended, Event, Notice, Reasoning, Revised, Text
 from proxy.turn.views.response import response_of
 
 _NOT_READ = "The agent did not read this steer. Send it as a new message."
@@ -65,8 +65,7 @@ class LaneEncoder:
         return frame_of(event | {"sequence_number": self._cursor}, self._stream_id)
 
     def _take(self, event: Event) -> None:
-        name = event.name if isinstance(event, Notice) else ""
-        if self._returned and name != "steer_returned" and not _is_own_item(event.data):
+        if self._returned and _goes_on(event):
             self._hand_back("successor_creation_failed")
         if isinstance(event, Notice):
             self._take_news(event)
@@ -146,7 +145,8 @@ class LaneEncoder:
         self._out.append(self.frame_of(event))
 
 
-def _is_own_item(event: Json) -> bool:
-    """The proxy adds its own items, such as a failure's sentence, only as the turn ends."""
-    item = event.get("item")
-    return (string_at(item, "id") if isinstance(item, dict) else string_at(event, "item_id")).startswith(OWN_PREFIX)
+def _goes_on(event: Event) -> bool:
+    """Whether it shows that the turn is not ending. Calls and the proxy's own messages may be told as it ends."""
+    if isinstance(event, Notice):
+        return event.name != "steer_returned"
+    return isinstance(event, Text | Reasoning) and not string_at(event.data, "item_id").startswith(OWN_PREFIX)

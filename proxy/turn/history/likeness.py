@@ -55,10 +55,11 @@ def has_steps(stored: Sequence[Json], replayed: Sequence[Json]) -> bool:
     if not steps:
         return True
     known = {essence(item) for item in stored if type_of(item) != "message"}
-    named = {string_at(item, "id"): item for item in reversed(stored)}
+    # Clients take off the one or the other.
+    named = {name: item for item in reversed(stored) for name in (call_key(item), string_at(item, "id")) if name}
     outputs = {as_text(item.get("output")) for item in stored if type_of(item) == RESULT}
     return all(
-        hosted.stands_for(item, named.get(string_at(item, "id"), {}), outputs)
+        hosted.stands_for(item, named.get(call_key(item) or string_at(item, "id"), {}), outputs)
         if hosted.is_hosted(item)
         else essence(item) in known
         for item in steps

@@ -4,7 +4,8 @@ import { Api } from "./api.js";
 import { forgetAll, load, save, visitorSecret } from "./saved.js";
 
 // A route may leave these out for other clients.
-const EVERYTHING = { events: "full", notices: true, tools_in_output: true, tools_in_stream: true };
+const TOOLS = { tool_items: "calls", tools_in_output: true, tools_in_stream: true };
+const EVERYTHING = { events: "full", notices: true, answer_only: false, ...TOOLS };
 const LONGTASK = { approvals: "hold", next_actions: true, failure_text: false, ...EVERYTHING };
 const WAIT_FOR_WORKSPACE = 5_000;
 const NOBODY = { owners: [], name: "", role: "user" };
