@@ -63,6 +63,8 @@ class Chat:
         self.failures = page.locator(".failure")
         self.steer = page.locator(".steer")
         self.queued = page.locator(".queued .bubble")
+        self.unsent = page.locator(".unsent .bubble")
+        self.dropped = page.locator(".dropped .bubble")
         self.stall = page.locator(".stall")
         self.verdict = page.get_by_role("dialog").get_by_role("alert")
         self.listed = page.locator("#list a")

@@ -26,8 +26,8 @@ async def test_tab_reaches_every_control_in_the_order_of_the_page(agent, open_ch
     await chat.is_("Awaiting your answer")
     await chat.box.fill("Later")
     await chat.page.get_by_role("link", name="New conversation").focus()
-    assert await tab_through(chat, 12) == [
-        *["Activity", "Why?awaiting you", "Rename conversation", "mas-test"],
+    assert await tab_through(chat, 13) == [
+        *["Activity", "Search titles", "Why?awaiting you", "Rename conversation", "mas-test"],
         *["Transcript", "sendwaiting", "Raw text", "Approve", "Deny"],
         *["Message", "Stop", "Queue"],
     ]
@@ -36,7 +36,7 @@ async def test_tab_reaches_every_control_in_the_order_of_the_page(agent, open_ch
 
     await chat.page.set_viewport_size(PHONE["viewport"])
     await chat.button("Conversations").press("Enter")
-    assert (await tab_through(chat, 2))[1].startswith("Why?")
+    assert (await tab_through(chat, 3))[2].startswith("Why?")
     await chat.page.keyboard.press("Escape")
     await expect(chat.button("Conversations")).to_be_focused()
 

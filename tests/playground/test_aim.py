@@ -126,15 +126,16 @@ async def test_continue_on_an_older_turn_names_its_task_and_uses_up_that_button_
 
 
 @pytest.mark.soak
-async def test_a_second_press_on_stop_spares_the_queued_message(agent, open_chat):
+async def test_a_second_press_on_stop_spares_the_next_message(agent, open_chat):
     chat = await open_chat(agent, clock=True)
     await chat.say("Why?")
     await (await agent.next_call()).finish(wire.approval())
     await expect(chat.cards).to_have_count(1)
-    await chat.say("Next?")
-    await expect(chat.queued).to_have_count(1)
+    held = await chat.delay("**/cancel")
     await chat.freeze_clock()
     await chat.press_at(await chat.stop.bounding_box())
+    await chat.say("Next?")
+    await (await held.get()).continue_()
     call = await agent.next_call()
     await chat.draws(chat.turns, count=2)
     await chat.press_at(await chat.stop.bounding_box())

@@ -127,7 +127,7 @@ async def gone(ask):
     await chat.api.delete(f"/v1/conversations/{chat.conversation}")
     await chat.say("And by product?")
     await expect(chat.alert.get_by_role("button")).to_have_text(["Continue in new", "New thread", "Cancel"])
-    await expect(chat.queued).to_have_text(["And by product?"])
+    await expect(chat.unsent).to_have_text(["And by product?"])
     assert [each.post_data_json["input"] for each in chat.sent(START)] == ["Why?", *["And by product?"] * 2]
     return chat
 

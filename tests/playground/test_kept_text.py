@@ -28,7 +28,9 @@ async def test_a_token_that_makes_a_new_owner_warns_first_and_keeps_unsent_text(
     await chat.connect(scenario("approval"), token="ada-1")
     await chat.say("Why?")
     await chat.is_("Awaiting your answer")
-    await chat.say("Queued")
+    await chat.cut_off(START)
+    await chat.say("Unsent")
+    await expect(chat.unsent).to_have_count(1)
     await chat.box.fill("half typed")
     await chat.try_to_connect(token="ada-2")
     await expect(chat.verdict).to_contain_text("another owner")
@@ -36,8 +38,8 @@ async def test_a_token_that_makes_a_new_owner_warns_first_and_keeps_unsent_text(
     await expect(chat.cards).to_have_count(1)
 
     await chat.switch_to(token="ada-2")
-    await expect(chat.box).to_have_value("Queued\nhalf typed")
-    assert len(chat.sent(START)) == 1
+    await expect(chat.box).to_have_value("Unsent\nhalf typed")
+    assert {each.headers["authorization"] for each in chat.sent(START)} == {"Bearer ada-1"}
 
 
 @pytest.mark.parametrize("by", ["an option", "another tab", "the box"])

@@ -63,7 +63,7 @@ async def test_a_check_with_no_answer_decides_nothing_and_one_that_finds_no_turn
 
     await chat.button("Check").click()
     await expect(chat.stall).to_contain_text("no answer")
-    await expect(chat.queued).to_have_count(1)
+    await expect(chat.unsent).to_have_count(1)
     await chat.page.unroute(STATUS)
     await chat.button("Check").click()
     await expect(chat.said).to_have_text(["Why?", "Next?"])

@@ -100,7 +100,7 @@ async def blocked(ask):
     await chat.stop.click()
     await chat.is_("thread blocked")
     await chat.say("Next?")
-    await expect(chat.queued).to_have_text(["Next?"])
+    await expect(chat.unsent).to_have_text(["Next?"])
     return chat
 
 
@@ -133,7 +133,7 @@ async def test_unlock_needs_no_network_and_sends_the_queue(blocked):
         await chat.button("Unlock").click()
     await chat.is_("Stop is not confirmed yet")
     await expect(chat.button("Unlock")).to_have_count(0)
-    await expect(chat.queued).to_have_text(["Next?"])
+    await expect(chat.unsent).to_have_text(["Next?"])
     await chat.restore()
     await chat.ends(turns=2)
     await expect(chat.said).to_have_text(["Why?", "Next?"])
@@ -147,7 +147,7 @@ async def test_after_unlock_a_turn_that_still_runs_comes_back_and_the_queue_wait
         await chat.button("Unlock").click()
     assert (await refusal.value).status == 409
     await chat.is_steerable()
-    await expect(chat.queued).to_have_text(["Next?"])
+    await expect(chat.unsent).to_have_text(["Next?"])
     await simulator.release("task")
     await chat.ends(turns=2)
 
@@ -169,7 +169,7 @@ async def test_a_stop_outlives_a_reload_and_is_delivered_from_another_conversati
     chat = blocked
     await chat.page.reload()
     await chat.is_("thread blocked")
-    await expect(chat.queued).to_have_text(["Next?"])
+    await expect(chat.unsent).to_have_text(["Next?"])
     await chat.page.get_by_role("link", name="New conversation").click()
     await chat.page.reload()
     await chat.is_("Ready")

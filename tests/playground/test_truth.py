@@ -7,7 +7,7 @@ import time
 import pytest
 from playwright.async_api import expect
 
-from tests.playground.chat import ENDPOINT
+from tests.playground.chat import CLIPBOARD, ENDPOINT, colour
 from tests.support import wire
 
 pytestmark = pytest.mark.soak
@@ -58,22 +58,6 @@ async def test_checkpoint_marks_outlive_a_reload(ask):
         await chat.page.reload()
 
 
-async def test_the_list_has_dates_and_a_waiting_conversation_however_old(ask):
-    chat = await ask("approval")
-    await chat.is_("Awaiting your answer")
-    for _ in range(51):
-        await chat.api.post("/v1/conversations")
-    await expect(chat.button("Show older")).to_be_visible()
-    await expect(chat.listed.first).to_have_text("Why?awaiting you")
-    await expect(chat.page.locator("#summary")).to_have_text("1 awaiting you")
-    await expect(chat.page.locator("#list time").first).to_have_text(re.compile(r"\d:\d\d"))
-    await chat.page.clock.set_fixed_time(time.time() + 2 * 86400)
-    await expect(chat.page.locator("#list time").first).to_have_text(re.compile(r"^[A-Z][a-z]{2} \d"))
-    await chat.button("Approve").click()
-    await chat.ends()
-    await expect(chat.page.locator("#summary")).to_be_empty()
-
-
 async def test_a_tool_that_was_approved_and_then_stopped_is_shown_as_not_run(ask):
     chat = await ask("approval", approvals=2)
     await chat.button("Approve").first.click()
@@ -87,7 +71,7 @@ async def test_a_tool_that_was_approved_and_then_stopped_is_shown_as_not_run(ask
 
 
 async def test_a_graceful_restart_does_not_blame_a_good_token(agent, open_chat, start_proxy):
-    chat = await open_chat(agent)
+    chat = await open_chat(agent, server={"drain": 100})
     await chat.cut_off("**/serving-endpoints")
     await chat.connect(token="ada-1")
     await chat.say("Why?")
@@ -118,3 +102,21 @@ async def test_a_late_steer_leaves_the_suggestions(ask, simulator):
     await simulator.release("task")
     await chat.shows("still stand")
     await expect(chat.page.get_by_role("group", name="Suggestions").get_by_role("button")).to_have_count(3)
+
+
+async def test_commentary_is_lighter_than_the_answer_and_copy_takes_the_answer_alone(agent, open_chat):
+    chat = await open_chat(agent, device=CLIPBOARD)
+    commentary = chat.page.locator(".commentary")
+    await chat.say("Why?")
+    call = await agent.next_call()
+    await call.send(wire.message("Let me look.", "m1"), *wire.step(), wire.message("Nearly there.", "m2"))
+    await expect(chat.messages).to_have_count(2)
+    await expect(commentary).to_have_text(["Let me look."])
+    aside = wire.done(wire.message_item("One moment.", "m3") | {"phase": "commentary"})
+    thought = wire.done({"type": "reasoning", "id": "r1", "summary": []})
+    await call.finish(aside, thought, wire.message("Because **EMEA** shrank.", "m4"))
+    for _ in range(2):
+        await expect(commentary).to_have_text(["Let me look.", "Nearly there.", "One moment."])
+        assert sum(await colour(commentary.first)) > sum(await colour(chat.messages.last)) + 100
+        assert await chat.copied() == "Because **EMEA** shrank."
+        await chat.page.reload()

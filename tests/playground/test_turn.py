@@ -43,6 +43,7 @@ async def test_three_segments_are_one_answer_with_a_timeline_labels_a_table_and_
             "tools_in_output": True,
             "tools_in_stream": True,
             "notices": True,
+            "when_busy": "queue",
         },
     }
 

@@ -174,9 +174,11 @@ async def test_a_waiting_turn_takes_no_steer_and_keeps_its_endpoint(ask):
     await chat.connect({})
     for text in ("A quick one?", "Never mind", "Change me"):
         await chat.say(text)
+    await expect(chat.queued).to_have_count(3)
     await chat.button("Remove").nth(1).click()
     await chat.box.press("ArrowUp")
     await expect(chat.box).to_have_value("Change me")
+    await expect(chat.queued).to_have_count(1)
     await chat.page.reload()
     await expect(chat.queued).to_have_text(["A quick one?"])
     assert chat.sent("/steer$") == []
@@ -189,7 +191,7 @@ async def test_a_waiting_turn_takes_no_steer_and_keeps_its_endpoint(ask):
 
 
 @pytest.mark.soak
-async def test_a_message_refused_as_busy_is_queued_and_sent_even_from_another_conversation(ask, simulator):
+async def test_a_message_for_a_conversation_that_another_app_made_busy_is_queued(ask, simulator):
     chat = await ask("short")
     await chat.ends()
     await chat.cut_off(LIST)
@@ -227,7 +229,7 @@ async def test_a_start_whose_reply_was_lost_is_not_run_twice(simulator, open_cha
     await chat.restore()
     await chat.page.reload()
     await chat.ends()
-    await expect(chat.queued).to_have_count(0)
+    await expect(chat.unsent).to_have_count(0)
     await expect(chat.said).to_have_text(["Why?"])
     assert len(chat.sent(START)) > 1
     assert (await simulator.task("task"))["requests"] == 1

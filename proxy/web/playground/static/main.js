@@ -14,6 +14,7 @@ import { Header } from "./view/header.js";
 import { Settling } from "./view/settling.js";
 import { Sidebar } from "./view/sidebar.js";
 import { drawTabTitle } from "./view/tab.js";
+import { UsageView } from "./view/usage.js";
 
 /** A conversation's or a turn's id, `ACTIVITY`, or null for a new conversation. */
 const placeInAddress = () => /^#([\w-]+)$/.exec(location.hash)?.[1] ?? null;
@@ -35,7 +36,8 @@ async function start(config) {
   const settling = new Settling();
   const feed = new Feed(desk, dialog, () => settling.look());
   const composer = new Composer(desk, feed, dialog);
-  const views = [new ActivityView(desk, dialog), new Sidebar(desk), new Header(desk), dialog, feed, composer];
+  const frame = [new Sidebar(desk), new Header(desk), dialog];
+  const views = [new ActivityView(desk, dialog), new UsageView(desk), ...frame, feed, composer];
 
   // However many events arrive, the page is drawn once a frame.
   function redraw() {

@@ -3,6 +3,7 @@
 import { load, save } from "./saved.js";
 import { Titles } from "./titles.js";
 import { awaitsStopVerdict, hasEnded } from "./turn.js";
+import { Usage } from "./usage.js";
 
 export const ACTIVITY = "activity";
 const NO_FILTERS = { state: "attention", within: "", route: "", owner: "", code: "" };
@@ -36,7 +37,7 @@ export class Activity {
   #typing = null;
 
   constructor(api, onChange) {
-    Object.assign(this, { api, onChange, titles: new Titles(api, onChange) });
+    Object.assign(this, { api, onChange, titles: new Titles(api, onChange), usage: new Usage(api, onChange) });
   }
 
   /** The unfinished ones first, and then the newest. */
@@ -80,6 +81,7 @@ export class Activity {
 
   async refresh() {
     const attempt = (this.#newest += 1);
+    this.usage.refresh();
     try {
       const read = (query) => this.api.list("responses", this.#pages, query);
       const { filters } = this;

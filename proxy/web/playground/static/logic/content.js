@@ -68,9 +68,8 @@ function copyOf({ text, sections = [], citations }) {
   ];
 }
 
-/** The messages after the last tool call or question at the time limit, as Markdown. */
+/** The final answer as Markdown, with its queries and sources. */
 export function answerOf(rows) {
-  const afterTheWork = rows.slice(rows.findLastIndex((row) => row.type === "tool" || row.kind === "time_limit") + 1);
-  const messages = afterTheWork.filter((row) => row.type === "message");
+  const messages = rows.filter((row) => row.phase === "final_answer");
   return messages.flatMap(copyOf).filter(Boolean).join("\n\n");
 }

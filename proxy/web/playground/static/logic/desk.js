@@ -21,7 +21,7 @@ export class Desk {
 
   constructor(connection, onChange) {
     Object.assign(this, { connection, onChange, api: new Api(() => connection.headers()) });
-    this.roster = new Roster(this.api, connection);
+    this.roster = new Roster(this.api, onChange);
     this.activity = new Activity(this.api, onChange);
   }
 
@@ -182,7 +182,6 @@ export class Desk {
       if (thread !== this.current) error.message = `“${thread.metadata.title}” —${error.message}`;
       this.current.fail(error, aftermath);
     }
-    this.roster.forgetOlder();
     await this.refresh();
   }
 

@@ -1,4 +1,4 @@
-// Messages on their way to becoming turns. One leaves the queue only when the proxy has it, or for the box.
+// Messages on their way to the proxy. One leaves the queue only when the proxy has it, or for the box.
 
 import { newKey, sleep } from "./api.js";
 
@@ -26,7 +26,8 @@ export class Queue {
   /** The start that is under way, or that is to be tried again. */
   get opening() {
     const [first] = this.entries;
-    return this.starting ?? (first?.tried && !first.stopWanted && !this.thread.liveTurn ? first : null);
+    if (this.thread.liveTurn || this.thread.backlog.queued.length) return null;
+    return this.starting ?? (first?.tried && !first.stopWanted ? first : null);
   }
 
   correct(text, at) {
@@ -62,7 +63,8 @@ export class Queue {
     const [next] = this.entries;
     if (next?.corrects && !this.starting) return this.edit(next);
     if (!next || this.starting || this.#paused || !thread.loaded || thread.gone || thread.stopping.blocked) return;
-    if (next.tried || !thread.liveTurn) this.#start(next);
+    // The proxy drops what is queued behind a turn that is stopped, so a message written after Stop waits here.
+    if (next.tried || !(thread.liveTurn && thread.stopping.owed)) this.#start(next);
   }
 
   /** `action` is `continue` or `resend`. Every tab makes the same key, so a second press joins the first one's turn. */
@@ -87,6 +89,8 @@ export class Queue {
 
   async #start(entry) {
     const { thread } = this;
+    // A second try must be the same request.
+    if (!entry.tried) entry.whenBusy = thread.stopping.owed ? "reject" : "queue";
     this.starting = Object.assign(entry, { tried: true });
     thread.changed();
     try {
@@ -98,10 +102,9 @@ export class Queue {
       this.remove(entry);
       thread.problem = null;
       if (entry.on) entry.on.builtOn = true;
-      const turn = thread.started(response, entry.text);
-      if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
-      if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);
-      else this.#takeCorrections(entry).forEach(({ text, at }) => thread.steering.send(turn, text, at));
+      const isUnbegun = response.status === "queued" || response.longtask.failure?.code === "turn_not_run";
+      if (isUnbegun) this.#queued(entry, response);
+      else this.#begun(entry, response);
     } catch (error) {
       if (entry.stopWanted && error.mayPass) thread.stopping.watchFor(entry.text);
       if (!entry.abandoned) this.#refused(entry, error);
@@ -110,13 +113,33 @@ export class Queue {
     thread.changed();
   }
 
+  #begun(entry, response) {
+    const { thread } = this;
+    const turn = thread.started(response, entry.text);
+    if (entry.abandoned && thread.draft === entry.text) thread.draft = "";
+    if (entry.abandoned || entry.stopWanted) thread.stopping.cancel(turn);
+    else this.#takeCorrections(entry).forEach(({ text, at }) => thread.steering.send(turn, text, at));
+  }
+
+  /** What was to steer it is queued behind it, since a turn takes no steer before it begins. */
+  #queued(entry, { id }) {
+    const { thread } = this;
+    const queued = thread.backlog.add(id, entry.text);
+    if (entry.abandoned || (entry.stopWanted && !entry.text)) thread.backlog.remove(queued);
+    else if (entry.stopWanted) thread.backlog.edit(queued);
+    else this.entries.filter(({ corrects }) => corrects === entry.key).forEach((each) => delete each.corrects);
+    thread.sync();
+  }
+
   async #post(entry) {
     const { thread } = this;
     const { path, text, key } = entry;
     if (path) return thread.api.post(path, { background: true }, { key });
     await thread.create(text);
     if (entry.abandoned) throw new Error("Stopped before it was sent.");
-    return thread.api.post("responses", thread.connection.request(thread.id, thread.endpoint, text), { key });
+    const body = thread.connection.request(thread.id, thread.endpoint, text);
+    body.longtask.when_busy = entry.whenBusy;
+    return thread.api.post("responses", body, { key });
   }
 
   #refused(entry, error) {

@@ -1,6 +1,8 @@
 // The list of the user's own conversations, as the proxy last gave it.
 
 const FAILURES_UNTIL_UNCERTAIN = 3;
+const LONGEST_SEARCH = 200;
+const AFTER_TYPING = 250;
 const BAD_ENDS = ["failed", "incomplete", "cancelled"];
 
 /** The API's state, except that an idle conversation is named for a bad end, and waiting for the agent is work. */
@@ -13,6 +15,9 @@ const newsOf = ({ id, state, longtask }) => `${id} ${longtask.last_response_id} 
 
 export class Roster {
   entries = [];
+  /** What is typed in the search field, and the entries that the proxy found for it. */
+  words = "";
+  found = null;
   hasMore = false;
   error = null;
   pages = 1;
@@ -21,11 +26,10 @@ export class Roster {
   #loaded = false;
   #watched = true;
   #seen = new Set();
-  /** Conversations beyond the pages read, by the id of their waiting turn. */
-  #older = new Map();
+  #typing = null;
 
-  constructor(api, connection) {
-    Object.assign(this, { api, connection });
+  constructor(api, onChange) {
+    Object.assign(this, { api, onChange });
   }
 
   get uncertain() {
@@ -42,15 +46,25 @@ export class Roster {
     if (watched) this.#see();
   }
 
+  search(words) {
+    Object.assign(this, { words: words.trim().slice(0, LONGEST_SEARCH), pages: 1 });
+    clearTimeout(this.#typing);
+    this.#typing = setTimeout(() => this.refresh().then(this.onChange), AFTER_TYPING);
+  }
+
   /** Resolves to whether `entries` is fresh. */
   async refresh() {
     const attempt = (this.#newest += 1);
     try {
-      const { data, hasMore } = await this.api.list("conversations", this.pages, { mine: true });
-      const waiting = hasMore ? await this.#waitingBeyond(data) : [];
+      const { words, pages } = this;
+      const newest = await this.#list(words ? 1 : pages);
+      // A conversation that waits for her is listed however old it is.
+      const waiting = newest.hasMore ? (await this.#list(pages, { state: "waiting" })).data : [];
+      const found = words ? await this.#list(pages, { q: words }) : null;
       if (attempt !== this.#newest) return false;
-      const entries = [...waiting, ...data].map((entry) => ({ ...entry, state: stateOf(entry.longtask) }));
-      Object.assign(this, { entries, hasMore, error: null });
+      const older = waiting.filter(({ id }) => !newest.data.some((entry) => entry.id === id));
+      const { hasMore } = found ?? newest;
+      Object.assign(this, { entries: [...older, ...newest.data], found: found?.data ?? null, hasMore, error: null });
       if (this.#watched || !this.#loaded) this.#see();
       this.#loaded = true;
       this.#failures = 0;
@@ -62,22 +76,9 @@ export class Roster {
     }
   }
 
-  forgetOlder() {
-    this.#older.clear();
-  }
-
-  /** A conversation that waits for her is listed however old it is. */
-  async #waitingBeyond(listed) {
-    const { name, role } = this.connection.caller;
-    const query = { state: "waiting", summary: true, ...(role !== "user" && { owner: name }) };
-    const { data: turns } = await this.api.list("responses", 1, query);
-    const older = new Map();
-    for (const { id, conversation } of turns) {
-      if (!conversation || listed.some((entry) => entry.id === conversation.id)) continue;
-      older.set(id, this.#older.get(id) ?? (await this.api.get(`conversations/${conversation.id}`)));
-    }
-    this.#older = older;
-    return [...older.values()];
+  async #list(pages, query) {
+    const list = await this.api.list("conversations", pages, { mine: true, order_by: "updated_at", ...query });
+    return { ...list, data: list.data.map((entry) => ({ ...entry, state: stateOf(entry.longtask) })) };
   }
 
   #see() {

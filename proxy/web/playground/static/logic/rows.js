@@ -7,11 +7,13 @@ const OWN_PREFIX = "ltp_";
 const AGENT_MARKER = /^\s*<name>([^<>]*)<\/name>\s*$/;
 
 /** A message is one section, unless it has queries: then each part is one, so that a table stands in its place. */
-function message({ content }, whole) {
+function message({ content, phase }, whole) {
   const parts = content.map((part) => ({ text: textOf([part]), query: queryIn(part) }));
   const sections = parts.some(({ query }) => query) ? parts : [{ text: whole }];
   const text = sections.map((section) => section.text).join("\n\n");
-  return { type: "message", text, sections, citations: content.flatMap((part) => part.annotations ?? []) };
+  const citations = content.flatMap((part) => part.annotations ?? []);
+  // Only a Response has the phase, and the same item from the stream must not take it away.
+  return { type: "message", text, sections, citations, ...(phase && { phase }) };
 }
 
 /** The transcript has one kind for all of the proxy's messages. Only its reply at the time limit is this one word. */
@@ -66,6 +68,12 @@ export class Rows {
   /** How many rows the stream has got through. After a reload the transcript is ahead of it. */
   get streamed() {
     return this.list.lastIndexOf(this.#lastOfStream) + 1;
+  }
+
+  /** Until the proxy has given a message its phase, it is commentary if a tool has followed it. */
+  get commentary() {
+    const lastTool = this.list.findLastIndex((row) => row.type === "tool");
+    return new Set(this.list.filter((row, at) => (row.phase ? row.phase === "commentary" : at < lastTool)));
   }
 
   update(row, fields) {

@@ -2,6 +2,7 @@
 
 import { Answering } from "./answering.js";
 import { newKey, sleep } from "./api.js";
+import { Backlog } from "./backlog.js";
 import { Following } from "./following.js";
 import { Queue } from "./queue.js";
 import { forget, load, save } from "./saved.js";
@@ -47,6 +48,7 @@ export class Thread {
     this.#creationKey = creation;
     this.draft = draft;
     this.queue = new Queue(this, queue);
+    this.backlog = new Backlog(this);
     this.steering = new Steering(this, claims, sending, unstoppable);
     this.answering = new Answering(this, answers);
     this.stopping = new Stopping(this, stop);
@@ -80,7 +82,7 @@ export class Thread {
     if (!isStopping && this.answering.question) return "answer";
     if (!isStopping && (this.liveTurn?.running || this.queue.opening)) return "steer";
     if (!this.startsTurns) return null;
-    return this.busy ? "queue" : "send";
+    return this.busy || this.backlog.queued.length ? "queue" : "send";
   }
 
   /** Only the thread on screen holds a stream, because a browser allows six connections to a host over all its tabs. */
@@ -96,6 +98,8 @@ export class Thread {
   changed() {
     const live = this.liveTurn;
     if (this.#lastLive !== live) this.queue.resume();
+    // The proxy now begins the next queued turn, or drops them all.
+    if (this.#lastLive && !live && this.backlog.queued.length) sleep(BEFORE_SECOND_TRY).then(() => this.sync());
     this.#lastLive = live;
     this.following.set(this.#shown ? live : null);
     for (const part of [this.steering, this.answering, this.stopping]) this.turns.forEach((turn) => part.settle(turn));
@@ -204,17 +208,19 @@ export class Thread {
     if (!this.id) return true;
     let worked = false;
     try {
+      const { version } = this.backlog;
       const read = () => this.api.get(`conversations/${this.id}`);
       const conversation = await read().catch((error) =>
         error.status === 404 ? sleep(BEFORE_SECOND_TRY).then(read) : Promise.reject(error),
       );
       Object.assign(this, { metadata: conversation.metadata, missing: false, gone: false });
-      const { state, last_response_id: lastId } = conversation.longtask;
+      const { state, last_response_id: lastId, queued } = conversation.longtask;
       this.#unfinishedId = state === "idle" ? null : lastId;
       await this.readTranscript();
       const current = this.turns.findLast((turn) => turn.id);
       const unsure = this.turns.filter((turn) => turn.live || (turn === current && (!turn.ended || !turn.startedAt)));
       worked = !(await Promise.all(unsure.map((turn) => this.check(turn)))).includes("no answer");
+      await this.backlog.update(queued, version);
       if (worked && !this.loaded) Object.assign(this, { loaded: true, problem: null });
       this.stopping.sendAgain();
     } catch (error) {
@@ -226,11 +232,12 @@ export class Thread {
   }
 
   /** The conversation list's word on this conversation, which may be older than what the stream has said. */
-  listed({ metadata, longtask: { state, last_response_id: lastId } }) {
+  listed({ metadata, longtask: { state, last_response_id: lastId, queued } }) {
     const [live, last] = [this.liveTurn, this.turns.at(-1)];
     this.metadata = metadata;
     if (this.queue.starting) return;
-    if (!this.loaded || this.missing || (lastId && !this.turns.some((turn) => turn.id === lastId))) {
+    const isBehind = (lastId && !this.turns.some((turn) => turn.id === lastId)) || this.backlog.differsFrom(queued);
+    if (!this.loaded || this.missing || isBehind) {
       this.sync();
     } else if (live) {
       const here = live.waiting ? "waiting" : live.status.stalled_since ? "stalled" : "working";

@@ -12,7 +12,7 @@ const DELTAS = {
 const STEER_PROGRESS = { pending: 0, reading: 1, read: 2, withdrawn: 2, returned: 2 };
 const VERDICT_WITHIN = 15;
 
-export const hasEnded = (status) => !["running", "waiting"].includes(status.state);
+export const hasEnded = (status) => !["queued", "running", "waiting"].includes(status.state);
 
 /** Stop does not wait for the agent, so its word reaches the Response a moment after the end, or never. */
 export const awaitsStopVerdict = ({ state, agent_stopped: verdict, ended_at: endedAt }) =>
@@ -57,7 +57,7 @@ export class Turn {
   }
 
   get running() {
-    return this.live && !this.waiting;
+    return this.live && this.status.state === "running";
   }
 
   /** A turn also waits for a token after a restart, which loses all of them. Then the one in this tab will do. */

@@ -12,7 +12,7 @@ const WAITING = {
 const MODES = {
   answer: ["Reply", "Answer the question…", "Enter answers the question above"],
   steer: ["Steer", "Steer the agent…", "Enter steers"],
-  queue: ["Queue", "Queue a message…", "It is sent when this turn ends"],
+  queue: ["Queue", "Queue a message…", "It runs when this turn has its answer"],
   send: ["Send", "Ask the agent…", "Enter sends · Shift+Enter adds a line"],
   null: ["Send", "The app that began this turn goes on from it", ""],
 };
@@ -31,8 +31,9 @@ function statusOf(thread, { roster, otherOwner }) {
   if (turn?.waiting) return [WAITING[turn.status.waiting_for], "waiting"];
   if (thread.stalls.since) return [minutes ? `Silent for ${minutes} min` : "Silent", "warning"];
   if (turn?.retry) return ["The agent is busy. Trying again…", "warning"];
+  if (turn?.status.state === "queued") return ["Queued", "waiting"];
   if (turn) return ["Working", "working"];
-  if (thread.queue.starting) return ["Starting…", "working"];
+  if (thread.queue.starting || thread.backlog.queued.length) return ["Starting…", "working"];
   if (thread.missing && !thread.turns.length) return ["Not found", "warning"];
   if (!thread.loaded) return [thread.problem ? "Not loaded" : "Loading…", "idle"];
   if (roster.error) return [roster.error.reachedProxy ? "The proxy is not ready" : "Not connected", "warning"];
@@ -108,7 +109,7 @@ export class Composer {
     const blocked = () =>
       banner(
         "error",
-        "The proxy has not confirmed Stop, which is sent again until it does. New messages wait in the queue.",
+        "The proxy has not confirmed Stop, which is sent again until it does. New messages wait in this tab.",
         button("Unlock", () => thread.stopping.unlock()),
       );
     const gone = () =>
@@ -156,9 +157,12 @@ export class Composer {
       event.preventDefault();
       this.#submit(event.ctrlKey || event.metaKey ? "step" : undefined);
     } else if (event.key === "ArrowUp" && !this.#box.value) {
-      const [turn, queued] = [thread.liveTurn, thread.queue.waiting.at(-1)];
+      const turn = thread.liveTurn;
+      const unsent = thread.queue.waiting.at(-1);
+      const queued = thread.backlog.shown.at(-1);
       if (turn?.pendingSteer) thread.steering.edit(turn, turn.pendingSteer);
-      else if (queued) thread.queue.edit(queued);
+      else if (unsent) thread.queue.edit(unsent);
+      else if (queued) thread.backlog.edit(queued);
     }
   }
 

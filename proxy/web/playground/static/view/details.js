@@ -10,6 +10,7 @@ const REASONS = {
   end: "A steer, at the end",
   step: "A steer, after a step",
   answers: "The user's answers",
+  held_back: "A message that came with an approval",
   recovery: "After a broken step",
   time_limit: "After the time limit",
 };

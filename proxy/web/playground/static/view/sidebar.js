@@ -18,6 +18,7 @@ export class Sidebar {
     byId("sidebar").addEventListener("click", (event) => event.target.closest("a") && this.#setOpen(false));
     addEventListener("keydown", (event) => event.key === "Escape" && this.#setOpen(false));
     addEventListener("resize", () => byId("scrim").checkVisibility() || this.#setOpen(false));
+    byId("search").oninput = ({ target }) => desk.roster.search(target.value);
     byId("older").onclick = () => {
       desk.roster.pages += 1;
       desk.refresh();
@@ -25,8 +26,8 @@ export class Sidebar {
   }
 
   draw(thread) {
-    const { entries, hasMore, uncertain } = this.desk.roster;
-    const list = entries.map((entry) => {
+    const { entries, found, hasMore, uncertain } = this.desk.roster;
+    const list = (found ?? entries).map((entry) => {
       const { state } = entry;
       const { updated_at: updatedAt } = entry.longtask;
       const isUnsure = uncertain && ["working", "stalled"].includes(state);
@@ -49,6 +50,7 @@ export class Sidebar {
     });
     const summary = [...counts, uncertain && "not up to date"].filter(Boolean).join(" · ");
     setText(byId("summary"), summary);
+    byId("none-found").hidden = found?.length !== 0;
     byId("older").hidden = !hasMore;
   }
 

@@ -94,14 +94,14 @@ function steers(thread, turn) {
   ];
 }
 
-function queued(thread, entry, why) {
+function unsent(thread, entry, why) {
   const { queue } = thread;
   const remove = () => {
     queue.remove(entry);
     thread.changed();
   };
   return dimmed(
-    "queued",
+    "unsent",
     entry.text,
     el("span", entry.corrects && !thread.gone ? "Will steer the turn once it has started" : why),
     link("Edit", () => queue.edit(entry)),
@@ -109,11 +109,24 @@ function queued(thread, entry, why) {
   );
 }
 
-function whyQueued(thread) {
-  if (thread.gone) return "Not sent";
-  if (thread.stopping.blocked) return "Queued until the Stop arrives";
-  if (thread.liveTurn?.asks.length) return "Queued: will be sent when you have answered above, and the turn has ended";
-  return thread.busy ? "Queued: will be sent when the turn ends" : "Queued: will be sent when the proxy can take it";
+/** A message that the proxy has. */
+function stored({ backlog, liveTurn }, entry) {
+  const { id, text = "", isDropped, isLeaving } = entry;
+  const awaited = liveTurn?.asks.length ? "you have answered above, and the turn has ended" : "the turn has ended";
+  const why = isDropped ? "Not run, because the turn before it had no answer" : `Queued: will run when ${awaited}`;
+  const actions = () => [
+    isDropped && link("Send now", () => backlog.resend(entry)),
+    link("Edit", () => backlog.edit(entry)),
+    link("Remove", () => backlog.remove(entry)),
+  ];
+  const build = () => dimmed(isDropped ? "dropped" : "queued", text, el("span", why), ...(isLeaving ? [] : actions()));
+  return [[id, text, why, isLeaving], build];
+}
+
+/** Why a message is still in this tab alone. */
+function whyUnsent({ gone, stopping }) {
+  if (gone) return "Not sent";
+  return `Not sent until ${stopping.owed ? "Stop is confirmed" : "the proxy can take it"}. Keep this tab open`;
 }
 
 /** Pieces for `pieces`. */
@@ -122,7 +135,7 @@ export function tail(thread, connection, send) {
   const { starting, waiting } = thread.queue;
   const suggestions = turn && thread.mode === "send" && !waiting.length ? turn.status.next_actions : [];
   const buttons = () => suggestions.map((text) => button(text, () => send(text), { dir: "auto" }));
-  const why = whyQueued(thread);
+  const why = whyUnsent(thread);
   return [
     silence(thread, connection.caller.routes?.[turn?.status.route]),
     ...(turn ? steers(thread, turn) : []),
@@ -130,7 +143,8 @@ export function tail(thread, connection, send) {
       suggestions,
       () => el("div.suggestions", { role: "group", ariaLabel: "Suggestions" }, buttons()),
     ],
+    ...thread.backlog.shown.map((entry) => stored(thread, entry)),
     starting?.text && [["starting", starting.key], () => dimmed("starting", starting.text)],
-    ...waiting.map((entry) => [[entry.key, why], () => queued(thread, entry, why)]),
+    ...waiting.map((entry) => [[entry.key, why], () => unsent(thread, entry, why)]),
   ];
 }

@@ -68,6 +68,7 @@ export class TurnView {
     const { turn } = this;
     const steps = [];
     const textState = this.#isRaw ? "raw" : null;
+    const { commentary } = turn.rows;
     let rearranged = false;
     const elements = turn.rows.list.map((row, position) => {
       const isTool = row.type === "tool";
@@ -82,6 +83,7 @@ export class TurnView {
         rearranged = true;
       }
       if (drawn.version !== row.version || drawn.state !== state) drawn.update?.(state);
+      if (type === "message") drawn.element.classList.toggle("commentary", commentary.has(row));
       drawn.version = row.version;
       drawn.state = state;
       return drawn.element;
