@@ -134,8 +134,8 @@ def _start(call: Call, exchange: Exchange, model: str, given: tools.Starting) ->
         "input": given.input,
         "previous_response_id": given.previous_response_id,
         "background": True,
-        # Unless the turn holds, the calling model could approve.
-        "longtask": {"approvals": "hold"},
+        # Unless the turn holds, the calling model could approve. With plain calls, a wait need not reread the log.
+        "longtask": {"approvals": "hold", "tool_items": "calls"},
     }
     headers = {"Idempotency-Key": exchange.key} if exchange.key else {}
     return ask_of(models_of(call.settings)[model], "/responses", body, headers)
