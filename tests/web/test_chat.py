@@ -121,7 +121,9 @@ async def test_only_the_clients_own_tools_are_tool_calls(connect, agent, ask):
     client, _ = await connect(agent)
     events = [*wire.step("c1"), wire.call("c2", "weather", '{"city": "Oslo"}')]
     completion, call = await answered(agent, ask(client, tools=[WEATHER]), *events)
-    assert call.body["tools"] == [{"type": "function", "name": "weather", "parameters": {"type": "object"}}]
+    assert call.body["tools"] == [
+        {"type": "function", "name": "weather", "parameters": {"type": "object"}, "strict": False}
+    ]
     (choice,) = completion.choices
     (asked,) = choice.message.tool_calls
     assert (choice.finish_reason, asked.id, asked.function.arguments) == ("tool_calls", "c2", '{"city": "Oslo"}')
@@ -167,7 +169,7 @@ async def test_parameters_reach_the_agent_under_their_responses_names(connect, a
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
     messages = [{"role": "system", "content": "Be brief"}, wire.user([{"type": "text", "text": "This?"}, image])]
     schema = {"name": "answer", "schema": {"type": "object"}}
-    given = {"max_tokens": 9, "temperature": 0.5, "n": 1, "stop": None, "reasoning_effort": "low"}
+    given = {"max_tokens": 90, "temperature": 0.5, "n": 1, "stop": None, "reasoning_effort": "low"}
     asking = whole(client, messages, response_format={"type": "json_schema", "json_schema": schema}, **given)
     _, call = await answered(agent, asking, wire.message("{}"))
     parts = [
@@ -178,8 +180,8 @@ async def test_parameters_reach_the_agent_under_their_responses_names(connect, a
     assert call.body == {
         "model": "supervisor",
         "stream": True,
-        "input": [messages[0], wire.user(parts)],
-        "max_output_tokens": 9,
+        "input": [each | {"type": "message"} for each in (messages[0], wire.user(parts))],
+        "max_output_tokens": 90,
         "temperature": 0.5,
         "reasoning": {"effort": "low"},
         "text": {"format": {"type": "json_schema", **schema}},
@@ -272,7 +274,7 @@ async def test_relayed_prefixes_serve_chat_only_for_a_route_that_asks(connect, a
     assert [model.id async for model in client.models.list()] == ["mas-1"]
     assert [model["id"] for model in (await api.get("/api/v1/models"))["data"]] == ["supervisor", "mas-1"]
     _, call = await answered(agent, client.chat.completions.create(model="mas-1", messages=WHY), wire.message("Hi"))
-    assert call.history == WHY
+    assert call.history == [WHY[0] | {"type": "message"}]
     for path, model in [("/serving-endpoints", "supervisor"), ("/v1", "databricks-small")]:
         body = {"model": model, "messages": WHY, "n": 2}
         asking = asyncio.ensure_future(api.post(f"{path}/chat/completions", body))
