@@ -118,8 +118,8 @@ def _tool_choice(given: str | Json | None) -> str | Json | None:
     match given:
         case None | "none" | "auto" | "required":
             return given
-        case {"type": "allowed_tools", "allowed_tools": {"tools": list(tools)} as allowed}:
-            return {"type": "allowed_tools", "mode": allowed.get("mode", "auto"), "tools": list(map(_chosen, tools))}
+        case {"type": "allowed_tools", "allowed_tools": {"mode": str(mode), "tools": list(tools)}}:
+            return {"type": "allowed_tools", "mode": mode, "tools": list(map(_chosen, tools))}
     return _chosen(given)
 
 
