@@ -21,6 +21,8 @@ from proxy.turn.model.record import Turn
 from proxy.turn.views.response import response_of
 
 _COMMIT_WITHIN = 2
+_QUEUE_MOVES_WITHIN = 5
+_LOOK_EVERY = 0.1
 
 
 async def get(instance: Instance, caller: Caller, turn_id: str) -> Json:
@@ -68,14 +70,15 @@ async def inputs(instance: Instance, caller: Caller, turn_id: str, query: PageQu
 
 
 async def delete(instance: Instance, caller: Caller, turn_id: str) -> None:
-    await access.turn(instance, caller, turn_id, write=True, attends=False)
-
-    def rule(turn: Turn) -> Write:
-        if not turn.ended:
-            raise RequestError("turn_not_finished", "The turn is unfinished. Cancel it, then delete it.")
-        return Write(turn, delete=True)
-
-    await instance.store.turns.change(turn_id, rule)
+    """The queue behind a turn goes by how that ended, so the turn stays until the queue has moved."""
+    if not (await access.turn(instance, caller, turn_id, write=True, attends=False)).turn.ended:
+        raise RequestError("turn_not_finished", "The turn is unfinished. Cancel it, then delete it.")
+    for _ in range(round(_QUEUE_MOVES_WITHIN / _LOOK_EVERY)):
+        if not await instance.store.lookups.is_awaited(turn_id):
+            await instance.store.turns.change(turn_id, lambda turn: Write(turn, delete=True))
+            return
+        await asyncio.sleep(_LOOK_EVERY)
+    raise RequestError("conversation_busy", "A queued turn is about to follow this one. Stop that, or try again.")
 
 
 async def _render(instance: Instance, stored: Stored) -> Json:

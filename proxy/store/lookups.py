@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.store.database import Database
-from proxy.store.records import FINISHED, WITHDRAWN, Stored
+from proxy.store.records import AWAITED, FINISHED, WITHDRAWN, Stored
 from proxy.store.turns import Turns
 from proxy.turn.model.record import Turn
 
@@ -74,6 +74,9 @@ class Lookups:
         earlier = f"conversation_id = $2 AND ord < (SELECT ord FROM turns WHERE id = $1) AND unbegun <> {WITHDRAWN}"
         sql = f"SELECT id FROM turns WHERE {earlier} ORDER BY ord DESC LIMIT 1"
         return next(iter(await self._ids(sql, turn.id, turn.conversation_id)), None)
+
+    async def is_awaited(self, turn_id: str) -> bool:
+        return bool(await self._ids(f"SELECT id FROM turns WHERE id = $1 AND {AWAITED}", turn_id))
 
     async def stages_of(self, turn_ids: list[str]) -> dict[str, str]:
         rows = await self._database.fetch("SELECT id, stage FROM turns WHERE id = ANY($1)", turn_ids)

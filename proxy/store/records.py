@@ -14,6 +14,12 @@ FINISHED = "stage IN ('ended', 'expired')"
 # A turn with `store: false` is in no list once it has ended.
 LISTED = f"(ephemeral = 0 OR NOT {FINISHED})"
 WITHDRAWN = 2
+# How this turn ended decides whether the queued turn behind it runs, and that has not been looked at yet.
+AWAITED = f"""(unbegun <> {WITHDRAWN} AND EXISTS (SELECT 1 FROM (
+    SELECT stage FROM turns AS later
+    WHERE later.conversation_id = turns.conversation_id AND later.ord > turns.ord AND later.unbegun <> {WITHDRAWN}
+    ORDER BY later.ord LIMIT 1
+) AS behind WHERE behind.stage = 'queued'))"""
 COLUMNS = "id, stage, record, request, owner, owner_name, route, created_at, conversation_id, ephemeral"
 SIZE = "length(record) + length(request)"
 

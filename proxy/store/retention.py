@@ -16,7 +16,7 @@ _OLD_CONVERSATION = (
 )
 # Such a turn has a text digest only if it asks for approval in text, and then waits an hour for the answer.
 _UNREAD = f"""
-ephemeral = 1 AND {records.FINISHED} AND since < $1
+ephemeral = 1 AND {records.FINISHED} AND since < $1 AND NOT {records.AWAITED}
 AND NOT EXISTS (SELECT 1 FROM presence WHERE turn_id = turns.id AND seen_at > unix_now() - $2)
 AND (text_digest IS NULL OR answered_by IS NOT NULL OR since < unix_now() - 3600)
 AND NOT EXISTS (SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id AND child.ephemeral = 1)

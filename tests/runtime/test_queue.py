@@ -1,6 +1,7 @@
 """With `when_busy = "queue"`, a start on a busy conversation waits for its turn."""
 
 import asyncio
+import time
 
 import openai
 import pytest
@@ -117,6 +118,31 @@ async def test_nothing_queued_runs_after_a_turn_with_no_answer_and_resend_sends_
     await api.post(f"/v1/responses/{queued[1]}/resend", {"background": True})
     history = (await agent.next_call()).history
     assert texts(history) == ["First", "Third", "and more"] and not any(item.get("approve") for item in history)
+
+
+async def test_a_stopped_turn_that_is_deleted_at_once_still_holds_its_queue_back(line, agent):
+    second = await line.add("Second")
+    await line.api.stop(line.first)
+    await line.api.delete(f"/v1/responses/{line.first}")
+    assert (await line.end_of(second))["longtask"]["failure"]["code"] == "turn_not_run" and len(agent.calls) == 1
+
+
+async def test_so_does_an_unstored_one_whose_queue_moves_only_after_a_restart(agent, start_proxy):
+    old = await start_proxy(agent)
+    instance = old.proxy.state.instance
+    line = Line()
+    line.api, line.id = old, await new_conversation(old)
+    first = await old.stream("First", conversation=line.id, background=True, store=False)
+    await agent.next_call()
+    second = await line.add("Second")
+    instance.leaving = True
+    await old.stop(first.id)
+    await first.rest()
+    await instance.store.retention.drop_unstored(time.time() + 1, -1)
+    await old.shut_down()
+    line.api = await start_proxy(agent)
+    assert (await line.api.turn(second))["status"] in ("queued", "cancelled")
+    assert (await line.end_of(second))["longtask"]["failure"]["code"] == "turn_not_run" and len(agent.calls) == 1
 
 
 async def test_a_message_sent_after_a_stop_runs_though_the_queue_is_still_emptying(line, agent):
