@@ -44,8 +44,11 @@ async def _fill(store):
         await _insert(session, "usage_log", [row | {"owner": f"o{n}", "owner_name": f"o{n}"} for n in range(OWNERS)])
 
     sealed = store.conversations._sealed
-    blank = {"owner": "o0", "created_at": NOW, "updated_at": NOW, "revision": 0}
-    rows = [blank | {"id": f"c{n}", "metadata": sealed(f"c{n}", {"title": f"Why {n}"})} for n in range(CONVERSATIONS)]
+    blank = {"owner": "o0", "revision": 0}
+    rows = [
+        blank | {"id": f"c{n}", "created_at": n, "updated_at": n, "metadata": sealed(f"c{n}", {"title": f"Why {n}"})}
+        for n in range(CONVERSATIONS)
+    ]
     await store.database.write(lambda session: _insert(session, "conversations", rows))
     for first in range(0, TURNS, 5000):
         await store.database.write(lambda session, first=first: add_turns(session, first))

@@ -18,11 +18,10 @@ from pydantic import (
     model_validator,
 )
 
-from proxy.config import spellings
+from proxy.config import agent_address, spellings
 from proxy.config.kinds import UNUSABLE, AgentKind
 from proxy.turn.model.record import Approvals, SteerAt, WhenBusy
 
-_DATABRICKS_DOMAINS = (".databricks.com", ".azuredatabricks.net", ".databricks.us", ".databricks.azure.us")
 # The context in which to validate settings that will serve nobody, such as the doctor's.
 NO_CALLERS = "no callers"
 
@@ -243,11 +242,28 @@ class Route(Overrides):
 
     @model_validator(mode="before")
     @classmethod
-    def _take_workspace_id(cls, given: Any) -> Any:
-        found = isinstance(given, dict) and spellings.workspace_id_in(str(given.get("upstream")))
-        if found and str(given.get("workspace_id") or found) != found:
-            raise ValueError("workspace_id and the ?o= of upstream name two workspaces; leave one out")
-        return given | {"workspace_id": found} if found else given
+    def _read_address(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(pasted := given.get("upstream"), str)):
+            return given
+        try:
+            found = agent_address.keys_in(pasted, given.get("agent"))
+        except ValueError:
+            # The field says the same, with its own name.
+            return given
+        if workspace_id := spellings.workspace_id_in(pasted):
+            found["workspace_id"] = workspace_id
+        for key in found.keys() - {"upstream"}:
+            if str(given.get(key) or found[key]) != found[key]:
+                raise ValueError(f"{key} differs from the one that upstream names, {found[key]}; leave one out")
+        if given.get("mode") == "relay":
+            found.pop("endpoint", None)
+        return given | found
+
+    @field_validator("upstream")
+    @classmethod
+    def _check_upstream(cls, pasted: str) -> str:
+        agent_address.keys_in(pasted, None)
+        return pasted
 
     @field_validator("long_task", mode="before")
     @classmethod
@@ -287,7 +303,7 @@ class Route(Overrides):
 
     @property
     def on_databricks(self) -> bool:
-        return (urlsplit(self.upstream).hostname or "").endswith(_DATABRICKS_DOMAINS)
+        return spellings.is_workspace(urlsplit(self.upstream).hostname or "")
 
     @property
     def on_apps(self) -> bool:

@@ -8,6 +8,13 @@ _HOST = r"(?P<host>[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*\.?|\[[0-9a-f:.]+\])"
 _AUTHORITY = re.compile(rf"{_HOST}(:(?P<port>[0-9]{{1,5}}))?")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 PATH_CHARACTERS = "/:@!$&'()*+,="
+_WORKSPACE_DOMAINS = (
+    ".databricks.com",
+    ".azuredatabricks.net",
+    ".databricks.us",
+    ".databricks.azure.us",
+    ".databricks.azure.cn",
+)
 _A_WORKSPACE = "https://example.cloud.databricks.com"
 
 
@@ -16,6 +23,10 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def is_workspace(host: str) -> bool:
+    return host.endswith(_WORKSPACE_DOMAINS)
 
 
 def is_app(host: str) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import shlex
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -29,6 +28,7 @@ from proxy.store.database import (
     storable,
 )
 from proxy.store.migrations.rewriting import rewrite
+from proxy.store.postgres_url import address_in
 
 _POOL_SIZE = 8
 _CONNECT_TIMEOUT = 5
@@ -206,12 +206,16 @@ class Postgres(Database):
         self._schema = config.schema_name or "longtask"
         self.description = f"PostgreSQL {_place(config.url)}, schema {self._schema}"
         self._password = _Password(config.password_command) if config.password_command else None
+        try:
+            address = address_in(config.url)
+        except ValueError:
+            raise StoreSetupError("In the store's url, connect_timeout and keepalives_* take whole numbers.") from None
         self._options: dict[str, Any] = {
-            "dsn": _with_one_at_sign(config.url),
-            "timeout": _CONNECT_TIMEOUT,
+            "dsn": address.dsn,
+            "timeout": address.connect_timeout or _CONNECT_TIMEOUT,
             "server_settings": {"application_name": "longtask-proxy"},
         }
-        session_settings = _SESSION_SETTINGS | {"search_path": self._schema}
+        session_settings = _SESSION_SETTINGS | address.settings | {"search_path": self._schema}
         self._set_up = "; ".join(f"SET {name} = '{value}'" for name, value in session_settings.items())
         self._set_up += f"; SELECT pg_advisory_lock_shared({_SIGN_OF_LIFE}, hashtext('{self.instance_id}'))"
         # The session that watches the other instances, and since when each that it has seen has had no session.
@@ -378,11 +382,6 @@ async def _connection(pool: asyncpg.Pool | None, timeout: float | None = _WORK_T
     except _FAILURES as error:
         is_doubtful = (getattr(error, "sqlstate", None) or "").startswith(_PERHAPS_THE_DATA)
         raise (WriteFailedError if is_doubtful else StoreUnavailableError)(f"PostgreSQL: {_reason(error)}") from error
-
-
-def _with_one_at_sign(url: str) -> str:
-    """Lakebase shows `you@example.com@host`, and the driver would look for the host after the first @."""
-    return re.sub(r"^\w+://[^/?#]*(?=@)", lambda before_host: before_host[0].replace("@", "%40"), url)
 
 
 def _place(url: str) -> str:

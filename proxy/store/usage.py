@@ -4,8 +4,10 @@ The transaction that ends a turn logs it, so it counts once. A chore adds the lo
 wait for one row.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import product
 from typing import Literal
 
 from proxy.protocol.model.usage import tokens_in
@@ -24,11 +26,16 @@ _DAY = 86400
 # With totals of these lengths, a year is about fifteen rows for each owner.
 _SPANS = (64, 16, 4, 1)
 _ALL_OWNERS = 0
-_SLICE = 1000
+_SLICE = 250
 _KEYS = "start, owner, owner_name, route, state"
 _COLUMNS = f"{_KEYS}, {', '.join(SUMS)}"
 _SUMMED = ", ".join(f"sum({each})" for each in SUMS)
-_ADDED = ", ".join(f"{each} = usage_totals.{each} + excluded.{each}" for each in SUMS)
+_ADD = (
+    "INSERT INTO usage_totals VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) "
+    f"ON CONFLICT (days, {_KEYS}) DO UPDATE SET "
+) + ", ".join(f"{each} = usage_totals.{each} + excluded.{each}" for each in SUMS)
+# SQLite's cast cuts a fraction off, and PostgreSQL's rounds it.
+_START_OF_DAY = f"(CAST(start AS BIGINT) - CAST(CAST(start AS BIGINT) > start AS INTEGER)) / {_DAY} * {_DAY}"
 
 
 async def log(session: Session, turn: Turn) -> None:
@@ -45,19 +52,19 @@ async def log(session: Session, turn: Turn) -> None:
 async def add_up(database: Database, now: float) -> None:
     async def work(session: Session) -> bool:
         await session.lock("usage")
-        ords = [row[0] for row in await session.fetch(f"SELECT ord FROM usage_log WHERE is_added = 0 LIMIT {_SLICE}")]
-        for days in (*_SPANS, _ALL_OWNERS):
-            owner = "owner, owner_name" if days else "'', ''"
-            await session.fetch(
-                f"INSERT INTO usage_totals SELECT {days}, {_floored(days or 1)}, {owner}, route, state, {_SUMMED} "
-                "FROM usage_log WHERE ord = ANY($1) GROUP BY 2, 3, 4, 5, 6 "
-                f"ON CONFLICT (days, {_KEYS}) DO UPDATE SET {_ADDED}",
-                ords,
-            )
-        await session.fetch("UPDATE usage_log SET is_added = 1 WHERE ord = ANY($1)", ords)
+        due = f"SELECT ctid FROM usage_log WHERE is_added = 0 LIMIT {_SLICE}"
+        rows = await session.fetch(
+            f"UPDATE usage_log SET is_added = 1 WHERE ctid = ANY(ARRAY({due})) RETURNING {_COLUMNS}"
+        )
+        added: dict[tuple[object, ...], list[float]] = {}
+        for (start, owner, name, route, state, *sums), days in product(rows, (*_SPANS, _ALL_OWNERS)):
+            step = (days or 1) * _DAY
+            key = (days, start // step * step, *((owner, name) if days else ("", "")), route, state)
+            added[key] = list(map(operator.add, sums, added[key])) if key in added else sums
+        await session.insert_many(_ADD, [(*key, *sums) for key, sums in added.items()])
         old = f"SELECT ctid FROM usage_log WHERE start < $1 AND is_added = 1 LIMIT {_SLICE}"
         await session.fetch(f"DELETE FROM usage_log WHERE ctid = ANY(ARRAY({old}))", now - EXACT_FOR - _DAY)
-        return len(ords) == _SLICE
+        return len(rows) == _SLICE
 
     has_more = bool(await database.fetch("SELECT 1 FROM usage_log WHERE is_added = 0 LIMIT 1"))
     while has_more:
@@ -74,7 +81,7 @@ async def totals(
     whose = "" if owners is None else "AND owner = ANY($1)"
     # One statement, so that it sees each turn either in the log or in the totals.
     rows = " UNION ALL ".join(f"SELECT {_COLUMNS} FROM {each} {whose}" for each in _sources(after, before, spans))
-    keys = [{"owner": "owner_name", "day": _floored(1)}.get(each, each) for each in groups]
+    keys = [{"owner": "owner_name", "day": _START_OF_DAY}.get(each, each) for each in groups]
     order = f"GROUP BY {', '.join(keys)} ORDER BY {', '.join(keys)}" if keys else ""
     sql = f"SELECT {', '.join([*keys, _SUMMED])} FROM ({rows}) AS found {order} LIMIT {MAX_GROUPS + 1}"
     found = await database.fetch(sql, *([] if owners is None else [owners]))
@@ -101,12 +108,6 @@ def _sources(after: float, before: float, spans: dict[int, int]) -> Iterator[str
                 yield f"usage_log WHERE is_added = 0 AND start + 0 >= {first} AND start + 0 < {last}"
             left += [(low, first), (last, high)] if first < last else [(low, high)]
     yield from (f"usage_log WHERE start >= {low} AND start < {high}" for low, high in left)
-
-
-def _floored(days: int) -> str:
-    # SQLite's cast cuts a fraction off, and PostgreSQL's rounds it.
-    whole = "(CAST(start AS BIGINT) - CAST(CAST(start AS BIGINT) > start AS INTEGER))"
-    return f"{whole} / {days * _DAY} * {days * _DAY}"
 
 
 def _shown(name: str, value: str | float | None) -> str | float:

@@ -164,3 +164,14 @@ async def test_the_turn_that_a_crash_ended_is_told_of_by_the_next_start(agent, r
     first.kill()
     await start_with(agent, receiver.table(), store={"url": f"sqlite:///{servers.folder}/longtask.db"})
     assert (await receiver.event(turn_id, "response.failed"))["data"]["code"] == "proxy_interrupted"
+
+
+async def test_a_hook_that_is_answered_with_410_is_not_sent_again(simulator, receiver, start_with):
+    async def gone(request):
+        return web.Response(status=410)
+
+    receiver.misbehave = gone
+    api = await start_with(simulator, receiver.table(name="r"))
+    await api.start(**scenario("short"))
+    await reaches(api, "r", dropped=1, waiting=0)
+    assert len(receiver.attempts) == 1

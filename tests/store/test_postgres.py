@@ -5,6 +5,8 @@ import sys
 import asyncpg
 import pytest
 
+from proxy.config.settings import Store
+from proxy.store import open_store
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.store.migrations import FORMAT
 from tests.store.stock import add, batch, entry, numbers, take, update
@@ -181,3 +183,15 @@ async def test_a_wrong_address_is_named_without_its_password(open_with, cluster,
     with pytest.raises(StoreSetupError, match=cause) as refused:
         await open_with(url="postgresql://" + address.format(port=cluster.port, closed=free_port()))
     assert "hunter2" not in str(refused.value)
+
+
+async def test_a_url_may_have_the_parameters_of_libpq(config):
+    query = "connect_timeout=10&channel_binding=prefer&keepalives=1&keepalives_idle=45&options=-c%20work_mem%3D5MB"
+    store = await open_store(Store.model_validate(config | {"url": f"{config['url']}?{query}"}))
+    try:
+        sql = "SELECT current_setting('tcp_keepalives_idle'), current_setting('work_mem')"
+        assert tuple((await store.database.fetch(sql))[0]) == ("45", "5MB")
+    finally:
+        await store.database.close()
+    with pytest.raises(StoreSetupError, match="connect_timeout"):
+        await open_store(Store.model_validate(config | {"url": f"{config['url']}?connect_timeout=soon"}))

@@ -157,7 +157,7 @@ def test_which_workspace_speaks_for_a_route(auth, upstream, asked):
         (DATABRICKS, {}, "name the App's workspace in auth.workspace"),
         ({"identity": "token"}, {}, "name the App's workspace in auth.workspace"),
         (DATABRICKS | {"allow": ["ann"]}, {}, "set auth.workspace"),
-        ({}, {"upstream": f"{OWN}?o=1", "workspace_id": 2}, "name two workspaces"),
+        ({}, {"upstream": f"{OWN}?o=1", "workspace_id": 2}, "workspace_id differs"),
         ({}, {"upstream": f"{OWN}?o=1%0d%0aX:y"}, "write a workspace's id"),
     ],
 )

@@ -97,10 +97,15 @@ class Lane:
             try:
                 await receiver.post(self._context.client, hook)
             except NotTakenError as error:
-                await self._put_off(hook, error)
+                await (self._give_up(hook) if error.is_gone else self._put_off(hook, error))
             else:
                 self._context.metrics.hooks_sent.labels(self._name).inc()
                 await until_available(lambda: self._outbox.mark_sent(hook), CLAIM_FOR)
+
+    async def _give_up(self, hook: Hook) -> None:
+        await self._outbox.mark_sent(hook)
+        self._context.metrics.hooks_dropped.labels(self._name).inc()
+        logger.error("hooks_dropped", receiver=self._name, count=1, cause="HTTP 410")
 
     async def _put_off(self, hook: Hook, error: NotTakenError) -> None:
         failures = hook.attempts + 1

@@ -15,14 +15,15 @@ from proxy.store.outbox import Hook
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError
 from proxy.upstream.replies import retry_after_of
 
-ANSWER_TIMEOUT = 10
+ANSWER_TIMEOUT = 15
 _SECRET_PREFIX = "whsec_"
-_MIN_SECRET_BYTES = 16
+_MIN_SECRET_BYTES = 24
 
 
 class NotTakenError(Exception):
-    def __init__(self, cause: str, retry_after: float | None = None) -> None:
+    def __init__(self, cause: str, retry_after: float | None = None, is_gone: bool = False) -> None:
         super().__init__(cause)
+        self.is_gone = is_gone
         self.retry_after = retry_after or 0
 
 
@@ -50,7 +51,7 @@ class Receiver:
         reply.close()
         if not 200 <= reply.status < 300:
             note = ", a redirect, which is not followed" if 300 <= reply.status < 400 else ""
-            raise NotTakenError(f"HTTP {reply.status}{note}", retry_after_of(reply))
+            raise NotTakenError(f"HTTP {reply.status}{note}", retry_after_of(reply), is_gone=reply.status == 410)
 
 
 def receivers_of(settings: Settings, environ: Mapping[str, str]) -> list[Receiver]:

@@ -114,6 +114,7 @@ class Spans:
     def _end_turn(self, span: Span, turn: Turn, is_refused: bool) -> None:
         route = self._route_of(turn)
         code = turn.failure.code if turn.failure else None
+        server = urlsplit(route.upstream) if route else None
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": turn.request.route,
@@ -121,7 +122,8 @@ class Spans:
             "gen_ai.conversation.id": turn.conversation_id,
             "gen_ai.usage.input_tokens": turn.usage.get("input_tokens"),
             "gen_ai.usage.output_tokens": turn.usage.get("output_tokens"),
-            "server.address": route and urlsplit(route.upstream).hostname,
+            "server.address": server and server.hostname,
+            "server.port": server and (server.port or (443 if server.scheme == "https" else 80)),
             "longtask.owner": turn.shown_owner,
             "longtask.state": "refused" if is_refused else turn.state,
             "longtask.segments": turn.segments,
