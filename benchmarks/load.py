@@ -13,6 +13,8 @@ from yarl import URL
 # Every reader shows it, and LiteLLM starts only with one.
 KEY = f"sk-{secrets.token_hex(32)}"
 _STAMP = re.compile(rb"@(\d+)@")
+# Each request has an id of its own in this place.
+_NEW_ID = "NEW_ID"
 _OPEN_WITHIN = 120
 _UPGRADE = {
     "Upgrade": "websocket",
@@ -33,7 +35,7 @@ class Request:
 
     def writes(self, authority):
         """Each but the first waits for an answer."""
-        body = json.dumps(self.body).encode() if self.body else b""
+        body = json.dumps(self.body).replace(_NEW_ID, secrets.token_hex(16)).encode() if self.body else b""
         headers = {"Host": authority, "Authorization": f"Bearer {KEY}", **self.headers}
         headers |= _UPGRADE if self.on_socket else {"Content-Type": "application/json", "Content-Length": len(body)}
         lines = [f"{self.line} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
@@ -49,6 +51,9 @@ FRONTS = {
     "Responses": Request("POST /v1/responses", _ASK | {"stream": True}),
     "Chat": Request("POST /v1/chat/completions", {"model": "agent", "messages": _MESSAGES, "stream": True}),
     "WebSocket": Request("GET /v1/responses", _ASK | {"type": "response.create", "stream_id": "a"}, on_socket=True),
+    "AG-UI": Request(
+        "POST /ag-ui/agent", {"threadId": _NEW_ID, "runId": "1", "messages": [{"id": "1", **_MESSAGES[0]}]}
+    ),
 }
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from proxy.config.settings import Overrides, RequestOverrides, Route
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.threads import Thread
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Options, Request
 from proxy.turn.views.answer import asks_for_json
@@ -25,6 +26,8 @@ class Ask:
     go_on: str | None = None
     # False only stores the input, for a later turn to build on.
     generate: bool = True
+    # In place of a conversation's id. The input is then the client's whole history.
+    thread: Thread | None = None
 
 
 def options_of(route: Route, path: str, body: Json, overrides: RequestOverrides | None) -> Options:

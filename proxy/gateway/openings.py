@@ -16,12 +16,12 @@ from proxy.runtime.tasks import MANY_ITEMS, off_loop
 from proxy.store import TurnStore, conversations, turns
 from proxy.store.conversations import Conversation
 from proxy.store.records import Stored
-from proxy.turn.history import resending, text_answers
+from proxy.turn.history import resending, text_answers, threads
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
 from proxy.turn.rules import queue
-from proxy.turn.rules.opening import Opening, Past, opening_of, require_own_request
+from proxy.turn.rules.opening import Opening, Past, on_thread, opening_of, require_own_request
 
 
 async def open_turn(
@@ -36,6 +36,16 @@ async def open_turn(
         raise conversations.busy()
     turn = await _blank(instance, caller, ask, turn_id, within)
     items, referenced = await replays.referenced_by(instance.store, caller, ask.input)
+    if within and ask.thread:
+        earlier = await instance.store.entries.of_conversation(within.id)
+        is_large = len(earlier) + len(items) > MANY_ITEMS
+        if not is_busy:
+            thread = ask.thread
+            new, past, go_on = await off_loop(is_large, lambda: on_thread(thread, items, last, earlier))
+            return await build_on(instance.store, ask.route, turn, new, {}, past, go_on)
+        earlier += [entry for each in within.queued for entry in await instance.store.entries.of_turn(each)]
+        if not (items := await off_loop(is_large, lambda: threads.to_queue(ask.input, earlier))):
+            raise conversations.busy()
     if is_busy:
         return await off_loop(len(items) > MANY_ITEMS, lambda: queue.joining(turn, items, referenced, ask.go_on, last))
     if within:

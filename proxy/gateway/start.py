@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from proxy.config.agent_identity import bound_to
-from proxy.gateway import access, openings, repeats
+from proxy.gateway import access, openings, repeats, threads
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.seats import share_of_files
@@ -49,6 +49,8 @@ async def start(instance: Instance, caller: Caller, ask: Ask) -> Started:
     ask = replace(ask, request=bound_to(ask.route, replace(ask.request, user_headers=caller.user_headers)))
     ask = repeats.as_callers(caller, ask)
     with instance.metrics.counting_refusals(ask.route.name):
+        if ask.thread:
+            ask = await threads.entered(instance, caller, ask, ask.thread)
         return await instance.tasks.shielded(_start_or_join(instance, caller, ask))
 
 

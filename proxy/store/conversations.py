@@ -114,11 +114,13 @@ class Conversations:
         self._records = turn_records
 
     async def create(self, new: Conversation, added: Sequence[Entry]) -> None:
+        """Two requests may make one thread at once. Neither has items."""
+
         async def work(session: Session) -> None:
             await session.require_room()
             await session.fetch(
                 "INSERT INTO conversations (id, owner, created_at, updated_at, revision, metadata) "
-                "VALUES ($1, $2, $3, $4, $5, $6)",
+                "VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
                 *(new.id, new.owner, new.created_at, new.updated_at, new.revision, self._sealed(new.id, new.metadata)),
             )
             await _add(session, new.id, added)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from proxy.agents.interface import AGENT_RESTARTED
-from proxy.protocol.model.events import ITEM_REVISED
+from proxy.protocol.model.events import HAND_OFF, ITEM_REVISED
 from proxy.turn.model import failures
 from proxy.turn.model.errors import STATUS_OF
 from proxy.web.api import BASES, OPERATIONS
@@ -105,6 +105,13 @@ def test_the_example_of_a_turn(servers, missing):
     assert '"event":"steer_returned"' in output
 
 
+def test_the_example_of_a_run(servers, missing):
+    if not shutil.which("curl"):
+        missing("curl is not installed: apt-get install curl")
+    last = run_example(servers, "ag-ui", "sh").strip().splitlines()[-1]
+    assert last.startswith('data: {"type":"RUN_FINISHED"') and "All figures are simulated" in last
+
+
 @pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("chat", 1), ("mcp", 1)])
 @pytest.mark.soak
 def test_the_python_examples(servers, name, answers):
@@ -134,6 +141,7 @@ def test_the_api_page_has_every_field():
 def test_the_stream_page_has_exactly_the_notices():
     of_steers = {f"steer_{state}" for state in ("pending", "withdrawn", "read", "returned")}
     named = {*re.findall(r'notice\(\s*"(\w+)"', SOURCE), *of_steers, "reattached", AGENT_RESTARTED, ITEM_REVISED}
+    named.add(HAND_OFF)
     assert set(listed(section("stream", "Notices"))) == named
 
 
@@ -146,6 +154,7 @@ def test_the_operations_page_has_exactly_the_log_events():
 def test_every_change_to_the_history_is_listed():
     kinds = set(re.findall(r'edits\.append\(\("(\w+)"', SOURCE))
     others = {"left_out", "not_taken", "history_recognised", "history_ambiguous", "approval_not_run", "session_lost"}
+    others |= {"history_cut", "needless_result_dropped"}
     assert set(listed(section("conversations", "Changes to the history"))) == kinds | others
 
 

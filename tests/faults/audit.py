@@ -243,7 +243,10 @@ def _breaches_over_other_protocol(user, log, response):
         if seen.text != response["longtask"]["answer"]:
             yield "words doubled or missed", (seen.text, response["longtask"]["answer"])
     elif not failure:
-        whole = _squeezed(wire.texts(response["output"]) if user.plan.protocol == "chat" else wire.streamed_text(log))
+        messages = wire.texts(response["output"])
+        if user.plan.protocol == "ag-ui":
+            messages = [text for text in messages if not text.startswith("<name>")]
+        whole = _squeezed(wire.streamed_text(log) if user.plan.protocol == "websocket" else messages)
         read = _squeezed(_CITATION.sub("", seen.text))
         if read != (whole if seen.ending == "completed" else whole[: len(read)]):
             yield "words doubled or missed", (read, whole)

@@ -1,14 +1,15 @@
-"""One turn over Chat, a socket or MCP, for runs that check what each reader saw."""
+"""One turn over Chat, a socket, MCP or AG-UI, for runs that check what each reader saw."""
 
 import asyncio
 import contextlib
 import json
+import uuid
 from dataclasses import dataclass
 
 import aiohttp
 
 from proxy.turn.model.errors import STATUS_OF
-from tests.support import mcp
+from tests.support import ag_ui, mcp
 from tests.support.api import Stream
 from tests.support.well_formed import TERMINAL
 
@@ -88,6 +89,26 @@ async def turn_over_mcp(any_api, model, question, patience=30):
         else:
             assert reply is None or STATUS_OF[reply["error"]["data"]["code"]] == 503, reply
             await asyncio.sleep(0.1)
+    return seen
+
+
+async def turn_over_ag_ui(api, body, patience=30):
+    """The text is the messages, joined. The Idempotency-Key names the thread and the run."""
+    seen, timeout = Seen(), aiohttp.ClientTimeout(sock_read=patience)
+    key = api.headers["Idempotency-Key"]
+    given = ag_ui.run_input(**body) | {"threadId": str(uuid.uuid5(uuid.NAMESPACE_OID, key)), "runId": key}
+    with contextlib.suppress(*_BROKEN):
+        async with await api.request("POST", f"/ag-ui/{body['model']}", given, timeout=timeout) as response:
+            seen.turn_id = response.headers.get("X-Longtask-Response-Id")
+            if response.status != 200:
+                seen.ending = (await response.json())["error_code"]
+                return seen
+            run = ag_ui.Run(response, given, [])
+            while seen.ending is None and (event := await run.next()):
+                if event["type"] == "TEXT_MESSAGE_CONTENT":
+                    seen.text += event["delta"]
+                elif event["type"] in ("RUN_FINISHED", "RUN_ERROR"):
+                    seen.ending = ag_ui.code_of(event) or _ending_of(event["metadata"])
     return seen
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 
-from tests.support import mcp
+from tests.support import ag_ui, mcp
 from tests.support.api import PATIENCE
 from tests.support.sockets import TERMINAL, Socket
 from tests.support.wire import texts, user
@@ -190,4 +190,35 @@ class Mcp(OverHttp):
         assert reply.status == 202
 
 
-READERS = [Responses, Invocations, WebSocket, Chat, Mcp]
+class AgUi(OverHttp):
+    lacks = ("previous_response_id",)
+    resuming = None
+
+    async def ask(self, question, **props):
+        self.input = ag_ui.run_input(question, **props)
+        await self.post("/ag-ui/supervisor", self.input)
+
+    def take(self, event):
+        ag_ui.EVENTS.validate_python(event)
+        self.last = event
+        if event["type"] == "TEXT_MESSAGE_CONTENT":
+            self.text += event["delta"]
+        elif event["type"] in ("RUN_FINISHED", "RUN_ERROR"):
+            self.failure = ag_ui.code_of(event)
+
+    async def approve(self, request_id):
+        await self.end()
+        resume = ag_ui.resume(self.last["outcome"]["interrupts"][0]["id"])
+        self.is_over = False
+        # Its headers wait for the agent.
+        self.resuming = asyncio.create_task(
+            self.post("/ag-ui/supervisor", self.input | {"runId": "2", "resume": resume})
+        )
+
+    async def read(self):
+        if self.resuming:
+            await self.resuming
+        await super().read()
+
+
+READERS = [Responses, Invocations, WebSocket, Chat, Mcp, AgUi]

@@ -9,6 +9,8 @@ CALL = "function_call"
 RESULT = "function_call_output"
 APPROVAL_REQUEST = "mcp_approval_request"
 APPROVAL_RESPONSE = "mcp_approval_response"
+# A client's own name for its message. The transcript keeps it, and the agent is not sent it.
+CLIENT_ID = "client_message_id"
 
 EntryKind = Literal[
     "input", "output", "steer", "answer", "continue", "recovery", "checkpoint", "failure", "revision", "rewording"

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
+from proxy.turn.history import threads
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Turn
 
@@ -21,6 +22,8 @@ class Presence:
         # Followed turns whose fate depends on it, and turns polled since the last report.
         self._to_report: set[str] = set()
         self._polled: set[str] = set()
+        # Any instance may need to know whether these have a reader, so they are reported even by their holder.
+        self._of_threads: set[str] = set()
         drivers.listeners.append(self._tell_driver)
 
     def start(self) -> None:
@@ -35,6 +38,8 @@ class Presence:
         self._followers[turn.id] += 1
         if self._matters_elsewhere(turn):
             self._to_report.add(turn.id)
+        if not turn.request.background and (turn.conversation_id or "").startswith(threads.ID_PREFIX):
+            self._of_threads.add(turn.id)
         self._tell_driver(turn.id)
         try:
             yield
@@ -42,6 +47,7 @@ class Presence:
             self._followers[turn.id] -= 1
             if not self._followers[turn.id]:
                 del self._followers[turn.id]
+                self._of_threads.discard(turn.id)
                 if turn.id in self._to_report:
                     # The clock runs from now, and not from the last report.
                     self._to_report.remove(turn.id)
@@ -55,10 +61,10 @@ class Presence:
 
     async def _report(self) -> None:
         await asyncio.sleep(min(1.0, *(route.abandon_after / 4 for route in self._context.settings.routes)))
-        seen = [each for each in self._to_report | self._polled if not self._drivers.get(each)]
+        seen = {each for each in self._to_report | self._polled if not self._drivers.get(each)} | self._of_threads
         self._polled.clear()
         if seen:
-            await self._context.store.leases.saw(seen)
+            await self._context.store.leases.saw(list(seen))
 
     def _matters_elsewhere(self, turn: Turn) -> bool:
         return not turn.request.store or not turn.request.background

@@ -35,9 +35,18 @@ def with_rewordings(entries: Iterable[Entry]) -> list[Entry]:
     for entry in entries:
         if entry.kind != "rewording":
             kept.append(entry)
+        elif entry.sent and "cut_from" in entry.sent:
+            ids = [each.shown and each.shown["id"] for each in kept]
+            # Its owner may have deleted that item since.
+            del kept[ids.index(entry.sent["cut_from"]) if entry.sent["cut_from"] in ids else len(ids) :]
         elif change := entry.sent:
             kept[change["start"] : change["end"]] = [Entry("input", None, item) for item in change["items"]]
     return kept
+
+
+def cut_from(item_id: str) -> Entry:
+    """A rewording that drops this item and all that has followed it."""
+    return Entry("rewording", None, {"cut_from": item_id})
 
 
 def rewordings(earlier: Sequence[Entry], replayed: Sequence[Json], is_proven: bool) -> list[Entry] | None:
@@ -79,7 +88,7 @@ def rewordings(earlier: Sequence[Entry], replayed: Sequence[Json], is_proven: bo
 
 def new_instructions(own: Iterable[Entry]) -> list[Json]:
     changes = (entry.sent for entry in own if entry.kind == "rewording" and entry.sent)
-    return [item for change in changes for item in change["items"] if is_instruction(item)]
+    return [item for change in changes for item in change.get("items", ()) if is_instruction(item)]
 
 
 def _exchanges(items: Sequence[Json], are_the_clients: Sequence[bool]) -> list[_Exchange]:

@@ -11,6 +11,7 @@ from proxy.protocol.model.ids import Ids
 from proxy.protocol.model.items import (
     APPROVAL_REQUEST,
     APPROVAL_RESPONSE,
+    CLIENT_ID,
     Entry,
     call_key,
     for_clients,
@@ -41,14 +42,18 @@ class Payload:
 
 
 def input_entries(
-    items: Sequence[Json], earlier: Sequence[Entry], ids: Ids, referenced: Mapping[str, Entry] | None = None
+    items: Sequence[Json],
+    earlier: Sequence[Entry],
+    ids: Ids,
+    referenced: Mapping[str, Entry] | None = None,
+    are_new: bool = False,
 ) -> tuple[list[Entry], list[Edit]]:
     """`referenced` has the stored items that the input names by id. Raises for a name that is not among them."""
     cleaned = repair.without_own_items(items, SENTENCES)
     earlier = with_revisions(earlier)
     known = (item for entry in earlier for item in (entry.shown, entry.sent) if item)
     given = [_given(item, referenced or {}) for item in as_calls(cleaned.items, known)]
-    resent = resending.resent([item for item, _ in given], earlier)
+    resent = set() if are_new else resending.resent([item for item, _ in given], earlier)
     agent_call_ids = {
         call_key(entry.shown): call_key(entry.sent)
         for entry in earlier
@@ -76,7 +81,7 @@ def input_entries(
 def _given(item: Json, referenced: Mapping[str, Entry]) -> tuple[Json, Json | None]:
     """An item of the input as clients know it, and as the agent does."""
     if not resending.is_reference(item):
-        return item, item
+        return item, {key: item[key] for key in item if key != CLIENT_ID} if CLIENT_ID in item else item
     entry = referenced.get(string_at(item, "id"))
     if entry is None or entry.shown is None:
         message = (

@@ -16,11 +16,11 @@ from proxy.protocol.model.items import (
     type_of,
 )
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.history import history_edits, resending, text_answers, too_large, transcript
+from proxy.turn.history import history_edits, resending, text_answers, threads, too_large, transcript
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import follow_up, needless_results
+from proxy.turn.rules import follow_up, needless_results, task
 from proxy.turn.views.response import endpoint_in
 
 
@@ -35,6 +35,8 @@ class Past:
     rewordings: Sequence[Entry] = ()
     edits: Sequence[Edit] = ()
     history_digest: str = ""
+    # The input is known to repeat nothing, however much it looks like what came before.
+    is_input_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def opening_of(
     earlier = past.earlier
     last = past.last
     input_ids = Ids(turn.id, earlier) if turn.conversation_id else Ids(derived_id("in", turn.id, "in"))
-    own, edits = transcript.input_entries(items[past.replayed :], earlier, input_ids, referenced)
+    own, edits = transcript.input_entries(items[past.replayed :], earlier, input_ids, referenced, past.is_input_new)
     answer = needless_results.answer_for([each.shown or {} for each in own] or items[past.replayed :], last, earlier)
     if answer is not None:
         own = [replace(entry, sent=None) for entry in own]
@@ -89,6 +91,18 @@ def opening_of(
     grants = _grants_at_end([entry.shown or {} for entry in new])
     echo = (last, answer) if last and answer is not None else None
     return Opening(turn, entries, transcript.output_ids(turn, earlier, own), history, len(new), grants, echo)
+
+
+def on_thread(
+    thread: threads.Thread, given: Sequence[Json], last: Turn | None, earlier: Sequence[Entry]
+) -> tuple[list[Json], Past, str | None]:
+    """The items, the past and the instruction to go on that a thread's whole history comes to."""
+    news = threads.news_in(thread, given, last, earlier)
+    past = Past(last, earlier, rewordings=news.rewordings, is_input_new=True)
+    if news.cut_at:
+        # An agent's session cannot go back, so the turn follows none.
+        past = replace(past, last=None, edits=[("history_cut", news.cut_at)])
+    return news.items, past, task.continue_text(last, None) if last and not news.items else None
 
 
 def require_own_request(turn: Turn, asker: Turn, is_certain: bool) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxy.protocol.model.calls import call_kind, result_kind
 from proxy.protocol.model.events import CREATED
 from proxy.protocol.model.ids import Ids
-from proxy.protocol.model.items import Entry, call_key
+from proxy.protocol.model.items import CLIENT_ID, Entry, call_key
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history import transcript
 from proxy.turn.model.client_tools import client_tools
@@ -37,7 +37,11 @@ def require_room(length: int) -> None:
 
 def input_of(entries: Sequence[Entry]) -> list[Json]:
     """What a turn that has not begun was given."""
-    return [entry.sent for entry in entries if entry.kind == "input" and entry.sent]
+    return [
+        entry.sent | {key: entry.shown[key] for key in (CLIENT_ID,) if entry.shown and key in entry.shown}
+        for entry in entries
+        if entry.kind == "input" and entry.sent
+    ]
 
 
 def is_waiting(turn: Turn) -> bool:

@@ -73,6 +73,10 @@ class MessageEnded(_OfItem):
     """Its text wins over the deltas."""
 
 
+class ReasoningEnded(_OfItem):
+    """Some agents send their thoughts whole, with no `Reasoning` before."""
+
+
 class _OfTool(_OfItem):
     @property
     def is_first_word(self) -> bool:
@@ -154,6 +158,8 @@ def event_of(data: Json, with_notices: bool = True) -> Event:
 def _kind_of_finished(item: Json) -> type[Event]:
     if type_of(item) == "message":
         return MessageEnded
+    if type_of(item) == "reasoning":
+        return ReasoningEnded
     if type_of(item) == APPROVAL_REQUEST:
         return ApprovalAsked
     if call_kind(item):

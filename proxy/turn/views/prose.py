@@ -31,6 +31,11 @@ class Prose:
         # The message whose words the text ends with.
         self._last_index: int | None = None
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the text ends with a finished message."""
+        return self._last_index not in self._open
+
     def add(self, event: Event) -> list[Piece]:
         if isinstance(event, Text):
             return self._add_delta(event.index, event.text)
