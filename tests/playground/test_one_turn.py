@@ -42,3 +42,24 @@ async def test_a_turn_of_a_conversation_is_stopped_there_and_links_to_the_whole(
     await expect(chat.failures.get_by_role("button")).to_have_count(0)
     await chat.page.get_by_role("link", name="Open the conversation").click()
     await expect(chat.button("Continue")).to_be_visible()
+
+
+@pytest.mark.parametrize("place", ["turn", "conversation"])
+async def test_another_apps_turn_with_hosted_tools_has_each_tool_and_hand_off_once(simulator, open_chat, place):
+    chat = await open_chat(simulator)
+    conversation = (await chat.api.post("/v1/conversations"))["id"]
+    turn_id = await chat.api.start(conversation=conversation, **scenario(hold="tool:3"))
+    await simulator.wait("task", "holding")
+    await chat.visit(turn_id if place == "turn" else conversation)
+    agents = chat.page.locator(".agent .name")
+    await expect(chat.tool_states).to_have_text(["done"] * 4 + ["running"])
+    await expect(agents).to_have_text(["pricing-policy", "supervisor"])
+    await expect(chat.page.locator(".tool .gist").last).to_contain_text("SELECT")
+    await simulator.release("task")
+    await chat.ends()
+    await expect(agents).to_have_count(2)
+    for _ in range(2):
+        await chat.ends()
+        await expect(chat.tool_states).to_have_text(["done"] * 6)
+        await expect(chat.messages.last).to_contain_text(ANSWER_END)
+        await chat.page.reload()

@@ -4,6 +4,7 @@ import { queryIn, textOf } from "./content.js";
 import { asText } from "./json.js";
 
 const OWN_PREFIX = "ltp_";
+const OWN_SERVER = "longtask";
 const AGENT_MARKER = /^\s*<name>([^<>]*)<\/name>\s*$/;
 
 /** A message is one section, unless it has queries: then each part is one, so that a table stands in its place. */
@@ -40,8 +41,10 @@ function describe(item, kind) {
     case "function_call":
       return [`call:${item.call_id}`, call(item)];
     case "mcp_call": {
-      const output = item.error ?? item.output ?? undefined;
-      return [`call:${item.approval_request_id ?? item.id}`, { ...call(item), output: output && textOf(output) }];
+      // In the proxy's own, an error says that no result came. The transcript has the same call under its `call_id`.
+      const output = item.output ?? (item.server_label === OWN_SERVER ? null : item.error);
+      const key = `call:${item.approval_request_id ?? item.call_id ?? item.id}`;
+      return [key, { ...call(item), ...(output != null && { output: textOf(output) }) }];
     }
     case "mcp_approval_request":
       return [`call:${item.id}`, { ...call(item), asks: true }];
@@ -89,7 +92,10 @@ export class Rows {
     const [key, fields] = this.#describe(item, item.longtask.kind);
     if (!key) return;
     if (!this.#lastOfTranscript && this.#byKey.has("opening")) this.#byKey.set(key, this.#byKey.get("opening"));
-    const row = this.#put(key, { ...fields, open: false }, this.list.lastIndexOf(this.#lastOfTranscript) + 1);
+    const position = this.list.lastIndexOf(this.#lastOfTranscript) + 1;
+    const next = this.list[position];
+    if (fields.type === "agent" && next?.type === "agent" && !this.#byKey.has(key)) this.#byKey.set(key, next);
+    const row = this.#put(key, { ...fields, open: false }, position);
     this.#lastOfTranscript = this.#lower(row, this.#lastOfTranscript);
   }
 
@@ -127,6 +133,12 @@ export class Rows {
   /** A message that joined the turn in its middle: a steer, or the proxy's instruction to go on. */
   interjected(id, kind, text) {
     this.#put(id, userRow(kind, text));
+  }
+
+  /** Another app's turn may tell of a hand-off in a notice. The transcript, if it is ahead, has its row already. */
+  handedOff(agent) {
+    const known = this.list.slice(this.streamed).find((row) => row.type === "agent");
+    this.#lastOfStream = known ?? this.#put(`agent:${this.list.length}`, { type: "agent", text: agent });
   }
 
   /** The calls up to here that have no result will get none. */

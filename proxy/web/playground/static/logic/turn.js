@@ -157,6 +157,7 @@ export class Turn {
     this.status.stalled_since = this.retry = null;
     if (type in DELTAS) this.rows.grew(event.item_id, DELTAS[type], event.delta);
     else if (type === "response.output_item.added") this.rows.opened(event.item);
+    else if (type === "response.mcp_call.in_progress" && event.item) this.rows.revised(event.item);
     else if (type === "response.output_item.done") this.rows.finished(event.item);
     else if (TERMINAL.includes(type)) this.adopt(event.response);
   }
@@ -179,6 +180,8 @@ export class Turn {
       case "agent_restarted":
         this.agentRestarted = true;
         return this.rows.leaveBehind();
+      case "hand_off":
+        return this.rows.handedOff(notice.agent);
       case "item_revised":
         return this.rows.revised(notice.item);
       case "retrying":
