@@ -18,7 +18,7 @@ from proxy.store.retry import until_available
 from proxy.store.turns import Write
 from proxy.turn.model import inputs
 from proxy.turn.model.record import Steer, SteerAt, Turn
-from proxy.turn.rules import approvals, holder_choice, steering
+from proxy.turn.rules import approvals, holder_choice, retries, steering
 from proxy.turn.rules.holder_choice import FORCE_AFTER
 from proxy.upstream.headers import Credential
 
@@ -51,14 +51,19 @@ async def stop(instance: Instance, caller: Caller, turn: Turn) -> Json:
 
 
 async def steer(
-    instance: Instance, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None
+    instance: Instance, caller: Caller, turn_id: str, text: str, at: SteerAt | None, key: str | None, is_retry: bool
 ) -> Steer:
     await access.turn(instance, caller, turn_id, write=True)
     steer_id = new_id("steer")
-    key = digest(key or steer_id)[:24]
+    own_key = digest(key or steer_id)[:24]
     content = digest(f"{at} {text}")[:24]
-    turn = await _amend(instance, turn_id, lambda turn: steering.offer(turn, steer_id, text, at, key, content))
-    return steering.with_key(turn, key)
+
+    def rule(turn: Turn) -> Turn:
+        if is_retry and not key and retries.repeats_steer(turn, content, time.time()):
+            return turn
+        return steering.offer(turn, steer_id, text, at, own_key, content, time.time())
+
+    return steering.with_key(await _amend(instance, turn_id, rule), own_key)
 
 
 async def withdraw(instance: Instance, caller: Caller, turn_id: str, steer_id: str) -> Steer:

@@ -16,6 +16,7 @@ from proxy.store.entries import Listed
 from proxy.store.paging import Page, PageQuery
 from proxy.turn.history import transcript
 from proxy.turn.model.errors import RequestError
+from proxy.turn.rules import retries
 
 
 def _no_such_item() -> RequestError:
@@ -70,7 +71,9 @@ async def item(instance: Instance, caller: Caller, conversation_id: str, item_id
     return found
 
 
-async def add_items(instance: Instance, caller: Caller, conversation_id: str, items: list[Json]) -> list[Listed]:
+async def add_items(
+    instance: Instance, caller: Caller, conversation_id: str, items: list[Json], is_retry: bool
+) -> list[Listed]:
     conversation = await access.conversation(instance, caller, conversation_id, write=True)
     earlier = await instance.store.entries.of_conversation(conversation_id)
     items, referenced = await referenced_by(instance.store, caller, items)
@@ -78,8 +81,11 @@ async def add_items(instance: Instance, caller: Caller, conversation_id: str, it
         len(earlier) > MANY_ITEMS,
         lambda: transcript.input_entries(items, earlier, Ids(conversation_id, earlier), referenced),
     )
-    await instance.store.conversations.change_items(conversation, time.time(), add=added)
-    return [Listed(entry.shown, entry.kind, conversation_id) for entry in added if entry.shown]
+    is_idle = not conversation.last_turn or conversation.last_turn.ended
+    stored = retries.added_already(added, earlier, conversation.updated_at, time.time()) if is_retry and is_idle else ()
+    if not stored:
+        await instance.store.conversations.change_items(conversation, time.time(), add=added)
+    return [Listed(entry.shown, entry.kind, conversation_id) for entry in stored or added if entry.shown]
 
 
 async def delete_item(instance: Instance, caller: Caller, conversation_id: str, item_id: str) -> Conversation:

@@ -102,10 +102,12 @@ class Handle:
     async def stop(self) -> Json:
         return await control.stop(self._instance, self._caller, self.turn)
 
-    async def steer(self, text: str, at: SteerAt | None = None, key: str | None = None) -> Steer:
+    async def steer(
+        self, text: str, at: SteerAt | None = None, key: str | None = None, is_retry: bool = False
+    ) -> Steer:
         """Returns before this handle's reader is told what became of the steer."""
         async with self._showing.pause if self._showing else contextlib.nullcontext():
-            return await control.steer(self._instance, self._caller, self.turn.id, text, at, key)
+            return await control.steer(self._instance, self._caller, self.turn.id, text, at, key, is_retry)
 
     async def withdraw(self, steer_id: str) -> Steer:
         return await control.withdraw(self._instance, self._caller, self.turn.id, steer_id)

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from proxy.fronts import shapes
+from proxy.fronts.responses.request import earlier_tries
 from proxy.gateway import conversations
 from proxy.store.conversations import Conversation
 from proxy.store.paging import Page
@@ -85,7 +86,8 @@ async def items(request: web.Request) -> web.Response:
 async def add_items(request: web.Request) -> web.Response:
     caller = await caller_of(request)
     given = await bodies.body_of(request, bodies.AddItems)
-    added = await conversations.add_items(instance_of(request), caller, request.match_info["id"], given.items)
+    is_retry = bool(earlier_tries(request.headers))
+    added = await conversations.add_items(instance_of(request), caller, request.match_info["id"], given.items, is_retry)
     return items_reply(Page(added, has_more=False))
 
 

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from proxy.fronts.interface import Asked
 from proxy.fronts.responses.encoder import ResponsesEncoder
-from proxy.fronts.responses.request import Delivery
+from proxy.fronts.responses.request import Delivery, earlier_tries
 from proxy.fronts.shapes import Deleted
 from proxy.gateway import responses, start
 from proxy.gateway.callers import Caller, digest
@@ -73,7 +73,8 @@ async def cancel(request: web.Request) -> web.Response:
 
 async def steer(request: web.Request) -> web.Response:
     given = await bodies.body_of(request, bodies.SteerBody)
-    accepted = await (await _attached(request)).steer(given.input, given.at, request.headers.get("Idempotency-Key"))
+    key = request.headers.get("Idempotency-Key")
+    accepted = await (await _attached(request)).steer(given.input, given.at, key, bool(earlier_tries(request.headers)))
     return json_reply(accepted.view(), 202)
 
 

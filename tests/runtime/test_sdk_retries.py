@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 
+from proxy.store.database import StoreUnavailableError
 from proxy.web.replies import ID_HEADER
 from tests.support import wire
 from tests.support.api import eventually
@@ -177,3 +178,39 @@ async def test_a_real_retry_does_not_get_the_answer_that_an_earlier_call_got(age
         asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
         await (await agent.next_call()).finish(*wire.said(answer))
         assert (await asking).output_text == answer
+
+
+def lose_one_answer(monkeypatch, part, name, is_stored):
+    """The store's next such write gets no answer, as when its connection breaks around the commit."""
+    real = getattr(part, name)
+
+    async def write(*args, **options):
+        monkeypatch.setattr(part, name, real)
+        if is_stored:
+            await real(*args, **options)
+        raise StoreUnavailableError("the connection was lost")
+
+    monkeypatch.setattr(part, name, write)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+async def test_a_real_retry_steers_once_and_adds_its_items_once(agent, start_proxy, stack, monkeypatch, is_stored):
+    anybody = await start_proxy(agent)
+    api, store = anybody.using("token"), anybody.proxy.state.instance.store
+    client = await stack.enter_async_context(openai.AsyncOpenAI(base_url=f"{api.url}/v1", api_key="token"))
+    conversation = await client.conversations.create(items=[wire.user("Hi")])
+    turn_id = await api.start()
+    await agent.next_call()
+
+    async def write():
+        steer = await client.post(f"/responses/{turn_id}/steer", body={"input": "Hurry"}, cast_to=object)
+        return steer["text"], await client.conversations.items.create(conversation.id, items=[wire.user("Yes")])
+
+    lose_one_answer(monkeypatch, store.turns, "change", is_stored)
+    lose_one_answer(monkeypatch, store.conversations, "change_items", is_stored)
+    steered, added = await write()
+    items = (await api.get(f"/v1/conversations/{conversation.id}/items"))["data"]
+    assert (steered, wire.texts(items), added.data[0].id) == ("Hurry", ["Yes", "Hi"], items[0]["id"])
+    # A first try is never taken for a repeat.
+    assert (await write())[0] == "Hurry\nHurry"
+    assert len((await api.get(f"/v1/conversations/{conversation.id}/items"))["data"]) == 3

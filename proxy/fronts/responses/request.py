@@ -19,15 +19,18 @@ from proxy.turn.views.response import endpoint_in
 _OWN_KEYS = ("input", "stream", "background", "store", "previous_response_id", "conversation", "longtask")
 
 
+def earlier_tries(headers: Mapping[str, str]) -> int | None:
+    """The count that the OpenAI SDKs send in place of an idempotency key."""
+    count = headers.get("X-Stainless-Retry-Count", "")
+    return int(count) if re.fullmatch("[0-9]{1,4}", count) else None
+
+
 class Delivery(Body):
     stream: bool | None = None
     background: bool | None = None
 
     def repeats(self, headers: Mapping[str, str]) -> tuple[str | None, int | None]:
-        """The idempotency key, and the count of earlier tries that the OpenAI SDKs send in its place."""
-        count = headers.get("X-Stainless-Retry-Count", "")
-        tries = int(count) if re.fullmatch("[0-9]{1,4}", count) and not self.background else None
-        return headers.get("Idempotency-Key") or None, tries
+        return headers.get("Idempotency-Key") or None, None if self.background else earlier_tries(headers)
 
 
 class ConversationReference(Body):

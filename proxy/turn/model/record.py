@@ -100,6 +100,7 @@ class Steer:
     announced: bool = False
     # Idempotency key to a digest of what it was sent with.
     keys: dict[str, str] = field(default_factory=dict)
+    offered_at: float = 0.0
 
     def view(self) -> SteerView:
         return {"id": self.id, "text": self.text, "state": self.state, "at": self.at}

@@ -16,7 +16,8 @@ def in_state(turn: Turn, state: str) -> Steer | None:
 
 
 def with_key(turn: Turn, key: str) -> Steer:
-    return next(steer for steer in turn.steering if key in steer.keys)
+    """A retry's key is in none, and means the newest."""
+    return next((steer for steer in turn.steering if key in steer.keys), turn.steering[-1])
 
 
 def with_id(turn: Turn, steer_id: str) -> Steer:
@@ -26,7 +27,7 @@ def with_id(turn: Turn, steer_id: str) -> Steer:
     raise RequestError("steer_not_found", "This turn has no steer with that id.")
 
 
-def offer(turn: Turn, new_id: str, text: str, at: SteerAt | None, key: str, digest: str) -> Turn:
+def offer(turn: Turn, new_id: str, text: str, at: SteerAt | None, key: str, digest: str, now: float = 0.0) -> Turn:
     """Accept text as the pending steer, or as more of it. The same key again changes nothing."""
     for steer in turn.steering:
         if key in steer.keys:
@@ -39,10 +40,10 @@ def offer(turn: Turn, new_id: str, text: str, at: SteerAt | None, key: str, dige
         waits_for = turn.waiting_for or "the turn before it"
         raise RequestError("turn_waiting", f"The turn is waiting for: {waits_for}. It takes no steer now.")
     at = (at or turn.request.options.steer_at) if turn.request.can_cut else "checkpoint"
-    steer = Steer(new_id, text, at, keys={key: digest})
+    steer = Steer(new_id, text, at, keys={key: digest}, offered_at=now)
     if earlier := in_state(turn, "pending"):
         sooner: SteerAt = "step" if "step" in (earlier.at, steer.at) else "checkpoint"
-        steer = Steer(earlier.id, f"{earlier.text}\n{text}", sooner, keys=earlier.keys | steer.keys)
+        steer = Steer(earlier.id, f"{earlier.text}\n{text}", sooner, keys=earlier.keys | steer.keys, offered_at=now)
     elif len(turn.steering) >= MAX_STEERS:
         raise RequestError("steer_too_large", f"A turn takes at most {MAX_STEERS} steers.")
     if len(steer.text.encode(errors="replace")) > MAX_PENDING_BYTES:
