@@ -41,13 +41,12 @@ async def _successors_as_turns(request: web.Request, handler: Handler) -> web.St
 @web.middleware
 async def _on_to_the_next_instance(request: web.Request, handler: Handler) -> web.StreamResponse:
     """A client may still have a connection to an instance that was replaced. Its next one leads to the new."""
-    try:
-        return await handler(request)
-    except RequestError as error:
-        if error.code != "shutting_down" or not request.app[STATE].is_replaced:
-            raise
-        # The query alone names the same path, also behind a load balancer that strips a prefix.
-        return web.Response(status=307, headers={"Location": f"?{request.rel_url.raw_query_string}"})
+    response = await handler(request)
+    # A 503 started no work, whichever front gave it.
+    if response.status != 503 or response.prepared or not request.app[STATE].is_replaced:
+        return response
+    # The query alone names the same path, also behind a load balancer that strips a prefix.
+    return web.Response(status=307, headers={"Location": f"?{request.rel_url.raw_query_string}"})
 
 
 async def _close_if_replaced(request: web.Request, response: web.StreamResponse) -> None:
@@ -69,7 +68,7 @@ async def _unrouted(request: web.Request) -> web.StreamResponse:
 
 def proxy_application(state: WebState) -> web.Application:
     app = web.Application(
-        middlewares=[errors_as_json, guards.host_and_origin, _on_to_the_next_instance, _upgrades, _successors_as_turns]
+        middlewares=[_on_to_the_next_instance, errors_as_json, guards.host_and_origin, _upgrades, _successors_as_turns]
     )
     app[STATE] = state
     app[_SOCKETS] = upgrade.Sockets(state.instance)

@@ -14,7 +14,7 @@ from tests.support.fleet import Fleet
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
-FRONTS = [("responses", False), ("responses", True), ("chat", False), ("websocket", False)]
+FRONTS = [("responses", False), ("responses", True), ("chat", False), ("websocket", False), ("mcp", False)]
 TASK = {"segments": 3, "steps": 1, "deltas": 20}
 
 
@@ -63,6 +63,7 @@ async def test_no_connection_is_refused_and_no_word_lost(servers, http, stack, s
         assert old.logged("draining")[0]["turns"]
 
     assert not mishaps
+    assert [fleet.logged(event) for event in ("store_down", "turn_lost")] == [[], []]
     assert {user.connections for user in users} == {1}
     assert {user.seen.ending for user in users if user.seen} == {"completed"}
     found = await audit(users, fleet, simulator)

@@ -83,7 +83,6 @@ class User:
 
     async def stored(self):
         """The turn's whole log and its Response, as a newcomer gets them."""
-        # A holder whose store is slow tells of a Stop first, and commits it later.
         while (response := await self._insist("GET", ""))["status"] == "in_progress":
             await asyncio.sleep(_RETRY_PAUSE)
         while True:
