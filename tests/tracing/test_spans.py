@@ -115,6 +115,7 @@ async def test_a_turn_that_moves_is_one_trace_with_each_span_once(agent, start_p
     children = [each for each in receiver.spans if each is not turn]
     assert sorted(each.name for each in children) == ["execute_tool run_sql", "execute_tool send", "segment", "segment"]
     assert {(each.trace, each.parent) for each in children} == {(turn.trace, turn.id)} and not turn.parent
+    assert f"http://{turn.attributes['server.address']}:{turn.attributes['server.port']}" == agent.url
     assert len({each.id for each in children}) == 4 and not any(each.failed for each in receiver.spans)
 
 
@@ -173,4 +174,4 @@ def test_unless_asked_for_and_installed_nothing_is_imported_and_nothing_observes
     command = [sys.executable, "-c", STARTS, agent.url]
     ran = subprocess.run(command, cwd=ROOT, env=clean_environ(), capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    assert "http/protobuf" in ran.stdout and "longtask-proxy[otel]" in ran.stdout
+    assert "http/protobuf" in ran.stderr and "longtask-proxy[otel]" in ran.stderr
