@@ -44,6 +44,8 @@ SELECT key FROM json_each(?)
 WHERE NOT EXISTS (SELECT 1 FROM turns WHERE id || ' ' || epoch = +value AND holder IS NOT NULL)
 """
 _OTHERS = "SELECT id FROM instances WHERE id <> ? AND renewed_at > 0"
+_RENEW = "UPDATE instances SET renewed_at = unix_now() WHERE id = ? AND renewed_at > 0"
+_RENEW_EVERY = 1
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 _JOURNAL_UP_TO = 64 * 1024
 # Nothing else runs during a rebuild, so it is rare, and a large store has none.
@@ -97,7 +99,7 @@ class Sqlite(Database):
         self._is_leaving = self._is_closed = False
         self._opened = contextlib.ExitStack()
         self._synchronous = ""
-        self._rebuilt_at = 0.0
+        self._rebuilt_at = self._renewed_at = 0.0
 
     async def open(self, routes: Sequence[Route], cipher: Cipher | None) -> None:
         try:
@@ -275,11 +277,15 @@ class Sqlite(Database):
             self._connection.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous
         self._connection.execute("BEGIN IMMEDIATE")
+        # The lease's own renewal may wait behind many writes, and a successor must not take this instance for frozen.
+        if time.monotonic() - self._renewed_at > _RENEW_EVERY:
+            self._renewed_at = time.monotonic()
+            self._connection.execute(_RENEW, (self.instance_id,))
 
     def _run(self, work: Statements[T], synchronous: str | None) -> T:
-        if synchronous:
-            self._begin(synchronous)
         with self._connection:
+            if synchronous:
+                self._begin(synchronous)
             # The session never suspends, so the first step runs the work to its end.
             try:
                 work(self._session).send(None)
