@@ -20,7 +20,7 @@ from proxy.turn.history import resending, text_answers, threads
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
-from proxy.turn.rules import queue
+from proxy.turn.rules import branching, queue
 from proxy.turn.rules.opening import Opening, Past, on_thread, opening_of, require_own_request
 
 
@@ -29,7 +29,7 @@ async def open_turn(
 ) -> Opening | Stored | Change:
     """An opening, or the turn that a repeated answer began, or the record of a place in the queue."""
     last = within.last_turn if within else None
-    if last and text_answers.is_repeated(last, ask.input):
+    if last and branching.repeats_last(last, ask.input):
         return Stored(last, events_expired=False, output=None)
     is_busy = within and (within.queued or (last and not last.ended))
     if is_busy and not (ask.request.options.when_busy == "queue" and ask.generate):
@@ -75,20 +75,12 @@ async def build_on(
     elif opening.grants and (asker := await store.lookups.with_output(turn.owner, opening.grants[0])):
         require_own_request(turn, asker.turn, is_certain=False)
     first_id = await store.lookups.answer_to(turn.answers) if turn.answers else None
-    if first_id and turn.verdict:
-        first = await store.turns.get(first_id, output=False)
-        text_answers.require_same(first.turn if first else None, turn.verdict)
-        assert first is not None
+    first = await store.turns.get(first_id, output=False) if first_id else None
+    if first_id and branching.repeats_first(opening, first.turn if first else None) and first:
         return first
-    if first_id and opening.echo:
-        # It would ask again for what has been decided.
-        raise RequestError("already_answered", "That turn's request was answered already. Go on from the answer.")
-    if first_id or not (generates or turn.verdict):
-        # It grants nothing, so it may branch off, or leave the answer to a later turn.
-        turn = replace(turn, answers=None)
+    turn = branching.claiming(turn, bool(first_id), generates)
     last = past.last
-    # A session cannot branch. Once it has gone on from a turn, another turn from there needs a new one.
-    if last and last.agent_session and turn.parent_id and await store.lookups.has_successor(last):
+    if last and branching.may_fork_session(turn, last) and await store.lookups.has_successor(last):
         last = None
     return replace(opening, turn=agent_of(route).opening(turn, last, opening.history, opening.new_items))
 

@@ -174,6 +174,41 @@ async def test_an_app_may_still_answer_with_an_item(agent, start_proxy):
     assert verdicts(turn.history) == [("ap1", False)]
 
 
+def answers(**approves):
+    return [{"type": "mcp_approval_response", "approval_request_id": k, "approve": v} for k, v in approves.items()]
+
+
+@pytest.mark.parametrize("way", WAYS[:2])
+async def test_an_answer_by_item_is_given_once_too_and_no_part_of_it_can_be_changed(agent, start_proxy, way):
+    api = await start_proxy(agent)
+    body = {way: await new_conversation(api)} if way == "conversation" else {}
+    asked = await talk(api, agent, "Mail it", asking(), asking("ap2"), **body)
+    body = body or {way: asked.id}
+    first = await talk(api, agent, answers(ap1=True, ap2=False), wire.result("ap1"), *said("Sent."), **body)
+    assert (await api.post("/v1/responses", body | {"input": answers(ap1=True, ap2=False)}))["id"] == first.id
+    for changed in (answers(ap1=False, ap2=True), "approve"):
+        assert await refusal(api, body | {"input": changed}, 409) == "already_answered"
+    assert len(agent.calls) == 2
+
+
+@pytest.mark.parametrize("way", WAYS[:2])
+@pytest.mark.parametrize("approvals", ["auto", "client"])
+async def test_a_denial_stands_in_later_turns_but_not_for_a_new_request_with_its_id(agent, start_proxy, way, approvals):
+    app = App(api := await start_proxy(agent, approvals=approvals), agent, way)
+
+    async def answer(turn, approves):
+        turn = await talk(api, agent, answers(**{turn.output[0]["id"]: approves}), *said("So."), **app.body)
+        app.body = {way: turn.id} if way == "previous_response_id" else app.body
+        return turn
+
+    await answer(await app.say("Mail it", asking()), False)
+    await app.say("Thanks", *said("Good.", "m2"))
+    assert await refusal(api, app.body | {"input": answers(ap1=True)}, 409) == "already_answered"
+    if way == "conversation":
+        await api.post(f"/v1/conversations/{app.body[way]}/items", {"items": answers(ap1=True)}, 409)
+    assert verdicts((await answer(await app.say("Now do", asking()), True)).history)[-1][1] is True
+
+
 @pytest.mark.parametrize("way", ["conversation", "text"])
 async def test_a_question_is_asked_and_answered_in_text(agent, start_proxy, way):
     app = App(await start_proxy(agent, approvals="text", question_tools=["ask"]), agent, way)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
+from typing import Literal
 
 from proxy.protocol.model.calls import result_kind
 from proxy.protocol.model.ids import derived_id
@@ -24,10 +25,13 @@ from proxy.protocol.model.items import (
 )
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json, as_text
+from proxy.turn.history import decisions
 from proxy.turn.history.likeness import is_instruction
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
-from proxy.turn.model.record import Turn, Verdict
+from proxy.turn.model.record import Turn
+
+Verdict = Literal["approve", "deny"]
 
 _BACKTICKS = re.compile("`+")
 _HOW_TO_REPLY = re.compile(r"Reply `approve` to allow (it|all [0-9]+), or `deny` to refuse\.")
@@ -85,29 +89,12 @@ def ends_in_verdict(items: Sequence[Json]) -> bool:
     """Whether the items end in `approve` or `deny` for a request in the agent's last message."""
     reply = next((item for item in reversed(items) if not is_instruction(item)), {})
     said = (text_of(item) for item in reversed(items) if is_message(item, "assistant"))
-    return bool(_verdict_in(reply)[0] and _HOW_TO_REPLY.search(next(filter(None, said), "")))
+    return bool(verdict_in(reply)[0] and _HOW_TO_REPLY.search(next(filter(None, said), "")))
 
 
 def not_found() -> RequestError:
     message = "The request for approval cannot be found, so nothing was run. Ask the agent for it again."
     return RequestError("pending_request_not_found", message)
-
-
-def is_repeated(last: Turn, items: Sequence[Json]) -> bool:
-    """Whether a conversation's new input is the answer that began its last turn. Raises if it is the opposite."""
-    verdict, code = _verdict_in(items[0]) if len(items) == 1 else (None, "")
-    if not (verdict and last.answers and last.verdict):
-        return False
-    if is_for_it := last.answers.endswith(code) if code else not (last.ended and last.pending):
-        require_same(last, verdict)
-    return is_for_it
-
-
-def require_same(first: Turn | None, verdict: Verdict) -> None:
-    """For a second answer to one request. `first` gave the first, and is None if it has been deleted."""
-    if first is None or first.verdict != verdict:
-        how = "answered" if first is None else "approved" if first.verdict == "approve" else "denied"
-        raise RequestError("already_answered", f"This request was {how} already, and that cannot be changed.")
 
 
 def with_answers(
@@ -123,28 +110,24 @@ def with_answers(
     asker = f"resp_{prompt[1]}"
     at = next((at for at, entry in enumerate(own) if is_message(entry.shown or {}, "user")), len(own))
     asked = _unanswered([*recent, *own[:at]], question_tools)
-    verdict = _verdict_of_items([*takewhile(lambda entry: entry.kind == "input", reversed(recent)), *own])
+    added = takewhile(lambda entry: entry.kind == "input", reversed(recent))
+    made = decisions.made_in(entry.sent for entry in (*added, *own))
     if asked and at < len(own):
         has_approval = any(type_of(each.shown or {}) == APPROVAL_REQUEST for each in asked)
-        word, code = _verdict_in(own[at].shown or {}) if has_approval else (None, "")
+        word, code = verdict_in(own[at].shown or {}) if has_approval else (None, "")
         if not asker.endswith(code):
             raise not_found()
-        entries[at : at + 1] = _replied(own[at], asked, word, turn.id, edits)
-        verdict = verdict if verdict == "approve" else word
-    return replace(turn, answers=asker, verdict=verdict), entries, edits
+        entries[at : at + 1] = replies = _replied(own[at], asked, word, turn.id, edits)
+        made |= decisions.made_in(entry.shown for entry in replies if word)
+    return replace(turn, answers=asker, decisions=made), entries, edits
 
 
-def _verdict_in(item: Json) -> tuple[Verdict | None, str]:
+def verdict_in(item: Json) -> tuple[Verdict | None, str]:
     """What a user's message says if it is nothing else, and the code that it names."""
     text = text_of(item) if is_message(item, "user") and _is_only_text(item) else ""
     if not (found := _VERDICT.fullmatch(text.strip().lower())):
         return None, ""
     return "approve" if found[1] == "approve" else "deny", found[2] or ""
-
-
-def _verdict_of_items(entries: Sequence[Entry]) -> Verdict | None:
-    items = [entry.sent for entry in entries if entry.sent and type_of(entry.sent) == APPROVAL_RESPONSE]
-    return None if not items else "approve" if any(item.get("approve") for item in items) else "deny"
 
 
 def _is_only_text(message: Json) -> bool:

@@ -23,7 +23,7 @@ from proxy.protocol.model.items import (
 from proxy.protocol.model.revisions import Revisable, with_revisions
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.history import repair, resending, rewording, too_large, trimming
+from proxy.turn.history import decisions, repair, resending, rewording, too_large, trimming
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.failures import SENTENCES
@@ -75,6 +75,7 @@ def input_entries(
             sent = sent | {"id": key}
             cleaned.edits.append(("approval_id_added", key))
         entries.append(Entry("input", for_clients(item, {"id": ids.item_id(item)}), sent))
+    decisions.require_unchanged(entries, earlier)
     return entries, cleaned.edits
 
 

@@ -17,7 +17,6 @@ Approvals = Literal["auto", "client", "hold", "text"]
 WhenBusy = Literal["reject", "queue"]
 SteerState = Literal["pending", "reading", "read", "withdrawn", "returned"]
 PendingKind = Literal["approval", "question"]
-Verdict = Literal["approve", "deny"]
 Reason = Literal["start", "checkpoint", "end", "step", "answers", "recovery", "time_limit", "held_back"]
 # The owner for callers with no credential, who cannot be told apart. Only an id shows that a turn is theirs.
 NOBODY = "local"
@@ -160,7 +159,8 @@ class Turn:
     joined: bool = False
     # The turn whose request in text this one answers, and how. No other turn can answer it.
     answers: str | None = None
-    verdict: Verdict | None = None
+    # What it says of each request for approval, by id. A reply that is no decision leaves this empty.
+    decisions: dict[str, bool] = field(default_factory=dict)
     owner_name: str = ""
     # Large items were added to its conversation since the last turn.
     has_large_additions: bool = False
