@@ -113,7 +113,7 @@ async def test_ctrl_c_ends_a_start_that_waits_for_its_store(python):
 @pytest.mark.soak
 @pytest.mark.parametrize("behind", ["simulator", "demo"])
 async def test_the_pages_example(python, servers, tmp_path, behind):
-    (code,) = blocks("notebooks", "python")
+    (code,) = blocks("quickstart", "python")
     upstream = await asyncio.to_thread(servers.simulator if behind == "simulator" else lambda: servers.command("demo"))
     status, out, err = await ending(await python(code, WORKSPACE=upstream.url, ENDPOINT="any", DATABRICKS_TOKEN="any"))
     assert (status, err, out.count("All figures are simulated")) == (0, "", 1) and not list(tmp_path.iterdir())
