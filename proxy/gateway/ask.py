@@ -1,8 +1,10 @@
 """A request for a turn in the proxy's own terms, whichever front it came by."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from proxy.config.settings import Overrides, RequestOverrides, Route
+from proxy.gateway import libraries
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.threads import Thread
 from proxy.turn.model.errors import RequestError
@@ -30,7 +32,9 @@ class Ask:
     thread: Thread | None = None
 
 
-def options_of(route: Route, path: str, body: Json, overrides: RequestOverrides | None) -> Options:
+def options_of(
+    route: Route, path: str, body: Json, headers: Mapping[str, str], overrides: RequestOverrides | None
+) -> Options:
     options = route.model_dump(include=set(Overrides.model_fields))
     options |= overrides.model_dump(exclude_unset=True) if overrides else {}
     for limit in ("max_segments", "max_duration"):
@@ -42,6 +46,11 @@ def options_of(route: Route, path: str, body: Json, overrides: RequestOverrides 
     if options["tool_items"] == "auto":
         # A framework that sends `tools` runs every call that it sees, on any path.
         is_databricks = path.startswith(_DATABRICKS_BASES) or path.endswith("/invocations")
-        options["tool_items"] = "calls" if is_databricks and "tools" not in body else "hosted"
+        # The AI SDK has a provider for each form, and each raises on a whole reply in the other.
+        reads_only_hosted = libraries.is_ai_sdk_for_openai(headers, body)
+        is_hosted = not is_databricks or "tools" in body or reads_only_hosted
+        options["tool_items"] = "hosted" if is_hosted else "calls"
+        if is_hosted and libraries.is_ai_sdk(headers) and body.get("stream") is False:
+            options["tools_in_output"] = False
     options["answer_only"] |= asks_for_json(body) and not (overrides and "answer_only" in overrides.model_fields_set)
     return Options(**options)

@@ -12,6 +12,7 @@ from proxy.fronts.errors import error_body
 from proxy.fronts.interface import Asked, Call, Encoder, Endpoint, Parsed, Relayed, Reply, Watcher
 from proxy.gateway.gateway import AgentRefusedError, Reads
 from proxy.gateway.handle import Handle
+from proxy.gateway.libraries import is_ai_sdk
 from proxy.gateway.visit import Visit
 from proxy.gateway.watching import watch
 from proxy.protocol.wire import jsonio, sse
@@ -158,8 +159,8 @@ class TurnReply:
         turn_id = self._handle.turn.id
         if not (failure := error_in(response)):
             return self.as_json(response)
-        # No client repeats a 504 or a 400 that carries this header, and a repeat would run the task again.
-        status = 504 if failure["severity"] == "error" else 400
+        # A repeat would run the task again. Only the AI SDK repeats a 504 that carries this header, and none a 400.
+        status = 504 if failure["severity"] == "error" and not is_ai_sdk(self._request.headers) else 400
         # databricks-sdk repeats a request whose `error` has words such as "Unexpected error", so the agent's stay out.
         body = error_body(status, failure["code"], f"{failure['message']} ({turn_id} has the cause)")
         body["message"] = f"{failure['message']} ({failure['detail']})"

@@ -11,6 +11,7 @@ from proxy.config.settings import RequestOverrides, Route
 from proxy.fronts.parsing import MAX_INPUT_ITEMS, Body, Id, checked
 from proxy.gateway.ask import Ask, options_of
 from proxy.gateway.callers import digest
+from proxy.gateway.libraries import is_ai_sdk_for_openai
 from proxy.protocol.model.items import user_message
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request
@@ -82,7 +83,8 @@ def ask_of(route: Route, path: str, body: Json, headers: Mapping[str, str]) -> A
         route=route.name,
         path=path,
         body={name: value for name, value in body.items() if name not in _OWN_KEYS},
-        options=options_of(route, path, body, given.longtask),
+        options=options_of(route, path, body, headers, given.longtask),
+        sends_references=is_ai_sdk_for_openai(headers, body),
         background=bool(given.background),
         store=given.store is not False,
         digest=digest(json.dumps([endpoint_in(path), body], sort_keys=True)) if key or tries is not None else "",
