@@ -76,7 +76,10 @@ def rewordings(earlier: Sequence[Entry], replayed: Sequence[Json], is_proven: bo
     changes: list[tuple[int, Sequence[Json], Sequence[Json]]] = []
     for old, new in pairs:
         at = old.start + len(old.before)
-        changes += [(at + len(old.question), old.after, new.after), (at, old.question, new.question)]
+        changes.append((at + len(old.question), old.after, new.after))
+        # An "approve" never goes to the agent, however it is worded.
+        if old.question and entries[at].sent:
+            changes.append((at, old.question, new.question))
         changes.append((old.start, old.before, new.before))
     changes.append((0, items[: pairs[-1][0].start], replayed[: pairs[-1][1].start]))
     return [

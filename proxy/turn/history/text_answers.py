@@ -36,6 +36,8 @@ Verdict = Literal["approve", "deny"]
 _BACKTICKS = re.compile("`+")
 _HOW_TO_REPLY = re.compile(r"Reply `approve` to allow (it|all [0-9]+), or `deny` to refuse\.")
 _VERDICT = re.compile(r"(approve|deny)(?: ([0-9a-f]{8}))?")
+# Open WebUI puts a chat's documents before each new message. They cannot pose as that, since it follows the last tag.
+_DOCUMENTS = re.compile(r"\A### Task:\n.*\n</context>\n", re.DOTALL)
 _PROMPT_ID = re.compile(r"ltp_(\w+)_prompt")
 
 
@@ -125,7 +127,7 @@ def with_answers(
 def verdict_in(item: Json) -> tuple[Verdict | None, str]:
     """What a user's message says if it is nothing else, and the code that it names."""
     text = text_of(item) if is_message(item, "user") and _is_only_text(item) else ""
-    if not (found := _VERDICT.fullmatch(text.strip().lower())):
+    if not (found := _VERDICT.fullmatch(_DOCUMENTS.sub("", text).strip().lower())):
         return None, ""
     return "approve" if found[1] == "approve" else "deny", found[2] or ""
 
