@@ -122,4 +122,5 @@ async def _parent(instance: Instance, caller: Caller, turn_id: str) -> Turn:
         raise RequestError("previous_response_not_found", error.message, "previous_response_id") from None
     if not parent.ended:
         raise conversations.busy()
+    queue.require_begun(parent)
     return parent

@@ -98,6 +98,8 @@ async def test_stop_withdraws_one_turn_and_the_rest_go_on(line, agent):
     await line.call.finish(*said("1"))
     assert texts((await agent.next_call()).history) == ["First", "1", "Third"]
     assert await line.input_of(second) == ["Second"] and (await line.end_of(second))["status"] == "cancelled"
+    # Its input lies before the answer that it was to follow.
+    await line.api.post("/v1/responses", {"input": "And?", "previous_response_id": second}, 400)
 
 
 @pytest.mark.parametrize(

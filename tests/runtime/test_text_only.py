@@ -184,6 +184,14 @@ async def test_an_unstored_turn_that_asks_is_kept_only_until_it_is_answered(agen
     await eventually(lambda: is_dropped(asked.id))
 
 
+async def test_an_unstored_request_in_a_conversation_is_answered_only_by_its_turn(agent, start_proxy):
+    api = await start_proxy(agent)
+    asked, reply = await ask(api, agent, "conversation", store=False)
+    assert await refusal(api, reply("approve"), 404) == "pending_request_not_found" and len(agent.calls) == 1
+    turn = await talk(api, agent, "approve", *said("Sent."), previous_response_id=asked.id, store=False)
+    assert verdicts(turn.history) == [("ap1", True)]
+
+
 async def test_an_app_may_still_answer_with_an_item(agent, start_proxy):
     api = await start_proxy(agent, approvals="text")
     asked = await talk(api, agent, "Mail it", asking())

@@ -87,15 +87,23 @@ def _fence_for(text: str, least: int) -> str:
     return "`" * max(least, 1 + max(map(len, _BACKTICKS.findall(text)), default=0))
 
 
-def ends_in_verdict(items: Sequence[Json]) -> bool:
+def require_no_verdict(turn: Turn, items: Sequence[Json]) -> None:
+    """For a turn that answers no request. The agent would take the word for a new task."""
+    if _ends_in_verdict(items):
+        raise _not_found()
+    if turn.conversation_id and not turn.request.store and items and verdict_in(items[-1])[0]:
+        raise _not_found("With store: false it is in no conversation, so answer with previous_response_id.")
+
+
+def _ends_in_verdict(items: Sequence[Json]) -> bool:
     """Whether the items end in `approve` or `deny` for a request in the agent's last message."""
     reply = next((item for item in reversed(items) if not is_instruction(item)), {})
     said = (text_of(item) for item in reversed(items) if is_message(item, "assistant"))
     return bool(verdict_in(reply)[0] and _HOW_TO_REPLY.search(next(filter(None, said), "")))
 
 
-def not_found() -> RequestError:
-    message = "The request for approval cannot be found, so nothing was run. Ask the agent for it again."
+def _not_found(advice: str = "Ask the agent for it again.") -> RequestError:
+    message = f"The request for approval cannot be found, so nothing was run. {advice}"
     return RequestError("pending_request_not_found", message)
 
 
@@ -118,7 +126,7 @@ def with_answers(
         has_approval = any(type_of(each.shown or {}) == APPROVAL_REQUEST for each in asked)
         word, code = verdict_in(own[at].shown or {}) if has_approval else (None, "")
         if not asker.endswith(code):
-            raise not_found()
+            raise _not_found()
         entries[at : at + 1] = replies = _replied(own[at], asked, word, turn.id, edits)
         made |= decisions.made_in(entry.shown for entry in replies if word)
     return replace(turn, answers=asker, decisions=made), entries, edits

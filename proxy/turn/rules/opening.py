@@ -68,8 +68,8 @@ def opening_of(
 
     question_tools = {name for each in (turn, last) if each for name in each.request.options.question_tools}
     turn, own, answered = text_answers.with_answers(turn, own, earlier, question_tools)
-    if not turn.answers and text_answers.ends_in_verdict(resending.resolved(items, referenced)):
-        raise text_answers.not_found()
+    if not turn.answers:
+        text_answers.require_no_verdict(turn, resending.resolved(items, referenced))
     if go_on:
         own.append(follow_up.message_entry("continue", derived_id("msg", turn.id, "c"), go_on))
 

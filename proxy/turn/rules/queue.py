@@ -35,6 +35,14 @@ def require_room(length: int) -> None:
         raise RequestError("too_many_requests_queued", message)
 
 
+def require_begun(parent: Turn) -> None:
+    if parent.queued:
+        message = (
+            "That turn never left the queue, so it has no history to build on. Use its conversation, or resend it."
+        )
+        raise RequestError("previous_response_not_found", message, "previous_response_id")
+
+
 def input_of(entries: Sequence[Entry]) -> list[Json]:
     """What a turn that has not begun was given."""
     return [
