@@ -1,5 +1,6 @@
 """What stays the same of an item when an app stores it and sends it back."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -40,13 +41,22 @@ def essence(item: Json) -> tuple[str, ...]:
     """What an item says. For a message, that is its role, its words and each of its files."""
     if type_of(item) != "message":
         kind = call_kind(item)
-        said = (item.get(key) for key in ("name", kind.payload if kind else "arguments", "output", "approve"))
+        payload = _without_layout(item.get(kind.payload if kind else "arguments"))
+        said = item.get("name"), payload, item.get("output"), item.get("approve")
         return type_of(item), call_key(item), *(as_text(each) if each else "" for each in said)
     content = item.get("content")
     parts = content if isinstance(content, list) else ()
     files = (part for part in parts if isinstance(part, dict) and "text" not in part and "refusal" not in part)
     role = string_at(item, "role") or "assistant"
     return role, words_of(item).strip(), *(json.dumps(part, sort_keys=True) for part in files)
+
+
+def _without_layout(arguments: object) -> object:
+    """Frameworks parse a call's arguments, and write them anew when they send it back."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(arguments, str):
+            return json.dumps(parsed, sort_keys=True) if (parsed := json.loads(arguments)) != {} else ""
+    return arguments
 
 
 def has_steps(stored: Sequence[Json], replayed: Sequence[Json]) -> bool:
