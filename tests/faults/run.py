@@ -31,7 +31,7 @@ from tests.support.processes import Servers
 from tests.vendors.vendor import Vendor
 
 AGENTS = ("supervisor", "background", "durable", "genie")
-PROTOCOLS = {"responses": 6, "chat": 1, "websocket": 1, "mcp": 1}
+PROTOCOLS = {"responses": 6, "chat": 1, "websocket": 1, "mcp": 1, "ag-ui": 1}
 REPLICAS = 3
 PACE = 0.15
 _TURN_WITHIN = 300

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import aiohttp
 
-from tests.faults.other_protocols import turn_over_chat, turn_over_mcp, turn_over_websocket
+from tests.faults.other_protocols import turn_over_ag_ui, turn_over_chat, turn_over_mcp, turn_over_websocket
 from tests.support.api import Stream, scenario
 from tests.support.well_formed import TERMINAL
 
@@ -116,8 +116,9 @@ class User:
         self.turn_id = self.seen.turn_id
 
     async def _start_over_other_protocol(self):
-        """Neither can resume, so what is left of the turn is read over HTTP."""
-        task, talk = self.task, {"chat": turn_over_chat, "websocket": turn_over_websocket}[self.plan.protocol]
+        """If its connection breaks, what is left of the turn is read over HTTP."""
+        talks = {"chat": turn_over_chat, "websocket": turn_over_websocket, "ag-ui": turn_over_ag_ui}
+        task, talk = self.task, talks[self.plan.protocol]
         for attempt in itertools.count(1):
             api = self._random.choice(self._fleet.serving).using(Idempotency_Key=self.task)
             self.seen = await talk(api, await self._body(), self.plan.patience)
