@@ -26,7 +26,10 @@ async def test_the_successor_reads_every_delta_of_the_other(store, open_with, co
     assert await numbers(successor, "t") == [0, 1, 2, 3, 4, 5]
 
 
-async def test_an_instance_that_writes_keeps_its_lease_and_one_that_is_gone_is_known_dead(store, open_with, config):
+async def test_an_instance_that_writes_keeps_its_lease_and_one_that_is_gone_is_known_dead(
+    store, open_with, config, monkeypatch
+):
+    monkeypatch.setattr("proxy.store.sqlite._RENEW_EVERY", 0)
     await store.database.make_way()
     successor = await open_with(**config)
     await successor.database.fetch("UPDATE instances SET renewed_at = 1")
