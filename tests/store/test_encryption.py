@@ -20,6 +20,7 @@ from proxy.store.database import Batch, StoreSetupError, StoreUnavailableError
 from proxy.store.outbox import Hook
 from proxy.store.turns import Write
 from tests.runtime.talk import assistant, talk
+from tests.runtime.test_queue import QUEUE
 from tests.store.stock import add, add_conversation, batch, chunk, end, entry, numbers
 from tests.store.test_formats import FOREVER, Old, assert_still_says
 from tests.support import postgres, wire
@@ -152,6 +153,41 @@ async def test_a_history_is_recognised_across_the_encryption(start_proxy, agent,
     history = [rules, wire.user("And?"), assistant("Thus."), wire.user("Next?")]
     third = await talk(api.using("ann"), agent, history, *wire.said("None.", "m3"))
     assert third.edits["history_recognised"] == [second.id]
+
+
+async def test_search_usage_and_a_queue_outlast_the_encryption_and_a_new_key(start_proxy, agent, config, opened):
+    async def ids(path):
+        return [each["id"] for each in (await api.get(f"/v1/{path}"))["data"]]
+
+    proxy = await start_proxy(agent, store=config, approvals="hold")
+    api = proxy.using("ann", X_Request_Id="knownrequest")
+    chat = (await api.post("/v1/conversations", {"metadata": {"title": "The knowntitle"}}))["id"]
+    body = {"conversation": chat, "user": "knownuser", "metadata": {"a": "knownticket"}, **QUEUE}
+    turn_ids = [await api.start(**body)]
+    await (await agent.next_call()).finish(wire.approval())
+    await (await api.resume(turn_ids[0])).until("waiting")
+    for given in ((OLD,), (NEW, OLD)):
+        turn_ids.append(await api.start("knownqueued", **body))
+        await proxy.shut_down()
+        async with opened(*given) as store:
+            await keys.rekey(store.database)
+        with_key = {"store": config | {"key_env": "KEYS"}, "environ": {"KEYS": given[0]}}
+        proxy = await start_proxy(agent, approvals="hold", **with_key)
+        api = proxy.using("ann", X_Request_Id="knownrequest")
+
+    assert not found_in(config, ["known"])
+    for query in ("metadata[a]=knownticket", "user=knownuser", "request_id=knownrequest", f"conversation={chat}"):
+        assert await ids(f"responses?order=asc&{query}") == turn_ids
+    assert await ids("conversations?q=KnownTitle&state=waiting") == [chat]
+    streams = [await api.resume(each) for each in turn_ids]
+    await api.answer(turn_ids[0], "ap1", approve=True)
+    for stream in streams:
+        call = await agent.next_call()
+        await call.finish(*wire.said("So."), wire.completed(usage={"input_tokens": 5}))
+        await stream.rest()
+    assert wire.texts(call.history) == ["Why?", "So.", "knownqueued", "So.", "knownqueued"]
+    [totals] = (await api.get("/v1/usage"))["data"]
+    assert (totals["turns"], totals["segments"], totals["input_tokens"]) == (3, 4, 15)
 
 
 @pytest.mark.parametrize(
