@@ -36,8 +36,11 @@ class Queue:
         due = await instance.store.lookups.first_in_queues(list(instance.store.records.given_up))
         self._due_since = {turn_id: self._due_since.get(turn_id, now) for turn_id in due}
         for turn_id, since in self._due_since.items():
-            is_ours = turn_id in self._credentials or now - since >= _HEAD_START
-            if is_ours and not instance.leaving and instance.drivers.count < instance.settings.server.max_turns:
+            if turn_id in self._credentials:
+                is_ours = instance.finishes_queues or not instance.leaving
+            else:
+                is_ours = now - since >= _HEAD_START and not instance.leaving
+            if is_ours and instance.drivers.count < instance.settings.server.max_turns:
                 with contextlib.suppress(RequestError):
                     await self._begin(turn_id)
         await self._hand_on_credentials()

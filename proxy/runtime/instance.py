@@ -36,6 +36,8 @@ class Instance(Context):
         self.drivers.listeners.append(self.poller.wake)
         self.readers = Readers(self, self.drivers, self.poller)
         self.presence = Presence(self, self.drivers)
+        # A drain with no deadline runs the turns that were queued here, since their tokens and readers cannot move.
+        self.finishes_queues = False
 
     async def start(self, receivers: list[Receiver]) -> None:
         self.tasks.repeat(self.drivers.flusher.run)
@@ -49,6 +51,7 @@ class Instance(Context):
     async def drain(self, relays: Callable[[], int]) -> None:
         """Take no new turns, and wait for the running ones to end or move, and for their readers."""
         self.leaving = True
+        self.finishes_queues = self.settings.server.drain is None
         await self.store.database.make_way()
         for driver in self.drivers:
             driver.post(inputs.Draining())
@@ -70,13 +73,15 @@ class Instance(Context):
             if sum(left.values()) > stages["free"] + stages["queued"]:
                 busy_at = now
             # A turn that nobody has taken by then has no instance to go to.
-            return not any(left.values()) or now - busy_at > _TAKEN_WITHIN
+            has_queue = self.finishes_queues and self.drivers.kept_credentials
+            return not (has_queue or any(left.values())) or now - busy_at > _TAKEN_WITHIN
 
         await _until(is_done, self.settings.server.drain)
 
     async def interrupt(self) -> None:
         """End whatever still runs, with its work kept."""
         self.leaving = True
+        self.finishes_queues = False
 
         def halted() -> bool:
             for driver in self.drivers:

@@ -252,3 +252,20 @@ async def test_a_drain_does_not_wait_for_the_reader_of_a_queued_turn(agent, star
     await line.call.finish(wire.approval())
     await asyncio.wait_for(api.proxy.state.instance.drain(lambda: 0), 20)
     assert (await line.status())["queued"] == [stream.id] and len(agent.calls) == 1
+
+
+async def test_a_drain_runs_the_queue_whose_token_it_has_to_its_end(agent, start_proxy):
+    api = await start_proxy(agent)
+    line = await Line().open(api.using("ann"), agent)
+    stream = await line.api.stream("Second", conversation=line.id, **QUEUE)
+    await line.add("Third")
+    draining = asyncio.create_task(api.proxy.state.instance.drain(lambda: 0))
+    await eventually(lambda: asyncio.sleep(0, api.proxy.state.instance.leaving))
+    await line.call.finish(*said("1"))
+    for answer in ("2", "3"):
+        call = await agent.next_call()
+        assert call.headers["Authorization"] == "Bearer ann" and not draining.done()
+        await call.finish(*said(answer))
+    await draining
+    assert (await stream.final())["status"] == "completed"
+    assert await line.said() == ["First", "1", "Second", "2", "Third", "3"]
