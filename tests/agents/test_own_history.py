@@ -13,6 +13,10 @@ from tests.support.wire import completed, delta, done, kinds, message, message_i
 KEEPING = only("durable", "genie")
 
 
+def to_template(*questions):
+    return [{"role": "user", "content": each} for each in questions]
+
+
 @only("durable")
 async def test_a_session_gets_each_message_once(kind, agent):
     kind.vendor.relay_to(agent)
@@ -23,7 +27,7 @@ async def test_a_session_gets_each_message_once(kind, agent):
         await call.end(message("Yes"))
         await (await api.resume(turn_id)).final()
         bodies, link = [*bodies, call.body], {"previous_response_id": turn_id}
-    assert [body["input"] for body in bodies] == [[user("First?")], [user("Second?")]]
+    assert [body["input"] for body in bodies] == [to_template("First?"), to_template("Second?")]
     assert bodies[0]["session_id"] == bodies[1]["session_id"] and bodies[0]["id"] != bodies[1]["id"]
 
 
@@ -77,7 +81,7 @@ async def test_input_that_was_only_stored_is_sent_once_and_without_the_answer_be
     for note in ("A note", "Another"):
         await socket.create(note, generate=False, previous_response_id=(await socket.final())["id"])
     await socket.create("Second?", previous_response_id=(await socket.final())["id"])
-    assert (await agent.next_call()).body["input"] == [user("A note"), user("Another"), user("Second?")]
+    assert (await agent.next_call()).body["input"] == to_template("A note", "Another", "Second?")
 
 
 async def test_a_conversation_of_one_genie_agent_is_not_sent_to_another(start_proxy, agent):
@@ -185,7 +189,7 @@ async def test_a_message_that_is_held_back_outlasts_a_second_approval_and_a_hand
     call = await agent.next_call()
     assert [each.body["input"] for each in agent.calls[1:]] == [
         *[{"messages": [], "resume": True}] * 2,
-        [user("And report")],
+        to_template("And report"),
     ]
     stream = await api.resume(turn_id)
     await call.send(delta("The ", "m2"))

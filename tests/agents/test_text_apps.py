@@ -67,7 +67,8 @@ async def test_an_approval_in_text_resumes_the_session(kind, agent):
         assert [(each["type"], each["call_id"]) for each in bodies[1]["input"]["resume"]["decisions"]] == [
             (decision, "k1")
         ]
-        assert bodies[2]["input"] == [user("Thanks")] and len({body["session_id"] for body in bodies}) == 1
+        assert bodies[2]["input"] == [{"role": "user", "content": "Thanks"}]
+        assert len({body["session_id"] for body in bodies}) == 1
 
 
 @KEEPING

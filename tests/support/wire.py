@@ -68,7 +68,7 @@ def checkpoint(checkpoint_id="continue_1", step=1, **extra):
 
 
 def user(text):
-    return {"role": "user", "content": text}
+    return {"type": "message", "role": "user", "content": text}
 
 
 def text_of(item):

@@ -9,7 +9,7 @@ from proxy.agents import sessions
 from proxy.agents.genie.run import GenieRun
 from proxy.agents.interface import Agent, SegmentRequest, Translator, UnfitError
 from proxy.agents.signs import Catalog, Signs
-from proxy.protocol.model.items import Entry, string_at
+from proxy.protocol.model.items import Entry, string_at, user_message
 from proxy.protocol.stitch.stitcher import Stitcher
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.transcript import AgentHistory
@@ -52,7 +52,7 @@ class Genie(Agent):
         question = sessions.as_one_message(sessions.unsent(turn, history, additions))
         if question is None:
             raise UnfitError(_ONLY_TEXT)
-        message = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": question}]}
+        message = user_message([{"type": "input_text", "text": question}])
         body: Json = {"input": [message]} | ({"conversation_id": turn.agent_session} if turn.agent_session else {})
         if (enable_viz := turn.request.body.get("enable_viz")) is not None:
             body["enable_viz"] = enable_viz

@@ -71,8 +71,9 @@ def approval_run_by(item: Json) -> str:
     return string_at(item, "approval_request_id") if item.get("type") == "mcp_call" else ""
 
 
-def user_message(text: str) -> Json:
-    return {"role": "user", "content": text}
+def user_message(content: str | list[Json]) -> Json:
+    """OpenAI lets a message leave out its type, and Open Responses does not."""
+    return {"type": "message", "role": "user", "content": content}
 
 
 def output_text(text: str) -> Json:

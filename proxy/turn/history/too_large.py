@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from proxy.protocol.model.calls import result_kind
-from proxy.protocol.model.items import Entry, call_key, is_message, string_at, type_of
+from proxy.protocol.model.items import Entry, call_key, is_message, string_at, type_of, user_message
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.repair import Edit
@@ -57,12 +57,12 @@ def _less_rejected(item: Json, detail: str) -> Json | None:
     if not is_message(item, "user"):
         return None
     if _ABOUT_THE_WORDS.search(detail):
-        return {"role": "user", "content": REFUSED_NOTE}
+        return user_message(REFUSED_NOTE)
     parts = item["content"] if isinstance(item.get("content"), list) else []
     words = [part for part in parts if isinstance(part, dict) and "text" in part]
     if len(words) == len(parts) or not _ABOUT_A_FILE.search(detail):
         return None
-    return {"role": "user", "content": [*words, {"type": "input_text", "text": REFUSED_NOTE}]}
+    return user_message([*words, {"type": "input_text", "text": REFUSED_NOTE}])
 
 
 def may_be_refused(entries: Sequence[Entry]) -> bool:
@@ -76,7 +76,9 @@ def can_be_left_out(item: Json) -> bool:
 
 def note_for(item: Json, size: int) -> Json:
     note = NOTE.format(size)
-    return item | {"output": note} if result_kind(item) else {"role": item.get("role") or "assistant", "content": note}
+    if result_kind(item):
+        return item | {"output": note}
+    return {"type": "message", "role": item.get("role") or "assistant", "content": note}
 
 
 def edit_for(entry: Entry) -> Edit:
