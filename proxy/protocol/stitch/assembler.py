@@ -179,7 +179,17 @@ class Assembler:
             self._finish(draft, event, place, may_defer=self.in_lifecycle)
 
     def end_lifecycle(self, listed: list[Json]) -> None:
-        """`listed` is the terminal event's `output`. It has the last word on each item."""
+        """`listed` is the terminal event's `output`."""
+        last_words = self.take_listing(listed)
+        self._listings.remember({each: each.item for each in self._told} | last_words)
+        self._finished.end_lifecycle(self._told)
+        self._told = []
+        self._begun = {}
+        self._lifecycle += 1
+        self.in_lifecycle = False
+
+    def take_listing(self, listed: list[Json]) -> dict[Told, Json]:
+        """A listing has the last word on each of its items, until the next."""
         self._release_results()
         told = list(self._told)
         for draft in (each for each in self._begun if each.index in self._stitcher.drafts):
@@ -192,12 +202,7 @@ class Assembler:
         self._release_deferred()
         last_words = {self._take_listed(item, earlier): item for item, earlier in pairs}
         self._stitcher.entries += self._order.settle(list(last_words))
-        self._listings.remember({each: each.item for each in self._told} | last_words)
-        self._finished.end_lifecycle(self._told)
-        self._told = []
-        self._begun = {}
-        self._lifecycle += 1
-        self.in_lifecycle = False
+        return last_words
 
     def close(self, is_whole: bool) -> None:
         """In a segment that is whole, an item needs no `done` event if all that it says is there."""

@@ -77,6 +77,7 @@ class Listings:
         for test in _BY_NAME:
             _pair_by(test, listed, own, free, pairs)
         _pair_earlier(enumerate(listed), own, unpaired, pairs)
+        _pair_by_beginning(listed, free, pairs)
         _pair_in_order(listed, free, pairs)
         return [(item, pairs.get(position)) for position, item in enumerate(listed)]
 
@@ -143,6 +144,16 @@ def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: d
             for told in pieces:
                 del free[told]
             return
+
+
+def _pair_by_beginning(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told]) -> None:
+    """The text that was cut off may be listed under another id. A new holder also lacks an id that was replaced."""
+    cut_off = {type_of(told.item): told for told in free if told.draft and type_of(told.item) in _SAYING}
+    for position, item in enumerate(listed if cut_off else ()):
+        told = None if position in pairs else cut_off.get(type_of(item))
+        if told and (begun := _words_of(told.item).strip()) and _words_of(item).lstrip().startswith(begun):
+            pairs[position] = cut_off.pop(type_of(item))
+            del free[told]
 
 
 def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict[int, Told]) -> None:

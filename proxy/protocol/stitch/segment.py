@@ -142,7 +142,7 @@ class SegmentParser:
         self.repeat = None
         if len(items) <= self._assembler.item_count:
             return False
-        self._assembler.end_lifecycle(items)
+        self._assembler.take_listing(items)
         self.read(())
         return True
 
