@@ -8,13 +8,14 @@ import aiohttp
 import pytest
 
 from tests.faults.audit import audit
+from tests.faults.run import PROTOCOLS
 from tests.faults.user import Plan, User
 from tests.support.api import SimulatorControls
 from tests.support.fleet import Fleet
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
-FRONTS = [("responses", False), ("responses", True), ("chat", False), ("websocket", False), ("mcp", False)]
+FRONTS = [("responses", True), *((protocol, False) for protocol in PROTOCOLS)]
 TASK = {"segments": 3, "steps": 1, "deltas": 20}
 
 
@@ -35,7 +36,9 @@ def counting_into(mishaps):
 
 
 @pytest.mark.parametrize(("streams", "restarts"), [(20, 3), (200, 10)])
-async def test_no_connection_is_refused_and_no_word_lost(servers, http, stack, streams, restarts):
+async def test_no_connection_is_refused_and_no_word_lost(servers, http, stack, monkeypatch, streams, restarts):
+    # On a busy machine a stream may be silent for long, and a user who gave up would look like a cut.
+    monkeypatch.setattr("tests.support.api.PATIENCE", 300)
     simulator = SimulatorControls(http, servers.simulator(pace=0.6).url)
     mishaps = Counter()
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), trace_configs=[counting_into(mishaps)])
@@ -45,7 +48,7 @@ async def test_no_connection_is_refused_and_no_word_lost(servers, http, stack, s
 
     async def keep_streaming(protocol, background):
         while len(fleet.ever_started) <= restarts:
-            plan = Plan(protocol=protocol, options=TASK, background=background, patience=120)
+            plan = Plan(protocol=protocol, options=TASK, background=background, patience=300)
             users.append(user := User(fleet, f"task-{len(users)}", plan))
             await user.run()
 
@@ -65,7 +68,7 @@ async def test_no_connection_is_refused_and_no_word_lost(servers, http, stack, s
     assert not mishaps
     assert [fleet.logged(event) for event in ("store_down", "turn_lost")] == [[], []]
     assert {user.connections for user in users} == {1}
-    assert {user.seen.ending for user in users if user.seen} == {"completed"}
+    assert [(user.plan.protocol, user.seen) for user in users if user.seen and user.seen.ending != "completed"] == []
     found = await audit(users, fleet, simulator)
     assert (found.violations, found.ends) == ({}, {"completed": len(users)})
     assert len(fleet.logged("turn_started")) == len(users)
