@@ -6,7 +6,7 @@ import pytest
 
 from tests.agents.conftest import durable, kind, only, shared_vendor
 from tests.support import wire
-from tests.support.ag_ui import Thread, message, resume
+from tests.support.ag_ui import Thread, message, new_id, resume
 
 __all__ = ["durable", "kind", "shared_vendor"]
 
@@ -82,6 +82,22 @@ async def test_a_run_with_nothing_new_goes_on_after_a_failure(thread, play):
     del thread.messages[1:]
     history = (await play(thread, None, *wire.said("So."))).call.history
     assert history[2]["output"] == "42" and history[3]["content"].startswith("Continue the task")
+
+
+async def test_a_result_for_a_stopped_call_starts_nothing(thread, begin, agent):
+    run, call = await begin(thread, "Why?")
+    await call.send(wire.call())
+    call_id = (await run.until("TOOL_CALL_END"))["toolCallId"]
+    await thread.api.stop(run.id)
+    thread.messages.append(message("No such tool", "tool", toolCallId=call_id))
+    assert await thread.refusal(400) == "invalid_request" and len(agent.calls) == 1
+
+
+async def test_a_history_whose_ids_are_all_new_is_not_doubled(thread, heard):
+    for question in "123":
+        thread.messages = [each | {"id": new_id()} for each in thread.messages]
+        history = await heard(thread, question)
+    assert history == ["1", "A", "2", "A", "3"]
 
 
 async def test_two_owners_never_meet(thread, heard, play):

@@ -60,7 +60,7 @@ def news_in(thread: Thread, given: Sequence[Json], last: Turn | None, earlier: S
     if thread.replies:
         message = "The thread does not wait for this answer, so nothing was run. It may have been answered already."
         raise RequestError("pending_request_not_found", message, "resume")
-    if last and last.failure and not lacking:
+    if last and last.failure and not (lacking or _has_own_result(items, stored)):
         # To start again from the question would run its tools twice.
         return News([], rewordings)
     if known and CLIENT_ID in items[-1]:
@@ -88,8 +88,12 @@ def _compared(items: list[Json], stored: Sequence[Entry]) -> tuple[list[Json], l
     numbers = {item[CLIENT_ID]: number for number, item in reversed(list(enumerate(asked)))}
     # A client may have dropped its oldest messages, or have put a summary in their place.
     first = next((number for number, at in enumerate(places) if items[at][CLIENT_ID] in numbers), None)
+    if first is None and not places:
+        return [], [], []
     if first is None:
-        return [], items[places[0] if asked else 0 :] if places else [], []
+        # With an answer between its messages, it is a whole history whose ids are new. Else it is only the newest.
+        is_whole = not asked or any(CLIENT_ID not in item for item in items[places[0] : places[-1]])
+        return ([], items, asked) if is_whole else ([], items[places[0] :], [])
     asked = asked[numbers[items[places[first]][CLIENT_ID]] :]
     places = places[first:]
     pairs = zip(asked, (items[at] for at in places), strict=False)
@@ -118,6 +122,13 @@ def _answers(thread: Thread, last: Turn) -> list[Json]:
         for asked, reply in replies
         if reply
     ]
+
+
+def _has_own_result(items: Sequence[Json], stored: Sequence[Entry]) -> bool:
+    """Frameworks answer a call that was left open, and run again by themselves. That must not undo a Stop."""
+    known = {call_key(entry.shown) for entry in stored if entry.shown and result_kind(entry.shown)}
+    newest = takewhile(lambda item: CLIENT_ID not in item, reversed(items))
+    return any(result_kind(item) and call_key(item) not in known for item in newest)
 
 
 def _results(items: Sequence[Json], last: Turn, stored: Sequence[Entry]) -> list[Json]:
