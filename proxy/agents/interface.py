@@ -125,8 +125,12 @@ class Agent(ABC):
     def abilities(self, turn: Turn) -> Abilities: ...
 
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
-        """A new turn as it is stored. It follows `last`, with `new_items` since. Raises if the agent cannot take it."""
+        """A new turn as it is stored. It follows `last`, with `new_items` since."""
         return turn
+
+    def require_fit(self, turn: Turn, history: AgentHistory) -> None:
+        """Raises RequestError if the agent cannot be sent this new turn."""
+        return
 
     @abstractmethod
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:

@@ -82,7 +82,11 @@ async def build_on(
     last = past.last
     if last and branching.may_fork_session(turn, last) and await store.lookups.has_successor(last):
         last = None
-    return replace(opening, turn=agent_of(route).opening(turn, last, opening.history, opening.new_items))
+    agent = agent_of(route)
+    turn = agent.opening(turn, last, opening.history, opening.new_items)
+    if not opening.echo:
+        agent.require_fit(turn, opening.history)
+    return replace(opening, turn=turn)
 
 
 async def _blank(instance: Instance, caller: Caller, ask: Ask, turn_id: str, within: Conversation | None) -> Turn:

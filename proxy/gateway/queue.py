@@ -5,11 +5,12 @@ import contextlib
 import time
 
 from proxy.gateway import access, openings
-from proxy.runtime.driver.record_writer import write_of
+from proxy.runtime.driver.record_writer import first_write_of
 from proxy.runtime.instance import Instance
 from proxy.runtime.timings import POLL_EVERY
 from proxy.store.records import Stored
 from proxy.store.turns import Write
+from proxy.turn.machine import echo
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.rules import queue
@@ -59,7 +60,10 @@ class Queue:
                 return None, False
             if isinstance(opening, str):
                 return Write(queue.dropped(turn, opening)), True
-            return write_of(queue.beginning(opening, time.time()), turn.next_sequence, 0)[0], True
+            change = queue.beginning(opening, time.time())
+            if opening.echo:
+                echo.end(change, opening.echo)
+            return first_write_of(self._instance.settings, change, turn.next_sequence)[0], not opening.echo
 
         await self._instance.drivers.change(turn_id, rule, self._credentials.get(turn_id))
 
@@ -78,9 +82,7 @@ class Queue:
         items = queue.input_of(await store.entries.of_turn(turn.id))
         past = Past(last, await store.entries.of_conversation(turn.conversation_id))
         opening = await openings.build_on(store, route, turn, items, {}, past, turn.queued.go_on)
-        if isinstance(opening, Stored):
-            return "the request that it answers was answered already"
-        return "it has only results for calls that the agent ran itself" if opening.echo else opening
+        return "the request that it answers was answered already" if isinstance(opening, Stored) else opening
 
     async def _hand_on_credentials(self) -> None:
         """Forget those of turns that have left the queue. One that began elsewhere may be waiting for its own."""

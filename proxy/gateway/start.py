@@ -16,7 +16,7 @@ from proxy.runtime.context import new_id
 from proxy.runtime.driver.driver import Driver
 from proxy.runtime.driver.first_status import FirstStatus
 from proxy.runtime.driver.memory import TurnMemory
-from proxy.runtime.driver.record_writer import write_of
+from proxy.runtime.driver.record_writer import first_write_of, write_of
 from proxy.runtime.instance import Instance
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.store import conversations
@@ -24,7 +24,6 @@ from proxy.store.database import StoreUnavailableError
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
-from proxy.turn.history.recognition import digest_at_end
 from proxy.turn.machine import echo, next_step
 from proxy.turn.model import inputs
 from proxy.turn.model.errors import RequestError
@@ -174,11 +173,9 @@ async def _launch(
     if not ask.generate:
         change = input_only.begin_and_end(turn, opening.new_items)
     else:
-        change = echo.begin_and_end(turn, *opening.echo) if opening.echo else next_step.begin(turn)
+        change = echo.begin_and_end(turn, opening.echo) if opening.echo else next_step.begin(turn)
     change.entries = [*opening.entries, *change.entries]
-    write, frames = write_of(change, 0, 0)
-    if output := change.new_items:
-        write = replace(write, output=output, text_digest=digest_at_end(write.turn, output))
+    write, frames = first_write_of(instance.settings, change, 0)
     if not await _store(instance, write, revision):
         return None
     turn = write.turn

@@ -56,6 +56,17 @@ async def test_an_app_that_replays_its_history_stays_in_the_agents_session(kind)
 
 
 @KEEPING
+async def test_results_for_the_agents_own_calls_get_its_answer_and_keep_its_session(kind):
+    api, chosen = await kind.proxy(tool_items="calls"), await kind.playing()
+    first = await api.post("/v1/responses", {"input": "First?", **chosen})
+    mine = [item | {"output": "Unknown tool"} for item in first["output"] if item["type"] == "function_call_output"]
+    echo = await api.post("/v1/responses", {"input": mine, "previous_response_id": first["id"], **chosen})
+    assert mine and echo["longtask"]["answer"] == first["longtask"]["answer"]
+    await api.post("/v1/responses", {"input": "Second?", "previous_response_id": echo["id"], **chosen})
+    assert (await kind.simulator.task("task"))["user_messages"] == ["First?", "Second?"]
+
+
+@KEEPING
 async def test_a_history_that_is_not_recognised_goes_whole(kind):
     api = await kind.proxy()
     history = [user("First?"), {"role": "assistant", "content": "Elsewhere"}, user("Second?")]

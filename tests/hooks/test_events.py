@@ -30,6 +30,15 @@ async def test_a_hook_names_the_turn_and_holds_no_prompt_answer_or_token(agent, 
     assert "PRIVATE" not in f"{headers}{body}"
 
 
+async def test_a_turn_that_only_repeats_an_answer_has_its_hook_too(agent, receiver, start_with):
+    api = await start_with(agent, receiver.table())
+    first = await api.start("Why?")
+    await (await agent.next_call()).finish(*wire.step(), *wire.said("Fell."))
+    await receiver.event(first, "response.completed")
+    echo = await api.start([wire.result(output="Unknown tool")["item"]], previous_response_id=first)
+    assert (await receiver.event(echo, "response.completed"))["data"]["code"] is None
+
+
 async def test_each_kind_of_news_is_one_hook(simulator, receiver, start_with):
     api = await start_with(simulator, receiver.table(), approvals="hold")
     failed, cut_short = await api.start(**scenario("error", "a")), await api.start(**scenario("output_limit", "b"))

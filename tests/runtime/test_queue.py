@@ -92,6 +92,17 @@ async def test_an_sdk_waits_for_its_queued_turn(line, agent, stack, streams):
     assert (await asking).output_text == "2"
 
 
+async def test_queued_results_for_the_agents_own_calls_get_its_answer_and_the_rest_go_on(line, agent):
+    echo = await line.add([wire.result(output="Unknown tool")["item"]])
+    await line.add("Third")
+    stream = await line.api.resume(echo)
+    await line.call.finish(*wire.step(), *said("Fell."))
+    response = await stream.final()
+    assert (response["longtask"]["answer"], await line.api.turn(echo)) == ("Fell.", response)
+    history = (await agent.next_call()).history
+    assert (texts(history), len(history)) == (["First", "Fell.", "Third"], 5)
+
+
 async def test_stop_withdraws_one_turn_and_the_rest_go_on(line, agent):
     second, _ = await line.add("Second"), await line.add("Third")
     assert (await line.api.stop(second))["status"] == "cancelled"

@@ -86,9 +86,35 @@ async def test_results_for_the_agents_own_calls_get_the_answer_and_start_no_work
     assert turn.history == [*OWN_ITEMS, user("And?")]
 
 
-async def test_a_result_after_stop_gets_the_stop(api, agent):
-    first = await talk(api, agent, "Why?", wire.call(), path=DATABRICKS, stop=True)
-    reply = await api.post(DATABRICKS, {"input": [user("Why?"), *first.output, MINE]}, expect=400)
+@pytest.mark.parametrize("keep", [list, without_results])
+@pytest.mark.parametrize("store", [False, True], ids=["unstored", "ambiguous"])
+async def test_so_they_do_when_no_stored_turn_is_found(api, agent, keep, store):
+    for _ in range(2):
+        first = await talk(api, agent, "Why?", *WORK, path=DATABRICKS, store=store)
+    stream = await api.stream([user("Why?"), *keep(first.output), MINE], DATABRICKS, store=store)
+    status = (await stream.final())["longtask"]
+    assert (wire.streamed_text(stream.events), status["answer"], len(agent.calls)) == ("Fell.", "Fell.", 2)
+    assert status["history_edits"]["needless_result_dropped"]["ids"] == ["c1"]
+
+
+@pytest.mark.parametrize(
+    ("events", "body"),
+    [
+        ([*said("Let me look."), wire.call()], {}),
+        ([wire.call(), *said("One moment.")], {"tools": [{"type": "function", "name": "run_sql"}]}),
+        ([wire.call(), *said("Which?")], {"longtask": {"question_tools": ["run_sql"], "approvals": "client"}}),
+    ],
+)
+async def test_a_result_that_an_unstored_turn_may_wait_for_reaches_the_agent(api, agent, events, body):
+    first = await talk(api, agent, "Why?", *events, path=DATABRICKS, store=False, **body)
+    turn = await talk(api, agent, [user("Why?"), *first.output, MINE], *said("So."), store=False, **body)
+    assert turn.history[-1] == MINE
+
+
+@pytest.mark.parametrize("store", [True, False])
+async def test_a_result_after_stop_gets_the_stop(api, agent, store):
+    first = await talk(api, agent, "Why?", wire.call(), path=DATABRICKS, stop=True, store=store)
+    reply = await api.post(DATABRICKS, {"input": [user("Why?"), *first.output, MINE], "store": store}, expect=400)
     assert (reply["longtask"]["failure"]["code"], len(agent.calls)) == ("cancelled", 1)
 
 

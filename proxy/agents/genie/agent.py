@@ -39,14 +39,15 @@ class Genie(Agent):
         return Abilities(reattaches=True, can_cancel=True)
 
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
-        if not re.fullmatch(r"[\w-]{1,200}", self._agent_id(turn), re.ASCII):
-            raise RequestError("invalid_request", "`model` must be the id of a Genie agent.", "model")
         if last and self._agent_id(last) != self._agent_id(turn):
             last = None
-        turn = sessions.following(replace(turn, request=replace(turn.request, fills_deltas=True)), last, new_items)
+        return sessions.following(replace(turn, request=replace(turn.request, fills_deltas=True)), last, new_items)
+
+    def require_fit(self, turn: Turn, history: AgentHistory) -> None:
+        if not re.fullmatch(r"[\w-]{1,200}", self._agent_id(turn), re.ASCII):
+            raise RequestError("invalid_request", "`model` must be the id of a Genie agent.", "model")
         if sessions.as_one_message(sessions.unsent(turn, history, ())) is None:
             raise RequestError("invalid_request", f"input: {_ONLY_TEXT}.", "input")
-        return turn
 
     def request(self, turn: Turn, history: AgentHistory, additions: Sequence[Entry]) -> SegmentRequest:
         question = sessions.as_one_message(sessions.unsent(turn, history, additions))

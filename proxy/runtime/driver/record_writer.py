@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from proxy.config.settings import Settings
 from proxy.runtime.context import Context
 from proxy.runtime.driver.memory import TurnMemory
 from proxy.runtime.hooks.events import hooks_of
@@ -26,6 +27,14 @@ def write_of(change: Change, next_sequence: int, entry_count: int) -> tuple[Writ
         change.turn, next_sequence=next_sequence + len(frames), entry_count=entry_count + len(change.entries)
     )
     return Write(turn, chunk_of(frames, next_sequence), change.entries, delete=change.discard), frames
+
+
+def first_write_of(settings: Settings, change: Change, next_sequence: int) -> tuple[Write, list[bytes]]:
+    """Of a turn's opening, which no driver commits. A turn that needs no agent also ends with it."""
+    write, frames = write_of(change, next_sequence, 0)
+    if output := change.new_items:
+        write = replace(write, output=output, text_digest=digest_at_end(write.turn, output))
+    return replace(write, hooks=hooks_of(settings, write.turn, change.news)), frames
 
 
 @dataclass

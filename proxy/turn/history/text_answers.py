@@ -38,6 +38,7 @@ _HOW_TO_REPLY = re.compile(r"Reply `approve` to allow (it|all [0-9]+), or `deny`
 _VERDICT = re.compile(r"(approve|deny)(?: ([0-9a-f]{8}))?")
 # Open WebUI puts a chat's documents before each new message. They cannot pose as that, since it follows the last tag.
 _DOCUMENTS = re.compile(r"\A### Task:\n.*\n</context>\n", re.DOTALL)
+_PROMPT_END = re.compile(r" \(Request [0-9a-f]{8}\)\Z")
 _PROMPT_ID = re.compile(r"ltp_(\w+)_prompt")
 
 
@@ -57,6 +58,10 @@ def prompt_for(turn: Turn) -> str:
     if count < len(asked):
         paragraphs.append("Any other reply refuses, and is your answer." if count else "Reply with your answer.")
     return "\n\n".join(paragraphs) + f" (Request {code_of(turn)})"
+
+
+def is_prompt(text: str) -> bool:
+    return _PROMPT_END.search(text) is not None
 
 
 def code_of(turn: Turn) -> str:

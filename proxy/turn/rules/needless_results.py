@@ -1,18 +1,33 @@
 """A client that takes the agent's calls for its own sends results for them. That must not set the agent going again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import NamedTuple
 
 from proxy.protocol.model.calls import call_kind, result_kind
-from proxy.protocol.model.items import Entry, call_key, is_message
+from proxy.protocol.model.items import Entry, call_key, for_clients, is_message, text_of
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.model.client_tools import client_tools
+from proxy.turn.history import text_answers
+from proxy.turn.history.repair import is_own_call
+from proxy.turn.model.client_tools import client_tools, is_question
+from proxy.turn.model.failures import TABLE, Failure
 from proxy.turn.model.record import Turn
 from proxy.turn.views import answer
 
 
-def answer_for(added: Sequence[Json], last: Turn | None, earlier: Sequence[Entry]) -> list[Json] | None:
-    """The last turn's answer, if all that is added are results for calls that the agent ran. It may be empty."""
+class Echo(NamedTuple):
+    """What such a request gets: the end of a turn, and that turn's answer, which may be empty."""
+
+    ended: Turn
+    answer: list[Json]
+    # How many items at the end of the input are needless.
+    result_count: int
+
+
+def by_the_store(added: Sequence[Json], last: Turn | None, earlier: Sequence[Entry]) -> Echo | None:
+    """If all that is added to the last turn are results for calls that the agent ran."""
     if not (last and added and earlier and earlier[-1].kind != "input" and all(map(result_kind, added))):
         return None
     tools = client_tools(last.request)
@@ -37,4 +52,38 @@ def answer_for(added: Sequence[Json], last: Turn | None, earlier: Sequence[Entry
     if not (last.failure or last.pending or answer.has_answer(last, output)):
         # It waits for the client's own tools, and their results are missing.
         return None
-    return [item for item in answer.with_phases(last, output) if item.get("phase") == answer.FINAL]
+    return Echo(last, _answer_in(last, output), len(added))
+
+
+def by_the_history(turn: Turn, items: Sequence[Json]) -> Echo | None:
+    """For a turn that is not stored. An agent that waits for a result says nothing after its call."""
+    added = list(takewhile(result_kind, reversed(items)))
+    if not added:
+        return None
+    output = list(takewhile(lambda item: not is_message(item, "user"), reversed(items[: -len(added)])))[::-1]
+    output = [item for item in output if not is_own_call(item)]
+    last_words = text_of(output[-1]).strip() if output and is_message(output[-1], "assistant") else ""
+    if not last_words or answer.is_marker(output[-1]) or text_answers.is_prompt(last_words):
+        return None
+    code = next((code for code, kind in TABLE.items() if last_words.endswith(kind.message)), None)
+    tools = client_tools(turn.request)
+    is_the_agents: dict[str, bool] = {}
+    for item in output:
+        if call_kind(item):
+            is_the_agents[call_key(item)] = code == "cancelled" or not (
+                tools.runs(item) or is_question(turn.request, item)
+            )
+        elif result_kind(item):
+            is_the_agents[call_key(item)] = True
+    if not all(is_own_call(item) or is_the_agents.get(call_key(item)) for item in added):
+        return None
+    if code:
+        failure = Failure(code, "the history says that the turn ended this way")
+        return Echo(replace(turn, state=failure.kind.state, failure=failure), [], len(added))
+    ended = replace(turn, state="completed")
+    said = _answer_in(ended, output)
+    return Echo(ended, [for_clients(item, {}) for item in said], len(added)) if said else None
+
+
+def _answer_in(ended: Turn, output: Sequence[Json]) -> list[Json]:
+    return [item for item in answer.with_phases(ended, output) if item.get("phase") == answer.FINAL]

@@ -49,8 +49,8 @@ class Opening:
     new_items: int
     # The requests for approval that the end of its input grants.
     grants: list[str]
-    # For a request that starts no work: the turn whose end it gets, and that turn's answer.
-    echo: tuple[Turn, list[Json]] | None = None
+    # For a request that starts no work.
+    echo: needless_results.Echo | None = None
 
 
 def opening_of(
@@ -61,10 +61,13 @@ def opening_of(
     last = past.last
     input_ids = Ids(turn.id, earlier) if turn.conversation_id else Ids(derived_id("in", turn.id, "in"))
     own, edits = transcript.input_entries(items[past.replayed :], earlier, input_ids, referenced, past.is_input_new)
-    answer = needless_results.answer_for([each.shown or {} for each in own] or items[past.replayed :], last, earlier)
-    if answer is not None:
-        own = [replace(entry, sent=None) for entry in own]
-        edits += [("needless_result_dropped", call_key(entry.shown or {})) for entry in own]
+    echo = needless_results.by_the_store([each.shown or {} for each in own] or items[past.replayed :], last, earlier)
+    if past.history_digest and not echo:
+        echo = needless_results.by_the_history(turn, resending.resolved(items[past.replayed :], referenced))
+    for at in range(len(own))[-echo.result_count :] if echo else ():
+        if result_kind(shown := own[at].shown or {}):
+            own[at] = replace(own[at], sent=None)
+            edits.append(("needless_result_dropped", call_key(shown)))
 
     question_tools = {name for each in (turn, last) if each for name in each.request.options.question_tools}
     turn, own, answered = text_answers.with_answers(turn, own, earlier, question_tools)
@@ -89,7 +92,6 @@ def opening_of(
         edits=history_edits.merged({}, [*history.edits, *past.edits, *edits, *answered]),
     )
     grants = _grants_at_end([entry.shown or {} for entry in new])
-    echo = (last, answer) if last and answer is not None else None
     return Opening(turn, entries, transcript.output_ids(turn, earlier, own), history, len(new), grants, echo)
 
 

@@ -75,7 +75,7 @@ def why_not_after(turn: Turn, before: Turn, output: Sequence[Json], last: Turn |
 def beginning(opening: Opening, now: float) -> Change:
     """Its first segment is left for its holder to mark, since that may lack a credential or a reader."""
     turn = replace(opening.turn.entering("running", now), queued=None, joined=True, planned=PlannedSegment("start"))
-    return Change(turn, [{"type": "response.in_progress", "response": response_of(turn, [])}], opening.entries)
+    return Change(turn, [{"type": "response.in_progress", "response": response_of(turn, [])}], list(opening.entries))
 
 
 def dropped(turn: Turn, why: str) -> Turn:
