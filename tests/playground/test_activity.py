@@ -46,7 +46,7 @@ async def test_a_user_sees_her_own_turns_and_filters_them(visit_as):
             re.compile(r"^failedWhy\?agent_errorOwner ada"),
         ]
     )
-    await expect(page.get_by_label("Owner")).to_be_hidden()
+    await expect(page.locator("#filters").get_by_label("Owner")).to_be_hidden()
     await page.get_by_label("State").select_option("Any")
     await page.get_by_label("Started").select_option("Last hour")
     await expect(chat.lines).to_have_count(3)
@@ -55,7 +55,7 @@ async def test_a_user_sees_her_own_turns_and_filters_them(visit_as):
     await expect(chat.lines).to_contain_text(["failed"])
     await expect(chat.lines).to_have_count(1)
 
-    await expect(page.get_by_label("Route").get_by_role("option")).to_have_text(["Any", "sales"])
+    await expect(page.locator("#filters").get_by_label("Route").get_by_role("option")).to_have_text(["Any", "sales"])
     await chat.button("Clear").click()
     await chat.lines.filter(has_text="Publish").click()
     await page.get_by_role("link", name="Open the conversation").click()
@@ -75,7 +75,7 @@ async def test_an_admin_reads_everyones_turns_and_is_offered_nothing_else(visit_
     chat = await visit_as("amy")
     await expect(chat.lines).to_have_count(3)
     await expect(chat.lines.locator(".name")).to_have_text(["Why?"] * 3)
-    await chat.page.get_by_label("Owner").fill(" AD")
+    await chat.page.locator("#filters").get_by_label("Owner").fill(" AD")
     await chat.lines.filter(has_text="waiting").click()
     await expect(chat.lines).to_have_count(2)
     await expect(chat.segments).to_have_count(1)

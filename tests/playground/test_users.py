@@ -111,7 +111,7 @@ async def test_a_token_that_only_the_workspace_doubts_can_be_kept_and_its_failur
     await chat.connect()
     await chat.say("Why?")
     await chat.failures.get_by_role("button", name="Connection").click()
-    await expect(chat.page.get_by_label("Token")).to_have_value("wrong")
+    await expect(chat.page.get_by_label("Token", exact=True)).to_have_value("wrong")
 
 
 @pytest.mark.soak
