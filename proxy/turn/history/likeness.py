@@ -68,10 +68,12 @@ def has_steps(stored: Sequence[Json], replayed: Sequence[Json]) -> bool:
     # Clients take off the one or the other.
     named = {name: item for item in reversed(stored) for name in (call_key(item), string_at(item, "id")) if name}
     outputs = {as_text(item.get("output")) for item in stored if type_of(item) == RESULT}
+    # The AI SDK adds a result of its own, that it has no such tool, beside the agent's.
+    settled = {call_key(item) for item in steps if type_of(item) == RESULT and essence(item) in known}
     return all(
         hosted.stands_for(item, named.get(call_key(item) or string_at(item, "id"), {}), outputs)
         if hosted.is_hosted(item)
-        else essence(item) in known
+        else essence(item) in known or (type_of(item) == RESULT and call_key(item) in settled)
         for item in steps
     )
 
