@@ -15,7 +15,7 @@ else
 INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 endif
 
-.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-open-webui test-vendors test-tracing test-faults benchmark
+.PHONY: demo lint test test-postgres test-openai soak test-long test-clients test-open-webui test-vendors test-llama-cpp test-tracing test-faults benchmark
 
 demo: .venv/has-product
 	$(BIN)/longtask-proxy demo
@@ -35,13 +35,13 @@ ON_POSTGRES := tests/hooks/test_delivery.py tests/sdk/test_paging.py tests/web/t
 test-postgres: .venv/has-test
 	$(PYTEST) --store postgres $(ON_POSTGRES)
 
-# The quick part of the client matrix: OpenAI's SDKs for Python and Node. Needs npm.
+# The quick part of the client matrix: OpenAI's SDKs for Python and Node, and the Python frameworks. Needs npm.
 test-openai: .venv/has-test
 	tests/clients/run --quick
 
 # Everything that takes long. A part that fails does not keep the others from running.
 soak:
-	$(MAKE) --keep-going test-long test-clients test-open-webui test-vendors test-tracing test-faults
+	$(MAKE) --keep-going test-long test-clients test-open-webui test-vendors test-llama-cpp test-tracing test-faults
 
 test-long: .venv/has-test
 	$(PYTEST) --numprocesses 2 -m soak --ignore tests/vendors --ignore tests/tracing
@@ -59,6 +59,14 @@ test-open-webui: .venv/has-test
 # The vendors' own agent servers, in an environment of their own. Needs uv.
 test-vendors:
 	tests/vendors/run
+
+# llama.cpp's server as the agent, with a model that the tests write. Needs micromamba.
+test-llama-cpp: .venv/has-test .venv/llama-cpp
+	$(INSTALL) 'gguf>=0.19'
+	LLAMA_SERVER=$(CURDIR)/.venv/llama-cpp/bin/llama-server $(BIN)/pytest -m soak tests/vendors/test_llama_cpp.py
+
+.venv/llama-cpp: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(CURDIR)/$@ --channel conda-forge 'llama.cpp >=9222 cpu*'
 
 # Spans sent to MLflow's own server, which has an environment of its own. Needs uv.
 test-tracing: .venv/has-test
