@@ -1,9 +1,18 @@
+import contextlib
 import os
 import sys
+from types import SimpleNamespace
 
+import aiohttp
 import pytest
+import pytest_asyncio
 
-pytest.register_assert_rewrite("tests.clients.matrix", "tests.clients.recipes")
+from proxy.app import listening
+from proxy.simulator import Simulator
+from tests.support.agent import Agent
+from tests.support.configured import in_process
+
+pytest.register_assert_rewrite("tests.clients.apps", "tests.clients.matrix", "tests.clients.recipes")
 
 # Set before any client is imported, and inherited by child processes. A developer's own accounts stay out of it.
 for name in list(os.environ):
@@ -54,3 +63,26 @@ def gateway(start_proxy, simulator, agent):
         )
 
     return start
+
+
+@pytest_asyncio.fixture(scope="session", loop_scope="session")
+async def shared(tmp_path_factory):
+    """One `agent` behind a `quiet` proxy and a `beating` one, for all tests. Each test calls with its own token."""
+    async with contextlib.AsyncExitStack() as stack:
+        http = await stack.enter_async_context(aiohttp.ClientSession())
+        agent = Agent()
+        # Databricks' libraries also ask a workspace about itself.
+        workspace, scripted = [
+            await stack.enter_async_context(listening(each.app, "127.0.0.1", 0)) for each in (Simulator(), agent)
+        ]
+        routes = [
+            {"upstream": workspace, "match": "supervisor"},
+            {"name": "analyst", "upstream": scripted, "match": "analyst"},
+        ]
+
+        async def start(heartbeat):
+            store = {"url": f"sqlite:///{tmp_path_factory.mktemp('shared')}/longtask.db"}
+            server = {"port": 0, "heartbeat": heartbeat, "drain": 0}
+            return await in_process(stack, http, store, {}, server=server, routes=routes)
+
+        yield SimpleNamespace(agent=agent, quiet=await start(60), beating=await start(0.01))

@@ -201,9 +201,12 @@ class WaitingClient(AnyClient):
 
     async def test_a_late_failure(self, client, gateway, simulator):
         seen = await client((await gateway(OFTEN)).url, "supervisor", scenario("error", delay=5 * OFTEN))
-        assert seen.error if self.raises_on_late_failure else FAILED in seen.text and not seen.error
+        self.assert_told(seen, FAILED, self.raises_on_late_failure)
         await assert_ran_once(simulator, requests=1)
 
     async def test_a_late_stop(self, client, gateway, simulator):
         seen = await stop_in_second_segment(client, await gateway(OFTEN), simulator, delay=5 * OFTEN)
-        assert seen.error if self.raises_on_late_stop else STOPPED in seen.text and not seen.error
+        self.assert_told(seen, STOPPED, self.raises_on_late_stop)
+
+    def assert_told(self, seen, sentence, raises):
+        assert seen.error if raises else seen.text.strip().startswith(sentence) and not seen.error

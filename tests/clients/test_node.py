@@ -51,6 +51,8 @@ class TestChatStreaming(matrix.StreamingClient):
 
 
 class TestChatWaiting(matrix.WaitingClient):
+    raises_on_late_failure = raises_on_late_stop = False
+
     @pytest.fixture
     def client(self):
         return matrix.without_links(node_client("openai-7 chat-whole"))

@@ -3,9 +3,6 @@ from agents import Agent, ModelSettings, OpenAIResponsesModel, Runner
 from openai import AsyncOpenAI
 
 from tests.clients import matrix
-from tests.support.api import scenario
-
-RECIPE = {"longtask": {"tools_in_output": False}}
 
 
 async def run_streamed(agent, seen):
@@ -23,10 +20,10 @@ async def run(agent, seen):
     assert seen.text.endswith(result.final_output)
 
 
-def client_that_calls(runner, recipe=RECIPE):
+def client_that_calls(runner):
     async def read(url, endpoint, extra):
         async with AsyncOpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
-            model, settings = OpenAIResponsesModel(endpoint, client), ModelSettings(extra_body=recipe | extra)
+            model, settings = OpenAIResponsesModel(endpoint, client), ModelSettings(extra_body=extra)
             with matrix.seeing() as seen:
                 await runner(Agent(name="Analyst", model=model, model_settings=settings), seen)
         return seen
@@ -46,8 +43,3 @@ class TestRun(matrix.WaitingClient):
     @pytest.fixture
     def client(self):
         return client_that_calls(run)
-
-
-async def test_with_tools_in_the_output_it_tries_to_run_the_agents_own_calls(gateway):
-    seen = await client_that_calls(run, recipe={})((await gateway()).url, "supervisor", scenario("short"))
-    assert seen.error.startswith("ModelBehaviorError") and "not found" in seen.error

@@ -42,6 +42,8 @@ class TestChatStreaming(matrix.StreamingClient):
 
 
 class TestChatWaiting(matrix.WaitingClient):
+    raises_on_late_failure = raises_on_late_stop = False
+
     @pytest.fixture
     def client(self):
         return matrix.without_links(stock_client(openai_readers.chat_whole, "/v1"))

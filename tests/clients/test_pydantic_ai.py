@@ -1,5 +1,3 @@
-"""Pydantic AI. It takes every call that it sees for one of its own, so the agent's are kept from it."""
-
 import asyncio
 
 import pytest
@@ -11,9 +9,6 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from tests.clients import matrix
 from tests.support import wire
-from tests.support.api import scenario
-
-RECIPE = {"longtask": {"tools_in_stream": False}}
 
 
 def agent_on(client, endpoint, extra, **settings):
@@ -38,11 +33,11 @@ async def run(agent, seen):
     seen.text = "".join(part.content for part in result.response.parts if isinstance(part, TextPart))
 
 
-def client_that_calls(runner, recipe=RECIPE, **settings):
+def client_that_calls(runner, **settings):
     async def read(url, endpoint, extra):
-        async with AsyncOpenAI(base_url=f"{url}/serving-endpoints", api_key="token") as client:
+        async with AsyncOpenAI(base_url=f"{url}/v1", api_key="token") as client:
             with matrix.seeing() as seen:
-                await runner(agent_on(client, endpoint, recipe | extra, **settings), seen)
+                await runner(agent_on(client, endpoint, extra, **settings), seen)
         return seen
 
     return read
@@ -73,17 +68,10 @@ class TestRun(matrix.WaitingClient):
         return client_that_calls(run)
 
 
-async def test_without_the_recipe_it_answers_the_agents_own_calls_and_loses_the_answer(gateway):
-    api = await gateway()
-    seen = await client_that_calls(run, recipe={})(api.url, "supervisor", scenario("short"))
-    assert "| Americas |" not in seen.text
-    assert len((await api.using("token").get("/v1/responses"))["data"]) == 2
-
-
 async def test_its_own_tools_run_and_the_agent_keeps_its_results(gateway, agent, stack):
-    api = await gateway(approvals="text")
+    api = await gateway()
     client = await stack.enter_async_context(AsyncOpenAI(base_url=f"{api.url}/v1", api_key="token"))
-    analyst = agent_on(client, "scripted", RECIPE)
+    analyst = agent_on(client, "scripted", {})
 
     @analyst.tool_plain
     def weather() -> str:

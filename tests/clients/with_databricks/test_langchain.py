@@ -45,7 +45,7 @@ async def test_a_langchain_agent_does_not_take_the_supervisors_calls_for_its_own
         return name
 
     await gateway()
-    model = chat_model("supervisor", scenario() | {"longtask": {"tools_in_output": False}})
+    model = chat_model("supervisor", scenario())
     state = await asyncio.to_thread(create_agent(model, [look_up_account]).invoke, {"messages": matrix.QUESTION})
     assert state["messages"][-1].text.endswith(ANSWER_END)
     await assert_ran_once(simulator, requests=3)

@@ -50,7 +50,7 @@ async def test_it_finds_what_it_reads_at_its_start(gateway):
 
 
 async def test_the_long_task_then_an_approval_then_a_follow_up(gateway):
-    await gateway(approvals="text")
+    await gateway()
     app = App("supervisor")
     assert (await app.say("Why did revenue slow?")).endswith(ANSWER_END)
     assert "Reply `approve`" in await app.say("Publish it, after approval?")
@@ -60,7 +60,7 @@ async def test_the_long_task_then_an_approval_then_a_follow_up(gateway):
 
 @pytest.mark.parametrize(("reply", "is_granted"), [("Approve", True), ("deny", False), ("Not yet", False)])
 async def test_the_agent_gets_the_request_that_the_app_dropped_with_its_answer(gateway, agent, reply, is_granted):
-    await gateway(approvals="text")
+    await gateway()
     app = App("scripted")
     asking = asyncio.create_task(app.say("Send it"))
     await (await agent.next_call()).finish(*wire.said("Ready."), *wire.step(), wire.approval())
