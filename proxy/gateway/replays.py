@@ -14,7 +14,7 @@ from proxy.turn.history import likeness, recognition, resending, rewording, text
 from proxy.turn.history.recognition import Reading
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Request
-from proxy.turn.rules import task
+from proxy.turn.rules import branching, task
 from proxy.turn.rules.opening import Past
 
 # For each key. Each takes the reading of a whole history.
@@ -61,8 +61,19 @@ async def recognise(store: TurnStore, owners: list[str], request: Request, items
             if is_crowded or len(matches) > 1:
                 return Past(history_digest=history_digest, edits=[("history_ambiguous", "")])
             if matches:
-                return replace(matches[0], history_digest=history_digest)
+                return await _with_its_answer(store, replace(matches[0], history_digest=history_digest), items)
     return Past(history_digest=history_digest)
+
+
+async def _with_its_answer(store: TurnStore, past: Past, items: list[Json]) -> Past:
+    """A history goes on from the turn that its answers began, so that they are not given again."""
+    first_id = await store.lookups.answer_to(past.last.id) if past.last and past.last.pending else None
+    first = await store.turns.get(first_id, output=False) if first_id else None
+    if not (first and (count := branching.answers_kept_of(first.turn, items[past.replayed :], past.history_digest))):
+        return past
+    earlier = await store.entries.up_to(first.turn.id)
+    edits = [("history_recognised", first.turn.id)]
+    return Past(first.turn, earlier, past.replayed + count, (), edits, past.history_digest)
 
 
 async def _compared(

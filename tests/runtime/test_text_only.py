@@ -236,6 +236,29 @@ async def test_a_denial_stands_in_later_turns_but_not_for_a_new_request_with_its
     assert verdicts((await answer(await app.say("Now do", asking()), True)).history)[-1][1] is True
 
 
+@pytest.mark.parametrize(
+    ("reply", "keeps"),
+    [(user("approve"), "all"), *((answers(ap1=True)[0], each) for each in ("all", "another text", "nothing"))],
+)
+async def test_a_replayed_history_goes_on_after_an_approval(agent, start_proxy, reply, keeps):
+    api = await start_proxy(agent)
+    history = [user("Mail it")]
+    history += [*(await talk(api, agent, history, *wire.step(), asking())).output, reply]
+    first = await talk(api, agent, history, wire.result("ap1", "Mailed"), *said("Sent."))
+    history += {"all": first.output, "another text": [first.output[0], assistant("Se")], "nothing": []}[keeps]
+    later = await talk(api, agent, [*history, user("Thanks")], *said("Good."))
+    assert later.history[-1] == user("Thanks") and "Mailed" in str(later.history)
+    assert not verdicts(later.history) and "approve" not in wire.texts(later.history)
+    assert later.edits.get("history_recognised") == (None if keeps == "another text" else [first.id])
+
+
+async def test_a_new_message_beside_a_repeated_answer_does_not_get_the_old_turn(agent, start_proxy):
+    api = await start_proxy(agent)
+    body = {"previous_response_id": (await talk(api, agent, "Mail it", asking())).id}
+    await talk(api, agent, answers(ap1=True), *said("Sent."), **body)
+    assert await refusal(api, body | {"input": [*answers(ap1=True), user("And?")]}, 409) == "already_answered"
+
+
 @pytest.mark.parametrize("way", ["conversation", "text"])
 async def test_a_question_is_asked_and_answered_in_text(agent, start_proxy, way):
     app = App(await start_proxy(agent, approvals="text", question_tools=["ask"]), agent, way)

@@ -9,7 +9,7 @@ from proxy.protocol.model import hosted
 from proxy.protocol.model.calls import call_kind
 from proxy.protocol.model.chat_content import links_of, words_of
 from proxy.protocol.model.ids import OWN_PREFIX
-from proxy.protocol.model.items import RESULT, call_key, is_message, string_at, type_of
+from proxy.protocol.model.items import CALL, RESULT, call_key, is_message, string_at, type_of
 from proxy.protocol.wire.jsonio import Json, as_text
 from proxy.turn.history import resending
 from proxy.turn.history.repair import is_own_call
@@ -65,8 +65,10 @@ def has_steps(stored: Sequence[Json], replayed: Sequence[Json]) -> bool:
     if not steps:
         return True
     known = {essence(item) for item in stored if type_of(item) != "message"}
+    # An approval has its result's call id, but no replayed call stands for it.
+    tools = [item for item in stored if type_of(item) in (CALL, RESULT)]
     # Clients take off the one or the other.
-    named = {name: item for item in reversed(stored) for name in (call_key(item), string_at(item, "id")) if name}
+    named = {name: item for item in reversed(tools) for name in (call_key(item), string_at(item, "id")) if name}
     outputs = {as_text(item.get("output")) for item in stored if type_of(item) == RESULT}
     # The AI SDK adds a result of its own, that it has no such tool, beside the agent's.
     settled = {call_key(item) for item in steps if type_of(item) == RESULT and essence(item) in known}

@@ -80,9 +80,15 @@ def new_from(reading: Reading, request: Request, items: Sequence[Json], turn: Tu
     # An "approve" that something else has followed is not the user's last word.
     replies = dropwhile(lambda item: not is_message(item, "user"), items[end:])
     said = {likeness.essence(item) for item in replies if not (_is_blank(item) or likeness.is_instruction(item))}
-    if turn.pending and len(said) > 1:
+    if turn.pending and (len(said) > 1 or _goes_past_answers(items[end:])):
         return None
     return end if likeness.is_replay_of(items[reading.start : end], _as_read(turn, output)) else None
+
+
+def _goes_past_answers(new: Sequence[Json]) -> bool:
+    """Whether they have an approval's answer, and then what the agent did with it."""
+    rest = dropwhile(lambda item: type_of(item) != APPROVAL_RESPONSE, new)
+    return not all(_is_input(item) or _is_blank(item) for item in rest)
 
 
 def _ends_in(output: Sequence[Json], results: Sequence[Json]) -> bool:

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
+from proxy.protocol.model.items import APPROVAL_RESPONSE, is_message, type_of
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history import decisions, text_answers
 from proxy.turn.model.errors import RequestError
@@ -33,12 +35,24 @@ def repeats_first(opening: Opening, first: Turn | None) -> bool:
     again = opening.turn.decisions
     if again and first and first.decisions:
         decisions.require_same(first.decisions, again)
+        has_message = any(entry.sent and is_message(entry.shown or {}, "user") for entry in opening.entries)
+        digest = opening.turn.request.history_digest
+        if has_message and not (digest and digest == first.request.history_digest):
+            # The first turn would be no reply to that message.
+            raise RequestError("already_answered", f"This request was answered already. Go on from {first.id}.")
     elif again:
         raise decisions.already("denied" if first else "answered")
     elif opening.echo:
         # It would ask again for what has been decided.
         raise RequestError("already_answered", "That turn's request was answered already. Go on from the answer.")
     return bool(again)
+
+
+def answers_kept_of(first: Turn, new: Sequence[Json], history_digest: str) -> int:
+    """An app may keep its answers, but nothing of the turn that they began. Then this many `new` items are those."""
+    answers = list(takewhile(lambda item: type_of(item) == APPROVAL_RESPONSE, new))
+    goes_on = first.ended and len(answers) < len(new) and history_digest != first.request.history_digest
+    return len(answers) if goes_on and decisions.made_in(answers) == first.decisions else 0
 
 
 def claiming(turn: Turn, is_answered: bool, generates: bool) -> Turn:
