@@ -162,6 +162,21 @@ async def test_chat_with_a_json_format_has_only_the_document(api, agent):
     assert (await reply)["choices"][0]["message"]["content"] == '{"total": 7}'
 
 
+@pytest.mark.parametrize(
+    ("ending", "body", "phases"),
+    [
+        (said("{}", "m2"), AS_JSON, ["final_answer"]),
+        ([wire.approval()], {}, [None, "final_answer"]),
+        ([{"error": "broke"}], {}, [None, "final_answer"]),
+    ],
+)
+async def test_a_message_begins_with_its_phase_where_that_is_known(api, agent, ending, body, phases):
+    turn = await talk(api, agent, "Why?", *said("Let me look.", "m0"), *step(), *ending, **body)
+    for name in ("added", "done"):
+        items = [event["item"] for event in turn.events if event["type"] == f"response.output_item.{name}"]
+        assert [item.get("phase") for item in items if item["type"] == "message"] == phases
+
+
 async def test_stop_after_the_headers_leaves_only_its_sentence(agent, start_proxy):
     api = await start_proxy(agent, server={"heartbeat": 0.05}, failure_text=False)
     reply = await api.request("POST", "/v1/responses", {"input": "Why?"})
@@ -169,5 +184,6 @@ async def test_stop_after_the_headers_leaves_only_its_sentence(agent, start_prox
     turn_id = reply.headers["X-Longtask-Response-Id"]
     await (await api.resume(turn_id)).until("response.output_item.done")
     stopped = await api.stop(turn_id)
-    assert wire.texts((await reply.json())["output"]) == [stopped["longtask"]["failure"]["message"]]
+    late, sentence = await reply.json(), stopped["longtask"]["failure"]["message"]
+    assert (wire.texts(late["output"]), late["error"]) == ([sentence], {"code": "cancelled", "message": sentence})
     assert wire.texts((await api.turn(turn_id))["output"]) == ["Half"]

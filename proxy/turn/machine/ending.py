@@ -14,7 +14,6 @@ from proxy.protocol.model.items import (
     call_key,
     call_result,
     for_clients,
-    output_text,
     type_of,
 )
 from proxy.protocol.wire import jsonio
@@ -26,7 +25,7 @@ from proxy.turn.model.record import Turn
 from proxy.turn.model.record_change import Change
 from proxy.turn.model.run import Run
 from proxy.turn.rules import approvals, follow_up, steering
-from proxy.turn.views.response import response_of
+from proxy.turn.views.response import own_message, response_of
 
 
 def end(change: Change, run: Run, failure: Failure | None) -> None:
@@ -89,8 +88,7 @@ def _add_prompt(change: Change, items: Sequence[Json]) -> None:
     """The transcript keeps it, since the user's next message counts as an answer only after it."""
     text = text_answers.prompt_for(change.turn)
     gap = "\n\n" if any(type_of(item) == "message" for item in items) else ""
-    message = {"type": "message", "content": [output_text(gap + text)]}
-    shown = for_clients(message, {"id": own_id(change.turn.id, "prompt")})
+    shown = own_message(change.turn.id, "prompt", gap + text)
     change.entries.append(Entry("output", shown, None))
     follow_up.add_item(change, items, shown)
 
@@ -100,8 +98,7 @@ def _add_failure(change: Change, items: Sequence[Json], failure: Failure) -> Non
     block = failure.block()
     shown = {"type": "longtask_failure", "id": own_id(turn.id, "failure"), "failure": block}
     change.entries.append(Entry("failure", shown | {"never_returned": turn.never_returned}, None))
-    message = {"type": "message", "content": [output_text(f"\n\n{block['message']}")]}
-    follow_up.add_item(change, items, for_clients(message, {"id": own_id(turn.id, "message")}))
+    follow_up.add_item(change, items, own_message(turn.id, "message", f"\n\n{block['message']}"))
     if turn.incomplete_reason is None:
         change.events.append(events.error_frame(failure.code, block["message"], {"failure": block}))
 

@@ -80,11 +80,19 @@ def error_in(response: Json) -> Json | None:
 
 
 def with_failure_alone(response: Json) -> Json:
-    """For a client that can no longer be made to raise, and would take any other text for the answer."""
-    message = {"type": "message", "content": [output_text(response["longtask"]["failure"]["message"])]}
+    """For a client that has had the status 200, and would take any other text for the answer."""
+    failure = response["longtask"]["failure"]
     return response | {
-        "output": [for_clients(message, {"id": own_id(response["id"], "message"), "phase": answer.FINAL})]
+        "output": [own_message(response["id"], "message", failure["message"])],
+        # Without it, a framework that wants JSON asks again, and so undoes a Stop.
+        "error": {"code": failure["code"], "message": failure["message"]},
     }
+
+
+def own_message(turn_id: str, name: str, text: str) -> Json:
+    """The proxy speaks only at a turn's end, so nothing follows this."""
+    message = {"type": "message", "content": [output_text(text)], "phase": answer.FINAL}
+    return for_clients(message, {"id": own_id(turn_id, name)})
 
 
 class HistoryEdit(TypedDict):
