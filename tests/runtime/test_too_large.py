@@ -48,8 +48,10 @@ async def test_a_message_that_leaves_no_room_for_the_work_is_left_out_too(agent,
 
 async def test_an_app_that_replays_it_is_helped_where_its_history_is_recognised(agent, start_proxy):
     api = await start_proxy(agent, approvals="text", max_request_bytes=50_000)
-    await api.post("/v1/responses", {"input": LARGE}, 400)
-    history = [user(LARGE), user("Two?")]
+    failure = (await api.post("/v1/responses", {"input": LARGE}, 400))["longtask"]["failure"]
+    # With no answer between them, the first may as well be the document that the second asks about.
+    await api.post("/v1/responses", {"input": [user(LARGE), user("One?")]}, 400)
+    history = [user(LARGE), {"role": "assistant", "content": failure["message"]}, user("Two?")]
     assert_left_out(await talk(api, agent, history, *said("2")), "Two?")
 
 
