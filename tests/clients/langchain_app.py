@@ -1,3 +1,5 @@
+import asyncio
+
 from langchain.agents import create_agent
 
 
@@ -6,11 +8,11 @@ def langchain_app(model, setup):
     analyst = create_agent(model, setup.tools)
     history = []
 
-    async def say(text):
+    def say(text):
         modes = ["values", "messages"] if setup.streams else ["values"]
         question = {"messages": [*history, {"role": "user", "content": text}]}
-        states = [value async for mode, value in analyst.astream(question, stream_mode=modes) if mode == "values"]
+        states = [value for mode, value in analyst.stream(question, stream_mode=modes) if mode == "values"]
         history[:] = states[-1]["messages"]
         return history[-1].text
 
-    return say
+    return lambda text: asyncio.to_thread(say, text)

@@ -209,4 +209,4 @@ class WaitingClient(AnyClient):
         self.assert_told(seen, STOPPED, self.raises_on_late_stop)
 
     def assert_told(self, seen, sentence, raises):
-        assert seen.error if raises else seen.text.strip().startswith(sentence) and not seen.error
+        assert seen.error if raises else seen.text.strip().startswith(sentence) and not seen.error, seen

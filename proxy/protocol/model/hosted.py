@@ -1,5 +1,6 @@
 """A call and its result as one `mcp_call`, which is OpenAI's form for a tool that the server ran, and back again."""
 
+import json
 from collections.abc import Iterable
 
 from proxy.protocol.model.calls import UNKNOWN_OUTCOME
@@ -37,13 +38,23 @@ def of_lone_result(result: Json, approval: Json | None) -> Json:
 
 def with_results(item: Json, results: Iterable[Json]) -> Json:
     output = "\n\n".join(dict.fromkeys(as_text(each["output"]) for each in results))
-    return item | {"output": output, "error": None, "status": "completed"}
+    return _with_json_arguments(item) | {"output": output, "error": None, "status": "completed"}
 
 
 def without_result(item: Json, is_whole: bool) -> Json:
     error = UNKNOWN_OUTCOME if is_whole else "The agent broke off while it wrote this call, so the tool did not run."
     status = "failed" if is_whole else "incomplete"
-    return item | {"error": {"type": "mcp_tool_execution_error", "content": error}, "status": status}
+    failure = {"type": "mcp_tool_execution_error", "content": error}
+    return _with_json_arguments(item) | {"error": failure, "status": status}
+
+
+def _with_json_arguments(item: Json) -> Json:
+    """Pydantic AI raises on any others, so those become a JSON string."""
+    try:
+        json.loads(item["arguments"] or "{}")
+    except (ValueError, RecursionError):
+        return item | {"arguments": json.dumps(item["arguments"])}
+    return item
 
 
 def as_calls(items: Iterable[Json], earlier: Iterable[Json] = ()) -> list[Json]:

@@ -34,6 +34,11 @@ def asks_in_text_alone(request: Request) -> bool:
     return request.options.approvals == "auto" and "tools" in request.body
 
 
+def hides_approvals(request: Request) -> bool:
+    """Such a framework also raises on a request that was held, and has been answered."""
+    return request.options.approvals in ("auto", "hold") and "tools" in request.body
+
+
 class Hiding:
     """A step of the view. It leaves out the items that a client asked not to see, and closes the gaps."""
 
@@ -41,7 +46,8 @@ class Hiding:
         self._request = request
         self._options = request.options
         self._tools = client_tools(request)
-        self._hides_requests = asks_in_text_alone(request)
+        self._hides_approvals = hides_approvals(request)
+        self._hides_questions = asks_in_text_alone(request)
         self._shown_calls: set[str] = set()
         # By an item's index in the log: the one that clients know, or None.
         self._indexes: dict[int, int | None] = {}
@@ -68,7 +74,9 @@ class Hiding:
         if type_of(item) == "message":
             item_id = string_at(item, "id")
             return not self._options.failure_text and item_id.startswith(OWN_PREFIX) and item_id.endswith("_message")
-        if self._hides_requests and (type_of(item) == APPROVAL_REQUEST or is_question(self._request, item)):
+        if self._hides_approvals and type_of(item) in (APPROVAL_REQUEST, APPROVAL_RESPONSE):
+            return True
+        if self._hides_questions and is_question(self._request, item):
             return True
         # A client that was shown a call must see its result too, or it would run the call again.
         if self._options.tools_in_stream or (result_kind(item) and call_key(item) in self._shown_calls):

@@ -10,7 +10,7 @@ from proxy.turn.model.record import Request
 from proxy.turn.views.bare import Bare
 from proxy.turn.views.events import Event, event_of
 from proxy.turn.views.hosting import Hosting
-from proxy.turn.views.shown_items import AnswerOnly, Hiding, asks_in_text_alone
+from proxy.turn.views.shown_items import AnswerOnly, Hiding, hides_approvals
 
 # Gets each event in turn, which it may change, and gives those to show in its place. It may keep state, and must
 # depend on nothing but the request and the events. The last event's Response comes shaped, by `response_of`.
@@ -24,7 +24,7 @@ def _steps_of(request: Request) -> list[Step]:
         steps.append(Hosting(request))
     if options.answer_only:
         steps.append(AnswerOnly(request))
-    elif asks_in_text_alone(request) or not (options.tools_in_stream and options.failure_text):
+    elif hides_approvals(request) or not (options.tools_in_stream and options.failure_text):
         steps.append(Hiding(request))
     if options.events == "bare":
         steps.append(Bare())
