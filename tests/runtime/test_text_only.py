@@ -252,6 +252,19 @@ async def test_a_replayed_history_goes_on_after_an_approval(agent, start_proxy, 
     assert later.edits.get("history_recognised") == (None if keeps == "another text" else [first.id])
 
 
+@pytest.mark.parametrize("way", ["conversation", "previous_response_id", "items"])
+async def test_an_agent_that_asks_again_under_the_same_id_can_be_approved_again(agent, start_proxy, way):
+    api = await start_proxy(agent)
+    body = {way: await new_conversation(api)} if way == "conversation" else {}
+    items = [user("Mail both")]
+    turn = await talk(api, agent, items, asking(), **body)
+    for _ in range(2):
+        items = [*[*items, *turn.output] * (way == "items"), *answers(ap1=True)]
+        body = {way: turn.id} if way == "previous_response_id" else body
+        turn = await talk(api, agent, items, wire.result("ap1"), asking(), **body)
+        assert verdicts(turn.history) == [("ap1", True)]
+
+
 async def test_a_new_message_beside_a_repeated_answer_does_not_get_the_old_turn(agent, start_proxy):
     api = await start_proxy(agent)
     body = {"previous_response_id": (await talk(api, agent, "Mail it", asking())).id}

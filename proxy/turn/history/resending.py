@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import takewhile
 
 from proxy.protocol.model.calls import call_kind, result_kind
 from proxy.protocol.model.items import (
@@ -87,11 +88,12 @@ def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
                 answered.add(call_key(entry.shown))
     # A call that was answered, and now comes with another result, is a new call with an old id.
     reused = {call_key(item) for item in items if result_kind(item) and not known[_content(item)]} & answered
+    new_answers = _new_answers(items, earlier)
     found = []
     is_proven = False
     for position, item in enumerate(items):
         content = _content(item)
-        if known[content] > 0 and not (call_kind(item) and call_key(item) in reused):
+        if known[content] > 0 and position not in new_answers and not (call_kind(item) and call_key(item) in reused):
             known[content] -= 1
             found.append(position)
             is_proven |= item.get("role") != "user" and (
@@ -100,6 +102,17 @@ def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
     while found and items[found[-1]].get("role") == "user":
         found.pop()
     return set(found) if is_proven else set()
+
+
+def _new_answers(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
+    """An agent may ask again under an old id. An answer at the input's end is then for the new request."""
+    is_open: dict[str, bool] = {}
+    for item in (item for entry in earlier for item in (entry.shown, entry.sent) if item):
+        if type_of(item) in (APPROVAL_REQUEST, APPROVAL_RESPONSE):
+            is_open[call_key(item)] = type_of(item) == APPROVAL_REQUEST
+    backwards = reversed(list(enumerate(items)))
+    last = takewhile(lambda each: type_of(each[1]) == APPROVAL_RESPONSE or is_message(each[1], "user"), backwards)
+    return {position for position, item in last if is_open.get(call_key(item))}
 
 
 def _content(item: Json) -> Hashable:
