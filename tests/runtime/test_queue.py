@@ -158,6 +158,16 @@ async def test_so_does_an_unstored_one_whose_queue_moves_only_after_a_restart(ag
     assert (await line.end_of(second))["longtask"]["failure"]["code"] == "turn_not_run" and len(agent.calls) == 1
 
 
+async def test_an_unstored_turn_runs_in_its_place_and_adds_nothing_to_the_conversation(line, agent):
+    await line.api.stream("Aside", conversation=line.id, store=False, **QUEUE)
+    await line.add("Third")
+    await line.call.finish(*said("1"))
+    for question in ("Aside", "Third"):
+        call = await agent.next_call()
+        assert texts(call.history) == ["First", "1", question]
+        await call.finish(*said("So."))
+
+
 async def test_a_message_sent_after_a_stop_runs_though_the_queue_is_still_emptying(line, agent):
     for number in range(5):
         await line.add(str(number))
