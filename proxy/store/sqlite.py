@@ -99,7 +99,9 @@ class Sqlite(Database):
         self._is_leaving = self._is_closed = False
         self._opened = contextlib.ExitStack()
         self._synchronous = ""
-        self._rebuilt_at = self._renewed_at = 0.0
+        self._rebuilt_at = 0.0
+        self._rebuild_tried_at = 0.0
+        self._renewed_at = 0.0
 
     async def open(self, routes: Sequence[Route], cipher: Cipher | None) -> None:
         try:
@@ -256,10 +258,11 @@ class Sqlite(Database):
     def _rebuild_if_due(self) -> None:
         """SQLite overwrites a deleted row, but not the copy that it may have left when it moved that row earlier."""
         with contextlib.suppress(sqlite3.Error):
-            is_rested = time.time() - self._rebuilt_at > _REBUILD_EVERY
+            is_rested = time.time() - self._rebuild_tried_at > _REBUILD_EVERY
             if is_rested and self._connection.execute(_REBUILD_IS_DUE, (self._rebuilt_at,)).fetchall():
-                self._rebuilt_at = time.time()
+                self._rebuild_tried_at = time.time()
                 self._connection.execute("VACUUM")
+                self._rebuilt_at = self._rebuild_tried_at
                 # That may have given the journal's rows new numbers.
                 self._journal.unreadable.clear()
 
