@@ -87,3 +87,10 @@ def test_an_item_that_changes_between_polls_is_revised_and_not_repeated():
     output = stitched.play().final()["output"]
     assert (wire.texts(output), [item.get("output") for item in output[1:]]) == (["Fell.[1]"], [None, "1 row"])
     assert wire.streamed_text(stitched.events) == "Fell."
+
+
+def test_half_a_text_that_the_result_does_not_list_is_no_answer():
+    stitched = Stitched().feed(*wire.step(), wire.delta("Sales ro"))
+    poll(stitched, "completed", RUN[1:3])
+    status = stitched.play().final()["longtask"]
+    assert (status["answer"], status["failure"]["code"]) == (None, "agent_protocol_error")

@@ -71,6 +71,7 @@ class SegmentParser:
         self._parser = sse.Parser()
         self._steps = Steps(approved)
         self._saw_terminal = False
+        self._is_polled = False
         self._ended_cleanly = False
         self._earlier_usage: Json = {}
         self._response_id: Any = None
@@ -138,6 +139,7 @@ class SegmentParser:
         """The segment's finished items so far. Says whether there are more than were told of."""
         # The rest of a text that was cut off comes with its finished item.
         self._stitcher.fills_deltas = True
+        self._is_polled = True
         self._repeat = None
         self.repeat = None
         if len(items) <= self._assembler.item_count:
@@ -296,7 +298,13 @@ class SegmentParser:
             details = response.get("incomplete_details")
             reason = string_at(details, "reason") if isinstance(details, dict) else ""
             self.report.incomplete_reason = reason or "max_output_tokens"
+        elif self._is_polled and self._ends_in_open_text():
+            self._reject("the run's result lacks the text that was cut off")
         self._saw_terminal = True
+
+    def _ends_in_open_text(self) -> bool:
+        last = self._stitcher.drafts.get(len(self._stitcher.output.items) - 1)
+        return last is not None and type_of(last.item) == "message" and not last.is_blank
 
     def _take_response(self, response: Json, is_whole: bool) -> None:
         report = self.report
