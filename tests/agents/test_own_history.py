@@ -93,6 +93,7 @@ async def test_input_that_was_only_stored_is_sent_once_and_without_the_answer_be
         await socket.create(note, generate=False, previous_response_id=(await socket.final())["id"])
     await socket.create("Second?", previous_response_id=(await socket.final())["id"])
     assert (await agent.next_call()).body["input"] == to_template("A note", "Another", "Second?")
+    assert {call.headers["X-Routing-Key"] for call in agent.calls} == {agent.calls[0].body["session_id"]}
 
 
 async def test_a_conversation_of_one_genie_agent_is_not_sent_to_another(start_proxy, agent):
