@@ -21,6 +21,7 @@ from proxy.store.database import DataRefusedError, StoreUnavailableError
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.response import error_in
 from proxy.web import bodies, relay
+from proxy.web.filters import Query, caller_and_query
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
 from proxy.web.replies import ID_HEADER, as_request_error, headers_of, json_reply
 from proxy.web.state import STATE, caller_of, gateway_of
@@ -58,7 +59,7 @@ async def _dispatch(request: web.Request, call: Call, parsed: Parsed) -> "TurnRe
         case Relayed():
             return await relay.forward(request, parsed.route, parsed.path, call.body, parsed.is_agent_call)
         case Reply():
-            await caller_of(request)
+            await (caller_and_query(request, Query) if request.method == "GET" else caller_of(request))
             return _plain(parsed)
         case Visit():
             await gateway_of(request).visit(await caller_of(request), parsed)

@@ -107,8 +107,9 @@ async def test_a_host_that_is_down_or_silent_fails_at_the_address(doctor, agent,
 async def test_a_pasted_page_or_base_url_gets_the_right_address(doctor, mock):
     url = mock().url
     page = await doctor(f"{url}/ml/endpoints/mas-1-endpoint/overview?o=123")
-    assert page.says("Address", "FAIL", f"--upstream {url} --endpoint mas-1-endpoint")
-    assert (await doctor(f"{url}/v1")).says("Address", "warn", "exactly /v1")
+    assert page.says("Route", "ok", f"{url}, endpoint")
+    assert (await doctor(f"{url}/v1")).says("Address", "ok", "turns go to /v1/responses")
+    assert (await doctor(f"{url}/agent")).says("Address", "warn", "exactly /agent")
 
 
 @pytest.mark.parametrize(

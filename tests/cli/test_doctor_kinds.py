@@ -72,7 +72,7 @@ async def test_genie_agents_are_listed_recognised_and_run(doctor, workspace):
     assert (await doctor(workspace, endpoint=None, agent="genie")).says("Endpoint", "--", GENIE_ID, "Regional revenue")
     assert (await doctor(workspace, endpoint=GENIE_ID)).says("Kind", "FAIL", 'agent = "genie"')
     page = await doctor(f"{workspace.url}/genie/rooms/{GENIE_ID}?o=1")
-    assert page.says("Address", "FAIL", f"--agent genie --upstream {workspace.url} --endpoint {GENIE_ID}")
+    assert page.passed and page.says("Endpoint", "ok", "Regional revenue")
     screen = await doctor(workspace, endpoint=GENIE_ID, agent="genie", prompt="A quick one")
     assert screen.passed and screen.says("Endpoint", "ok", "Regional revenue") and screen.says("Turn", "ok")
     bad_id = await doctor(workspace, endpoint="my agent", agent="genie", prompt="Why?")

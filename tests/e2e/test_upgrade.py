@@ -77,7 +77,9 @@ async def test_one_instance_is_drained_and_replaced(fleet_of, simulator, store, 
     [process] = (await fleet_of(1, simulator, store=store)).serving
     new = process.using("ann")
     await process.using("bob").get(f"/v1/responses/{before['id']}", expect=404)
-    assert (await new.turn(before["id"]))["output"] == before["output"]
+    output = (await new.turn(before["id"]))["output"]
+    assert [each.pop("phase") for each in output if each["type"] == "message"][-1] == "final_answer"
+    assert output == before["output"]
     assert await (await new.resume(before["id"])).rest() == ended.events
     assert await new.get(f"/v1/conversations/{conversation}/items") == items
     assert {each["id"] for each in (await new.get("/v1/responses?state=waiting"))["data"]} >= {waiting}

@@ -91,7 +91,8 @@ async def test_a_background_turn_goes_on_at_its_owners_next_request_with_a_new_t
     assert "bob" not in record["tokens"] and set(record["tool_runs"].values()) == {1}
     stream = await api.using("ana-new").resume(turn.id)
     assert (await stream.final())["status"] == "completed"
-    assert [each["event"] for each in notices(stream.events) if each["event"] != "continued"] == ["waiting", "resumed"]
+    news = [each["event"] for each in notices(stream.events)]
+    assert [each for each in news if each not in ("continued", "hand_off")] == ["waiting", "resumed"]
 
 
 async def test_the_agent_gets_none_of_the_parameters_of_the_list_that_woke_its_turn(agent, start_proxy):

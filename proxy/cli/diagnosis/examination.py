@@ -59,9 +59,6 @@ class Examination:
         route = asker.route
         in_url = endpoint_in(route.upstream.removeprefix(route.origin).partition("?")[0])
         name = in_url or route.endpoint or self.endpoint
-        report.add(*probes.pasted_page(route))
-        if report.failed:
-            return
         try:
             about_workspace = await asker.get("/.well-known/databricks-config")
             report.add(probes.address(asker, about_workspace))

@@ -1,30 +1,16 @@
 """The checks that need only GET requests, and so cannot start the agent."""
 
-import re
-from collections.abc import Iterator
 from urllib.parse import quote, urlsplit
 
 from proxy.cli.diagnosis.asking import Answer, Asker
 from proxy.cli.diagnosis.report import Finding
-from proxy.config.settings import Route, Settings
+from proxy.config.settings import Settings
 from proxy.protocol.model.items import string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.upstream.users import ME_PATH
 
-_CONSOLE_PAGE = re.compile(r"/ml/endpoints/([^/]+)")
-_GENIE_PAGE = re.compile(r"/(?:api/2\.0/)?genie/(?:rooms|agents|spaces)/([^/]+)")
 _CALLED_PATHS = ("/responses", "/invocations")
 _MAX_LISTED = 8
-
-
-def pasted_page(route: Route) -> Iterator[Finding]:
-    path = urlsplit(route.upstream).path
-    if page := _CONSOLE_PAGE.match(path):
-        fix = f"use --upstream {route.origin} --endpoint {page[1]}"
-        yield Finding("FAIL", "Address", "this is the endpoint's page in the browser, not its API", fix)
-    if page := _GENIE_PAGE.match(path):
-        fix = f"use --agent genie --upstream {route.origin} --endpoint {page[1]}"
-        yield Finding("FAIL", "Address", "this looks like a Genie agent, which is named by its id", fix)
 
 
 def address(asker: Asker, about_workspace: Answer) -> Finding:
