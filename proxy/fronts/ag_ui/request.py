@@ -39,7 +39,7 @@ def parse(call: Call) -> Asked:
     given = checked(core.RunAgentInput, body)
     items = [item for number, each in enumerate(given.messages) for item in _items_of(each, f"messages[{number}]")]
     if context := "\n\n".join(f"{each.description}:\n{each.value}" for each in given.context or ()):
-        items.append({"role": "system", "content": context})
+        items.append({"type": "message", "role": "system", "content": context})
     asked = {"model": model, "input": items, "stream": True, **_forwarded(given.forwarded_props)}
     if given.tools:
         asked["tools"] = [_tool_of(each) for each in given.tools]
@@ -93,11 +93,18 @@ def _reply_of(entry: core.ResumeEntry) -> Reply:
 def _items_of(message: core.Message, param: str) -> list[Json]:
     match message:
         case core.SystemMessage() | core.DeveloperMessage():
-            return [{"role": message.role, "content": message.content}]
+            return [{"type": "message", "role": message.role, "content": message.content}]
         case core.UserMessage():
-            return [{"role": "user", "content": _content_of(message.content, param), CLIENT_ID: message.id}]
+            return [
+                {
+                    "type": "message",
+                    "role": "user",
+                    "content": _content_of(message.content, param),
+                    CLIENT_ID: message.id,
+                }
+            ]
         case core.AssistantMessage():
-            said = [{"role": "assistant", "content": message.content}] if message.content else []
+            said = [{"type": "message", "role": "assistant", "content": message.content}] if message.content else []
             return said + [
                 {"type": CALL, "call_id": parts_of(call.id)[1], "name": call.function.name}
                 | {"arguments": call.function.arguments or "{}"}

@@ -148,7 +148,8 @@ export class Desk {
     const [texts, { draft }] = [old.queue.takeAll(), old];
     const thread = this.#replace(old);
     const rows = old.turns.flatMap((turn) => turn.rows.list).filter((row) => ["user", "message"].includes(row.type));
-    const items = rows.map(({ type, text }) => ({ role: type === "user" ? "user" : "assistant", content: text }));
+    const roleOf = (type) => (type === "user" ? "user" : "assistant");
+    const items = rows.map(({ type, text }) => ({ type: "message", role: roleOf(type), content: text }));
     Object.assign(thread, { metadata: { title: old.metadata.title }, chosenEndpoint: old.endpoint });
     thread.seed = items.filter((item) => item.content).slice(-MOST_SEED_ITEMS);
     if (draft) thread.giveBack(draft);
