@@ -98,7 +98,9 @@ async def test_a_change_that_leaves_the_agent_the_same_disturbs_no_turn(agent, r
 async def test_an_approval_that_the_old_agent_asked_for_is_not_granted_at_the_new_one(agent, restart, way):
     api = await restart("/old")
     body = {"conversation": await new_conversation(api)} if way in ("conversation", "added item") else {}
-    asking = await talk(api, agent, "Drop it", wire.approval(), **body)
+    # A request in text would be denied by the turn between, and so be refused for that reason.
+    options = {"approvals": "client"} if way == "a turn later" else {}
+    asking = await talk(api, agent, "Drop it", wire.approval(), longtask=options, **body)
     api = await restart("/new")
     items = [{"type": "mcp_approval_response", "approval_request_id": "ap1", "approve": True}]
     if way == "previous_response_id":
