@@ -185,5 +185,8 @@ async def test_stop_after_the_headers_leaves_only_its_sentence(agent, start_prox
     await (await api.resume(turn_id)).until("response.output_item.done")
     stopped = await api.stop(turn_id)
     late, sentence = await reply.json(), stopped["longtask"]["failure"]["message"]
-    assert (wire.texts(late["output"]), late["error"]) == ([sentence], {"code": "cancelled", "message": sentence})
+    assert (wire.texts(late["output"]), late["error"]) == (
+        [sentence],
+        {"type": "server_error", "code": "cancelled", "message": sentence},
+    )
     assert wire.texts((await api.turn(turn_id))["output"]) == ["Half"]

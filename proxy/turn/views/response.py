@@ -84,8 +84,8 @@ def with_failure_alone(response: Json) -> Json:
     failure = response["longtask"]["failure"]
     return response | {
         "output": [own_message(response["id"], "message", failure["message"])],
-        # Without it, a framework that wants JSON asks again, and so undoes a Stop.
-        "error": {"code": failure["code"], "message": failure["message"]},
+        # Without it, a framework that wants JSON asks again, and so undoes a Stop. The AI SDK needs its type.
+        "error": {"type": "server_error", "code": failure["code"], "message": failure["message"]},
     }
 
 
