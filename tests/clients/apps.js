@@ -108,7 +108,9 @@ function newApp(name, setup) {
   if (library !== "ai") return { responses: responsesApp, chat: chatApp }[kind](library, setup);
   if (kind === "openai") return aiSdkApp(createOpenAI({ baseURL, apiKey: setup.token }), setup);
   const headers = { Authorization: `Bearer ${setup.token}` };
-  return aiSdkApp(createDatabricksProvider({ baseURL, headers, useRemoteToolCalling: true }), setup);
+  // With this, it runs no tool of the app's.
+  const useRemoteToolCalling = !setup.has_tool;
+  return aiSdkApp(createDatabricksProvider({ baseURL, headers, useRemoteToolCalling }), setup);
 }
 
 function describe(error) {
