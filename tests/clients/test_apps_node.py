@@ -52,6 +52,13 @@ class TestNode(AnyApp):
             request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
         await super().test_an_approval_and_a_denial(talk, setup)
 
+    @pytest.mark.parametrize("has_tool", [True], ids=["tool"])
+    async def test_a_call_that_the_agent_leaves_to_the_app_runs_once(self, talk, setup, request):
+        if request.node.callspec.params["build"] == "ai databricks" and setup.streams:
+            reason = "the provider itself repeats each call that has no result when a stream ends"
+            request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+        await super().test_a_call_that_the_agent_leaves_to_the_app_runs_once(talk, setup)
+
 
 class TestNodeOnChat(OnChat, AnyApp):
     @pytest.fixture
