@@ -52,7 +52,7 @@ class Proxy:
         """A successor has the port."""
         self.state.is_replaced = True
         await asyncio.sleep(_JUST_ACCEPTED)
-        self.state.instance.leaving = True
+        self.state.instance.begin_leaving()
         self.must_leave.set()
 
     async def drain(self) -> None:

@@ -95,7 +95,7 @@ class Gateway:
             del ask
             handle = self._followed(caller, started.turn, held, reads, started.events_expired)
             handle.stops_if_left = stops_if_left
-            handle.on_end = functools.partial(start.note_delivered, self.instance)
+            handle.on_delivered = functools.partial(start.note_delivered, self.instance)
             if status := started.first_status:
                 handle.is_new = True
                 if not started.turn.request.background:
@@ -107,6 +107,9 @@ class Gateway:
         if not reads:
             return Handle(self.instance, self.seats, caller, await access.glance(self.instance, caller, turn_id))
         stored = await access.turn(self.instance, caller, turn_id, write=False)
+        if not (stored.turn.ended or self.instance.drivers.get(turn_id)):
+            # A drain waits for readers, so those of ever newer turns would keep it from ending.
+            self.instance.require_staying(stored.turn.created_at)
         owner = stored.turn.owner if await caller.owns(stored.turn.owner) else await caller.owner()
         with contextlib.ExitStack() as held:
             held.enter_context(self.seats.for_reader(owner))
@@ -160,7 +163,7 @@ class Gateway:
         handle.request_id = status.request_id
         handle.early_end = status.response
         if status.response:
-            handle.on_end(handle.turn)
+            handle.on_delivered(handle.turn)
 
 
 @contextlib.asynccontextmanager

@@ -41,8 +41,8 @@ class Handle:
         self.request_id: str | None = None
         # The final Response of a turn that ended before the agent had accepted anything, or that this caller stopped.
         self.early_end: Json | None = None
-        # Called when the caller has been given the turn's end.
-        self.on_end: Callable[[Turn], None] = lambda turn: None
+        # Called when the caller has been given all that it asked for: the turn's end, or a background turn's id.
+        self.on_delivered: Callable[[Turn], None] = lambda turn: None
         self._instance = instance
         self._seats = seats
         self._caller = caller
@@ -62,17 +62,18 @@ class Handle:
         with self._interruptions():
             await self._instance.readers.follow(self.turn.id, view.reads_after, showing, self._lend_credential)
             await showing.flush()
-        self.on_end(self.turn)
+        self.on_delivered(self.turn)
 
     async def result(self) -> Json:
         """The Response at the turn's end."""
         with self._interruptions():
             response = await self._instance.readers.final_response(self.turn.id, self._lend_credential)
-        self.on_end(self.turn)
+        self.on_delivered(self.turn)
         return response
 
     async def so_far(self) -> Json:
         """The Response as it stands. A new turn's is made from memory: an error now would start another."""
+        self.on_delivered(self.turn)
         return response_of(self.turn, []) if self.is_new else await responses.acknowledged(self._instance, self.turn)
 
     async def standing(self) -> Json:

@@ -1,6 +1,8 @@
 """What every part of one running instance shares."""
 
+import math
 import secrets
+import time
 from dataclasses import dataclass, field
 
 from proxy.config.settings import Route, Settings
@@ -33,7 +35,7 @@ class Context:
     observers: list[Observer] = field(default_factory=list)
     # The turns that a crash left behind have ended, or go on.
     settled: bool = False
-    leaving: bool = False
+    leaving_since: float | None = None
 
     def __post_init__(self) -> None:
         self.observers += [write_log, self.metrics.observe]
@@ -46,8 +48,16 @@ class Context:
         """The route on which a stored turn goes on."""
         return self.routes.find(turn.request)[0]
 
-    def require_staying(self) -> None:
-        if self.leaving:
+    @property
+    def leaving(self) -> bool:
+        return self.leaving_since is not None
+
+    def begin_leaving(self) -> None:
+        self.leaving_since = self.leaving_since or time.time()
+
+    def require_staying(self, work_began_at: float = math.inf) -> None:
+        """A leaving instance still serves the work that began before it was to leave."""
+        if self.leaving_since is not None and work_began_at > self.leaving_since:
             raise RequestError("shutting_down", "This instance is shutting down. Send the request again.")
 
     def require_ready(self) -> None:

@@ -50,7 +50,7 @@ class Instance(Context):
 
     async def drain(self, relays: Callable[[], int]) -> None:
         """Take no new turns, and wait for the running ones to end or move, and for their readers."""
-        self.leaving = True
+        self.begin_leaving()
         self.finishes_queues = self.settings.server.drain is None
         await self.store.database.make_way()
         for driver in self.drivers:
@@ -80,7 +80,7 @@ class Instance(Context):
 
     async def interrupt(self) -> None:
         """End whatever still runs, with its work kept."""
-        self.leaving = True
+        self.begin_leaving()
         self.finishes_queues = False
 
         def halted() -> bool:

@@ -101,6 +101,17 @@ async def test_a_reader_on_a_draining_instance_follows_its_turn_to_the_next(flee
     assert (len(old.logged("turn_released")), old.logged("turn_ended")) == (1, [])
 
 
+async def test_readers_of_newer_turns_do_not_keep_a_drain_from_ending(fleet_of, agent, postgres_store):
+    old, other = (await fleet_of(2, agent, store=postgres_store)).serving
+    stream, call = await begin(old, agent)
+    await begin_drain(old)
+    newer, _ = await begin(other, agent)
+    assert (await old.get(f"/v1/responses/{newer.id}?stream=true", 503))["error_code"] == "shutting_down"
+    await call.finish(*said("Whole"))
+    assert (await stream.final())["status"] == "completed"
+    await old.exited()
+
+
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize(("long_turns", "short_turns"), [(6, 1), pytest.param(100, 12, marks=pytest.mark.soak)])
 async def test_a_rolling_restart_of_three_replicas_completes_every_turn(

@@ -214,3 +214,23 @@ async def test_a_real_retry_steers_once_and_adds_its_items_once(agent, start_pro
     # A first try is never taken for a repeat.
     assert (await write())[0] == "Hurry\nHurry"
     assert len((await api.get(f"/v1/conversations/{conversation.id}/items"))["data"]) == 3
+
+
+async def test_a_retried_background_start_gets_its_turn_only_if_the_reply_was_not_sent(agent, start_proxy, monkeypatch):
+    anybody = await start_proxy(agent)
+    first, retry = (anybody.using("token", X_Stainless_Retry_Count=count) for count in "01")
+
+    async def never_sent(handle):
+        raise StoreUnavailableError("the reply was lost")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("proxy.gateway.handle.Handle.so_far", never_sent)
+        await first.post("/v1/responses", {"input": "Why?", "background": True}, 503)
+    (lost,) = (await first.get("/v1/responses"))["data"]
+    assert await retry.start() == lost["id"]
+
+    async def is_delivered():
+        return not await anybody.proxy.state.instance.store.database.fetch("SELECT 1 FROM turns WHERE digest <> ''")
+
+    await eventually(is_delivered)
+    assert await retry.start() != lost["id"]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import subprocess
 
 from tests.support.api import CLOSED, INSIDER, Api
 
@@ -46,7 +47,10 @@ class Replica(Api):
         self.server.signal(signal.SIGTERM)
 
     async def exited(self):
-        status = await asyncio.to_thread(self.server.wait, 90)
+        try:
+            status = await asyncio.to_thread(self.server.wait, 90)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"it still waits: {self.logged('draining')[-10:]}") from None
         assert status == 0, (status, self.server.log[-2000:])
 
 

@@ -31,7 +31,7 @@ class Delivery(Body):
     background: bool | None = None
 
     def repeats(self, headers: Mapping[str, str]) -> tuple[str | None, int | None]:
-        return headers.get("Idempotency-Key") or None, None if self.background else earlier_tries(headers)
+        return headers.get("Idempotency-Key") or None, earlier_tries(headers)
 
 
 class ConversationReference(Body):
