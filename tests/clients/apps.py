@@ -173,6 +173,9 @@ class AppWithoutTools(EachWay):
     # Whether the library's result is the answer alone. The others join all the text.
     skips_commentary = False
 
+    def sign_of(self, ending, way):
+        return {"stop": STOPPED, "failure": FAILED}[ending]
+
     async def test_an_answer_and_follow_ups_that_need_its_results(self, talk, setup):
         seen = await talk.answered(await talk.ask("Why?"), "Sales fell.", *work())
         assert seen.text == "Sales fell." or not self.skips_commentary
@@ -204,7 +207,7 @@ class AppWithoutTools(EachWay):
         assert setup.queries == []
 
     @pytest.mark.parametrize("ending", ["stop", "failure"])
-    async def test_half_an_answer_is_not_taken_for_the_answer(self, talk, setup, ending):
+    async def test_half_an_answer_is_not_taken_for_the_answer(self, talk, setup, way, ending):
         call = await talk.ask("Why?")
         await call.send(*work(), wire.delta("Sales ro", "m2"))
         if ending == "stop":
@@ -217,7 +220,7 @@ class AppWithoutTools(EachWay):
         else:
             await call.finish({"error": "A tool broke."})
         seen = await talk.reply()
-        assert {"stop": STOPPED, "failure": FAILED}[ending] in (seen.error or seen.text)
+        assert self.sign_of(ending, way) in (seen.error or seen.text)
         assert setup.streams or "Sales ro" not in seen.text
         await talk.answered(await talk.ask("And costs?"), "Costs rose.")
         assert setup.queries == []

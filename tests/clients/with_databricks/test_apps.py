@@ -67,6 +67,10 @@ class TestWithTools(SignedIn, apps.AnyApp):
 
 
 class TestMlflow(SignedIn, apps.AppWithoutTools):
+    def sign_of(self, ending, way):
+        """`predict` raises only on a body that breaks off."""
+        return "ChunkedEncodingError" if way == "late" else super().sign_of(ending, way)
+
     @pytest.fixture
     def has_tool(self):
         return False

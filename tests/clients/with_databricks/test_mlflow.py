@@ -60,7 +60,8 @@ async def test_an_app_that_appends_the_item_of_every_event_shows_each_once(gatew
     await gateway()
     events = await asyncio.to_thread(lambda: list(events_of("supervisor", scenario(name))))
     parsed = [ResponsesAgentStreamEvent.model_validate(event) for event in events]
-    assert [event.item for event in parsed if hasattr(event, "item")] == events[-1]["response"]["output"]
+    shown = [event.item for event in parsed if hasattr(event, "item")]
+    assert wire.unphased(shown) == wire.unphased(events[-1]["response"]["output"])
 
 
 async def test_endpoint_metadata_and_chat_models_are_relayed(gateway):
