@@ -148,7 +148,7 @@ async def test_so_does_an_unstored_one_whose_queue_moves_only_after_a_restart(ag
     first = await old.stream("First", conversation=line.id, background=True, store=False)
     await agent.next_call()
     second = await line.add("Second")
-    instance.leaving = True
+    instance.begin_leaving()
     await old.stop(first.id)
     await first.rest()
     await instance.store.retention.drop_unstored(time.time() + 1, -1)
