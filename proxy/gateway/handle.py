@@ -57,8 +57,7 @@ class Handle:
     async def events(self, encoder: Encodes, sink: Sink, after: int = -1, since: int = 0) -> None:
         """Push each event above the cursor `after` to the sink, up to the turn's end."""
         view = View(self.turn.request, after, since)
-        copies = encoder.copies_log and view.changes_nothing
-        showing = self._showing = _Showing(unmarked if copies else lambda data: encoder.encode(view.show(data)), sink)
+        showing = self._showing = _Showing(_show_through(view, encoder), sink)
         with self._interruptions():
             await self._instance.readers.follow(self.turn.id, view.reads_after, showing, self._lend_credential)
             await showing.flush()
@@ -131,6 +130,19 @@ class Handle:
             why = "is shutting down" if is_cancel else "lost its store"
             message = f"This instance {why}. Retrieve or resume {self.turn.id}."
             raise RequestError("stream_interrupted", message) from None
+
+
+def _show_through(view: View, encoder: Encodes) -> Callable[[bytes], bytes]:
+    def copying_deltas(frames: bytes) -> bytes:
+        if copied := view.copy_delta(frames):
+            return copied
+        shown = view.show(frames)
+        view.note_heads(frames, shown)
+        return encoder.encode(shown)
+
+    if not encoder.copies_log:
+        return lambda frames: encoder.encode(view.show(frames))
+    return unmarked if view.changes_nothing else copying_deltas
 
 
 class _Showing:

@@ -196,3 +196,15 @@ async def test_a_turn_without_notices_has_none_live_or_resumed(begin, agent):
     assert events[-1]["response"]["output"][0]["output"] == quoted and wire.streamed_text(events) == "Done"
     assert await (await api.resume(stream.id)).rest() == events
     assert await (await api.resume(stream.id, numbers[2])).rest() == events[3:]
+
+
+async def test_deltas_that_come_one_by_one_are_shown_as_a_later_reader_gets_them(begin):
+    api, stream, call = await begin()
+    for item_id in ("m1", "m2"):
+        await call.send(*wire.step(f"c{item_id}"))
+        for text in ("One", ' "delta": ', "é\n\n", ',"sequence_number":7}', "Five"):
+            await call.send(wire.delta(text, item_id))
+            assert (await stream.until("response.output_text.delta"))["delta"] == text
+    await call.finish()
+    await stream.final()
+    assert await (await api.resume(stream.id)).rest() == stream.events
