@@ -80,6 +80,7 @@ test-faults: .venv/has-test
 benchmark: .venv/has-test
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.failover
+	$(BIN)/python -m benchmarks.lists
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
