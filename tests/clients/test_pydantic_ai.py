@@ -61,8 +61,6 @@ class TestOnASocket(matrix.StreamingClient):
 
 
 class TestRun(matrix.WaitingClient):
-    raises_on_late_stop = False
-
     @pytest.fixture
     def client(self):
         return client_that_calls(run)

@@ -32,8 +32,6 @@ class TestStream(matrix.StreamingClient):
 
 
 class TestInvoke(matrix.WaitingClient):
-    raises_on_late_stop = False
-
     @pytest.fixture
     def client(self):
         return invoke
