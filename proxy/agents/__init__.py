@@ -6,7 +6,7 @@ from proxy.agents.genie import Genie
 from proxy.agents.interface import Agent
 from proxy.agents.supervisor import Supervisor
 from proxy.config.kinds import AgentKind
-from proxy.config.settings import Route
+from proxy.config.route import Route
 
 KINDS: dict[AgentKind, type[Agent]] = {
     "supervisor": Supervisor,

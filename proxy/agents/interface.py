@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from proxy.agents.signs import Signs
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.model.items import Entry, type_of
 from proxy.protocol.stitch.stitcher import Stitcher
 from proxy.protocol.wire import sse

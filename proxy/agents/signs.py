@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.wire.jsonio import Json
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 
 T = TypeVar("T")
 

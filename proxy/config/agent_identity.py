@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.model.items import string_at
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request

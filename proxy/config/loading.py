@@ -6,10 +6,12 @@ import tomllib
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
+from proxy.config.section import UnknownKeyError
 from proxy.config.settings import Auth, ConfigError, Server, Settings, Store
 
 _FLAGS = {"host": ("server", "host"), "port": ("server", "port"), "store": ("store", "url")}
@@ -29,10 +31,10 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     **{f"LONGTASK_{flag}".upper(): key for flag, key in _FLAGS.items()},
     "LONGTASK_UPSTREAM": _UPSTREAM,
     **{
-        f"LONGTASK_{section}_{field.alias or name}".upper(): (section, field.alias or name)
+        f"LONGTASK_{section}_{key}".upper(): (section, key)
         for section, model in (("server", Server), ("store", Store), ("auth", Auth))
-        for name, field in model.model_fields.items()
-        if name != "keys"
+        for key in model.fields_by_key()
+        if key != "keys"
     },
 }
 
@@ -75,18 +77,28 @@ def _checked(data: dict[str, Any], given: list[_Given], path: Path | None, conte
         return Settings.model_validate(data, context=context)
     except ValidationError as error:
         problems = []
-        for location, problem in describe(error):
+        for mistake in error.errors():
+            location, problem = describe(mistake)
+            cause = mistake.get("ctx", {}).get("error")
+            if isinstance(cause, UnknownKeyError) and (table := _table_with(cause.key)):
+                problem = f"unknown key {cause.key!r}; it belongs under {table}"
             source = _source_of(location, sources, path)
             problems.append(": ".join(part for part in (source, dotted(location), problem) if part))
         raise ConfigError("\n".join(problems)) from None
 
 
-def describe(error: ValidationError) -> list[tuple[tuple[str, ...], str]]:
-    """Where and what each mistake is. Values are left out, because one may be a password."""
-    return [
-        (tuple(map(str, each["loc"])), _PLAIN.get(each["type"], each["msg"].removeprefix("Value error, ")))
-        for each in error.errors()
-    ]
+def _table_with(key: str) -> str | None:
+    for name, field in Settings.model_fields.items():
+        repeated = get_args(field.annotation)
+        section = repeated[0] if repeated else type(field.default)
+        if key in section.fields_by_key():
+            return f"[[{name}]]" if repeated else f"[{name}]"
+    return None
+
+
+def describe(mistake: ErrorDetails) -> tuple[tuple[str, ...], str]:
+    """Where and what it is. The value is left out, because it may be a password."""
+    return tuple(map(str, mistake["loc"])), _PLAIN.get(mistake["type"], mistake["msg"].removeprefix("Value error, "))
 
 
 def dotted(location: tuple[str, ...]) -> str:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.gateway.ask import Ask
 from proxy.gateway.visit import Visit
 from proxy.protocol.wire import jsonio, sse

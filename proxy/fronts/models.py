@@ -1,6 +1,7 @@
 """The names that clients can choose an agent by."""
 
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 
 
 def models_of(settings: Settings) -> dict[str, Route]:

@@ -53,7 +53,7 @@ def checked(model: type[Model], value: Any) -> Model:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        location, problem = describe(error)[0]
+        location, problem = describe(error.errors()[0])
         param = dotted(location)
         raise RequestError(
             "invalid_request", f"{param}: {problem}." if param else f"{problem}.", param or None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.config.settings import Overrides, RequestOverrides, Route
+from proxy.config.route import Overrides, RequestOverrides, Route
 from proxy.gateway import libraries
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.threads import Thread

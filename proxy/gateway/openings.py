@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from proxy.agents import agent_of
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.gateway import access, replays
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller, digest

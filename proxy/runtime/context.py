@@ -5,7 +5,8 @@ import secrets
 import time
 from dataclasses import dataclass, field
 
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.runtime.cluster.health import StoreHealth
 from proxy.runtime.metrics import Metrics
 from proxy.runtime.observers import Observer, write_log

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from proxy.config.agent_identity import leads_to_agent_of
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.turn.model.record import Request
 from proxy.upstream.credentials import OwnCredential, own_credential
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from proxy.config import settings
+from proxy.config.route import Route
 from proxy.store.cipher import cipher_from
 from proxy.store.conversations import Conversations
 from proxy.store.database import Database, StoreSetupError
@@ -37,7 +38,7 @@ class TurnStore:
 
 async def open_store(
     config: settings.Store,
-    routes: Sequence[settings.Route] = (),
+    routes: Sequence[Route] = (),
     environ: Mapping[str, str] = {},
     replaces: bool = False,
 ) -> TurnStore:

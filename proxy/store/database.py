@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.model.items import Entry
 from proxy.store.cipher import Cipher
 from proxy.store.codec import Codec

@@ -11,6 +11,7 @@ from typing import Any, cast
 import asyncpg
 
 from proxy.config import settings
+from proxy.config.route import Route
 from proxy.store import keys, migrations, packing
 from proxy.store.cipher import Cipher
 from proxy.store.codec import SEALED, Codec
@@ -225,7 +226,7 @@ class Postgres(Database):
         self._lease_pool: asyncpg.Pool | None = None
         self._listener: asyncpg.Connection | None = None
 
-    async def open(self, routes: Sequence[settings.Route], cipher: Cipher | None) -> None:
+    async def open(self, routes: Sequence[Route], cipher: Cipher | None) -> None:
         try:
             # With a minimum size, the pool would log a traceback for each attempt to reconnect during an outage.
             self._pool, self._lease_pool = [
@@ -348,7 +349,7 @@ class Postgres(Database):
             await connection.execute("SET LOCAL lock_timeout = 0")
             yield connection
 
-    async def _migrate(self, routes: Sequence[settings.Route]) -> bool:
+    async def _migrate(self, routes: Sequence[Route]) -> bool:
         async with self._long_transaction() as connection:
             # Replicas that start together queue here, and all but the first find nothing to do.
             await connection.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"longtask-proxy {self._schema}")

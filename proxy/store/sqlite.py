@@ -15,7 +15,7 @@ from typing import Any
 
 import orjson
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.store import keys, migrations, packing
 from proxy.store.cipher import Cipher
 from proxy.store.codec import Codec

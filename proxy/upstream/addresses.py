@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.config.spellings import PATH_CHARACTERS
 from proxy.turn.views.response import endpoint_in
 

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from proxy.config.settings import ConfigError, Route
+from proxy.config.route import Route
+from proxy.config.settings import ConfigError
 from proxy.upstream.client import NotSentError
 from proxy.upstream.headers import bare_token
 

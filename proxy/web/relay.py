@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.fronts.parsing import parse_json
 from proxy.protocol.model.items import string_at
 from proxy.turn.model.errors import RequestError

@@ -8,7 +8,8 @@ from aiohttp import web
 
 from proxy.cli.diagnosis import asking, verdicts
 from proxy.cli.diagnosis.examination import Examination
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from tests.cli.doctoring import TOKEN, Screen, refusal
 from tests.support import wire
 from tests.support.api import CLOSED

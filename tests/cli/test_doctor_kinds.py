@@ -4,7 +4,7 @@ import signal
 import pytest
 from aiohttp import web
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from tests.cli.doctoring import Screen, refusal
 from tests.support import wire
 from tests.support.forking import running

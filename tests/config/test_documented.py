@@ -8,7 +8,8 @@ import pytest
 from proxy.cli import main
 from proxy.config.kinds import UNUSABLE
 from proxy.config.loading import load
-from proxy.config.settings import Auth, Limits, Overrides, Route, Server, Settings, Store, Webhook
+from proxy.config.route import Overrides, Route
+from proxy.config.settings import Auth, Limits, Server, Settings, Store, Webhook
 from tests.support import manual
 from tests.support.processes import ROOT
 

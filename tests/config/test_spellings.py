@@ -1,7 +1,8 @@
 import pytest
 
 from proxy.config import spellings
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 
 HOST = "adb-12.3.azuredatabricks.net"
 

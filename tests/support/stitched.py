@@ -3,7 +3,7 @@
 import json
 
 from proxy.agents import agent_of
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.model.ids import Ids
 from proxy.protocol.model.output import Output
 from proxy.protocol.stitch.segment import SegmentParser

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.model import events
 from proxy.protocol.model.items import Entry, for_clients
 from proxy.protocol.stitch.segment import SegmentReport

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from proxy.config.settings import ConfigError, Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import ConfigError, Settings
 from proxy.gateway.callers import Caller
 from proxy.upstream import users
 from proxy.upstream.headers import Credential

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from proxy.agents import KINDS
 from proxy.agents.signs import Signs
 from proxy.cli.diagnosis.report import Mark
-from proxy.config.settings import Route, Workspace
+from proxy.config.route import Route
+from proxy.config.settings import Workspace
 from proxy.protocol.model import dialect
 from proxy.protocol.model.items import string_at
 from proxy.protocol.wire import jsonio

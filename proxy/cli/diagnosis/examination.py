@@ -11,7 +11,8 @@ from proxy.cli.diagnosis import likeness, probes, verdicts
 from proxy.cli.diagnosis.asking import Asker
 from proxy.cli.diagnosis.report import Finding, Report
 from proxy.cli.diagnosis.trial import run_turn
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.response import endpoint_in
 from proxy.upstream.client import Client, ConnectionLostError, NotSentError

@@ -11,7 +11,8 @@ import click
 from proxy.agents import KINDS
 from proxy.cli.common import stop_signals
 from proxy.cli.diagnosis.tap import Seen, Tap
-from proxy.config.settings import NO_CALLERS, Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import NO_CALLERS, Settings
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.gateway import open_gateway

@@ -3,7 +3,8 @@
 import fnmatch
 import functools
 
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.fronts import shapes
 from proxy.fronts.chat.encoder import ChatEncoder
 from proxy.fronts.chat.request import CreateChatCompletion, responses_body

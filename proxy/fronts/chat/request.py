@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from proxy.config.settings import RequestOverrides
+from proxy.config.route import RequestOverrides
 from proxy.fronts.chat.messages import ChatMessage, Lenient, items_of, refused
 from proxy.fronts.parsing import MAX_INPUT_ITEMS, Body
 from proxy.protocol.wire.jsonio import Json

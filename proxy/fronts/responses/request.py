@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from proxy.config.settings import RequestOverrides, Route
+from proxy.config.route import RequestOverrides, Route
 from proxy.fronts.parsing import MAX_INPUT_ITEMS, Body, Id, checked
 from proxy.gateway.ask import Ask, options_of
 from proxy.gateway.callers import digest

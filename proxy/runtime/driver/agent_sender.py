@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 
 from proxy.agents import agent_of
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.wire import jsonio
 from proxy.runtime.context import Context
 from proxy.turn.model.record import Request

@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.runtime.context import Context
 from proxy.runtime.driver.agent_sender import AgentSender
 from proxy.runtime.driver.first_status import FirstStatus

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from proxy.agents import agent_of
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.context import Context
 from proxy.runtime.driver.driver import Driver

@@ -22,7 +22,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from proxy import __version__
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.observers import Message
 from proxy.runtime.tracing.tool_calls import ToolCall, ToolCalls

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.wire import jsonio
 from proxy.store import labels, outbox, packing, usage
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 
 from proxy.config.agent_identity import identity_of
-from proxy.config.settings import Route
+from proxy.config.route import Route
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
 from proxy.store.entries import Entries

@@ -2,7 +2,8 @@
 
 from aiohttp import web
 
-from proxy.config.settings import Route, Settings
+from proxy.config.route import Route
+from proxy.config.settings import Settings
 from proxy.gateway.identity import KEY_HEADER
 from proxy.web.replies import json_reply
 from proxy.web.state import STATE
