@@ -1,13 +1,13 @@
 """The items of turns and conversations. Each is stored once, with the turn that made it."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import packing, paging, texts
+from proxy.store import call_hashes, packing, paging, texts
 from proxy.store.codec import decoding
 from proxy.store.database import JustDeletedError, Reader, Row
 from proxy.store.paging import Page, PageQuery
@@ -36,6 +36,13 @@ SELECT coalesce(sum(coalesce(length(shown), length(sent))), 0) + (
     SELECT coalesce(sum(length(text)), 0) FROM texts
     WHERE lasting = 1 AND turn_id IN (SELECT turn_id FROM entries WHERE ord = ANY($1))
 ) FROM entries WHERE ord = ANY($1)
+"""
+_NAMED = f"""
+SELECT ord, turn_id FROM entries WHERE conversation_id = $1 AND item_id = ANY($2) AND {_KEPT} UNION
+SELECT ord, turn_id FROM entries WHERE conversation_id = $1 AND call_hash = ANY($3) AND {_KEPT}
+"""
+_OF_REVISED_TURNS = """
+SELECT ord FROM entries WHERE turn_id IN (SELECT turn_id FROM entries WHERE kind = 'revision' AND turn_id = ANY($1))
 """
 _NEWEST_OWNED = """
 SELECT ids.value, (
@@ -90,9 +97,21 @@ class Entries:
             entries.append(entry)
         return entries
 
-    async def of_conversation(self, conversation_id: str, but_turn: str = "", any_size: bool = False) -> list[Entry]:
+    async def of_conversation(self, conversation_id: str, but_turn: str = "") -> list[Entry]:
         sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND turn_id <> $2 AND {_KEPT} ORDER BY ord"
-        return await self._history_at(await self._database.fetch(sql, conversation_id, but_turn), any_size)
+        return await self._history_at(await self._database.fetch(sql, conversation_id, but_turn))
+
+    async def named(self, conversation_id: str, names: Collection[str], any_size: bool = False) -> list[Entry]:
+        """Some of a conversation's entries, in order. Among them is each that has one of these ids or call ids."""
+        ids = [each for each in names if each.isprintable()]
+        rows = await self._database.fetch(_NAMED, conversation_id, ids, list(map(call_hashes.of_key, names)))
+        # A revision may move an item ahead of any other of its turn.
+        rows += await self._database.fetch(_OF_REVISED_TURNS, list({row[1] for row in rows}))
+        return await self._history_at(sorted({(row[0],) for row in rows}), any_size)
+
+    async def newest(self, conversation_id: str, count: int) -> list[Entry]:
+        sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND {_KEPT} ORDER BY ord DESC LIMIT $2"
+        return await self._history_at((await self._database.fetch(sql, conversation_id, count))[::-1])
 
     async def up_to(self, turn_id: str) -> list[Entry]:
         """A turn's entries, after those of everything that it was built on."""
@@ -160,7 +179,7 @@ class Entries:
                 listed.append(Listed(found.entry.shown, found.entry.kind, found.turn_id))
         return Page(listed, len(rows) > limit)
 
-    async def _history_at(self, rows: list[Row], any_size: bool = False) -> list[Entry]:
+    async def _history_at(self, rows: Sequence[Row], any_size: bool = False) -> list[Entry]:
         ords = [row[0] for row in rows]
         if ords and not any_size:
             if len(ords) > MAX_HISTORY_ITEMS:

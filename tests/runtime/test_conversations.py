@@ -152,3 +152,34 @@ async def test_deleting_a_call_spares_a_later_one_with_the_same_call_id(agent, s
     path = f"/v1/conversations/{(await api.post('/v1/conversations', {'items': items}))['id']}/items"
     await api.delete(f"{path}/c1")
     assert [item.get("output") for item in (await api.get(f"{path}?order=asc"))["data"]] == [None, "second"]
+
+
+async def test_items_are_added_and_deleted_without_reading_the_others(agent, start_proxy, ask, monkeypatch):
+    api = await start_proxy(agent)
+    conversation = await new_conversation(api, items=[user("Note")] * 4)
+    items = f"/v1/conversations/{conversation}/items"
+    await ask(api, "One?", *wire.step(), *said("1"), conversation=conversation)
+    await ask(api, "Two?", wire.call(), conversation=conversation, tools=[{"type": "function", "name": "run_sql"}])
+    call = (await transcript(api, conversation))[-1]
+    assert call["call_id"] != "c1"
+    with monkeypatch.context() as patch:
+        patch.setattr("proxy.store.entries.MAX_HISTORY_ITEMS", 3)
+        added = [wire.result(call["call_id"], "43")["item"], wire.message_item("Another", "m1"), user("Note")]
+        await api.post(items, {"items": added})
+        await api.delete(f"{items}/c1")
+    ids = [item["id"] for item in await transcript(api, conversation)]
+    assert len(set(ids)) == len(ids) == 11
+    _, history = await ask(api, "Three?", *said("3"), conversation=conversation)
+    assert [(item["call_id"], item.get("output")) for item in history if "call_id" in item] == [
+        ("c1", None),
+        ("c1", "43"),
+    ]
+
+
+@pytest.mark.parametrize("proof", [[wire.message_item("Yes", "m2")], [event["item"] for event in wire.step()]])
+async def test_items_that_are_added_again_are_kept_once(agent, start_proxy, proof):
+    api = await start_proxy(agent)
+    old = [user("One?"), {"role": "assistant", "content": "Yes"}, user("Two?"), *proof]
+    conversation = await new_conversation(api, items=old)
+    added = await api.post(f"/v1/conversations/{conversation}/items", {"items": [*old, user("Three?")]})
+    assert wire.texts(added["data"]) == ["Three?"]

@@ -87,7 +87,6 @@ async def test_a_history_past_its_limit_is_only_read_and_cut(agent, start_proxy,
         ("/v1/responses", {"input": "And?", "conversation": conversation}),
         ("/v1/responses", {"input": "And?", "previous_response_id": turn_id}),
         (f"/v1/responses/{turn_id}/continue", {}),
-        (items, {"items": [wire.user("And?")]}),
     ):
         assert "stored history is past the limit" in (await api.post(path, body, expect=413))["message"]
     await api.delete(f"{items}/{result['id']}")

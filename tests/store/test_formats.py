@@ -113,6 +113,14 @@ async def test_it_reads_the_same_and_its_waiting_turn_goes_on(agent, start_proxy
     assert len((await api.get("/v1/responses?route=main&state=completed"))["data"]) == 2
 
 
+async def test_an_old_call_is_found_with_its_result(open_with, config):
+    old = Old("2_c885959", config)
+    store = await open_with(**config)
+    conversation = old.then["replies"]["/v1/conversations"]["data"][0]["id"]
+    found = await store.entries.named(conversation, ["c1"])
+    assert wire.kinds(each.shown for each in found) == ["function_call", "function_call_output"]
+
+
 async def test_a_migration_that_is_killed_changes_nothing_and_the_next_is_whole(agent, start_proxy, config):
     old = Old("2_c885959", config)
     before = old.contents()

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Sequence
 
 from proxy.config.route import Route
+from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
-from proxy.store import labels, outbox, packing, usage
+from proxy.store import call_hashes, labels, outbox, packing, texts, usage
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
 from proxy.store.database import Session, update
 from proxy.store.entries import Entries
@@ -31,6 +32,7 @@ async def rewrite(session: Session, routes: Sequence[Route]) -> None:
         for number, body in rows:
             with contextlib.suppress(UnreadableError), decoding("hooks.body", str(number)):
                 await update(session, "hooks", "ord", number, {"turn_id": jsonio.loads(body)["data"]["id"]})
+    await _hash_calls(session)
     for table in SEALED.keys() - {"turns"}:
         async for sql, rows in resealed(session, table, Unsealed()):
             await session.insert_many(sql, rows)
@@ -41,6 +43,20 @@ async def rewrite(session: Session, routes: Sequence[Route]) -> None:
             with contextlib.suppress(UnreadableError), decoding("turns.record", turn_id):
                 old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), Entries(session), routes)
                 await _rewrite_turn(session, old, output)
+
+
+async def _hash_calls(session: Session) -> None:
+    """Ids are short, so an item's long strings can stay names."""
+    async for rows in slices_of(session, "entries", ["ord"], ["conversation_id", "kind", "shown", "sent"]):
+        hashes = []
+        for number, conversation_id, kind, shown, sent in rows:
+            if conversation_id and shown:
+                with contextlib.suppress(UnreadableError), decoding("entries", conversation_id):
+                    both = (shown, packing.skeleton_of_sent(kind, shown, sent or b""))
+                    items = (jsonio.loads(each.replace(texts.MARK, b"")) if each else None for each in both)
+                    if (call_hash := call_hashes.of_entry(Entry(kind, *items))) is not None:
+                        hashes.append((call_hash, number))
+        await session.insert_many("UPDATE entries SET call_hash = $1 WHERE ord = $2", hashes)
 
 
 async def _rewrite_turn(session: Session, old: OldTurn, output: bytes | None) -> None:

@@ -96,9 +96,8 @@ def resent(items: Sequence[Json], earlier: Sequence[Entry]) -> set[int]:
         if known[content] > 0 and position not in new_answers and not (call_kind(item) and call_key(item) in reused):
             known[content] -= 1
             found.append(position)
-            is_proven |= item.get("role") != "user" and (
-                bool(call_key(item)) or (string_at(item, "id"), content) in named
-            )
+        if item.get("role") != "user":
+            is_proven |= position in found[-1:] if call_key(item) else (string_at(item, "id"), content) in named
     while found and items[found[-1]].get("role") == "user":
         found.pop()
     return set(found) if is_proven else set()

@@ -1,6 +1,6 @@
 """A turn's entries: made from what a client sends, and made into what the agent is sent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
@@ -90,6 +90,15 @@ def _given(item: Json, referenced: Mapping[str, Entry]) -> tuple[Json, Json | No
         )
         raise RequestError("invalid_request", message, "input")
     return entry.shown, entry.sent
+
+
+def names_in(items: Iterable[Json]) -> set[str]:
+    """The ids by which these items can be tied to others.
+
+    Unless one of them is sent again, `input_entries` needs only the earlier entries that have such a name.
+    """
+    keys = ("id", "call_id", "approval_request_id")
+    return {name for item in items for key in keys if (name := string_at(item, key))}
 
 
 def output_ids(turn: Turn, earlier: Sequence[Entry], own: Sequence[Entry]) -> Ids:
