@@ -1,3 +1,4 @@
+# Any base will do that has Python 3.11 or newer, venv and useradd.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

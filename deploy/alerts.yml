@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Prometheus cannot reach {{ or $labels.instance \"any instance\" }}."
-          manual: docs/troubleshooting.md#an-instance-is-down-or-not-ready
+          manual: docs/operations.md#an-instance-is-down-or-not-ready
 
       - alert: LongtaskStoreDown
         expr: longtask_store_up == 0
@@ -18,7 +18,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot reach its store."
-          manual: docs/troubleshooting.md#the-store-is-down
+          manual: docs/operations.md#the-store-is-down-or-slow
 
       - alert: LongtaskStoreSlow
         expr: histogram_quantile(0.95, sum by (instance, le) (rate(longtask_store_seconds_bucket[5m]))) > 0.5
@@ -26,7 +26,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One commit in twenty takes over half a second on {{ $labels.instance }}."
-          manual: docs/troubleshooting.md#the-store-is-slow
+          manual: docs/operations.md#the-store-is-down-or-slow
 
       - alert: LongtaskTurnsFail
         expr: |
@@ -38,7 +38,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Over a tenth of the turns on {{ $labels.route }} fail."
-          manual: docs/troubleshooting.md#turns-fail
+          manual: docs/operations.md#turns-fail
 
       - alert: LongtaskTurnsStall
         expr: sum by (route) (longtask_turns_stalled) > 0
@@ -46,7 +46,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Turns on {{ $labels.route }} hear nothing from the agent."
-          manual: docs/troubleshooting.md#turns-stall
+          manual: docs/operations.md#turns-stall
 
       - alert: LongtaskTurnsWait
         # Every instance counts the whole store.
@@ -55,7 +55,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} turns wait for an answer, a credential or the agent."
-          manual: docs/troubleshooting.md#turns-wait
+          manual: docs/operations.md#turns-wait
 
       - alert: LongtaskAgentRefuses
         expr: |
@@ -70,14 +70,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent of {{ $labels.route }} refuses over a quarter of its requests."
-          manual: docs/troubleshooting.md#the-agent-refuses-requests
+          manual: docs/operations.md#the-agent-refuses-requests
 
       - alert: LongtaskInstanceFull
         expr: sum by (instance) (increase(longtask_starts_refused_total{code="too_many_turns"}[5m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is at max_turns and refuses new turns."
-          manual: docs/troubleshooting.md#new-turns-are-refused
+          manual: docs/operations.md#new-turns-are-refused
 
       - alert: LongtaskOwnersLimited
         expr: sum by (route) (increase(longtask_starts_refused_total{code="owner_limit_reached"}[5m])) > 0
@@ -85,14 +85,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Somebody keeps running into the limits for one owner on {{ $labels.route }}."
-          manual: docs/troubleshooting.md#new-turns-are-refused
+          manual: docs/operations.md#new-turns-are-refused
 
       - alert: LongtaskTurnsInterrupted
         expr: sum by (route) (increase(longtask_turns_total{code="proxy_interrupted"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "A shutdown, a crash or an outage of the store ended turns on {{ $labels.route }}."
-          manual: docs/troubleshooting.md#deploys-interrupt-turns
+          manual: docs/operations.md#deploys-interrupt-turns
 
       - alert: LongtaskWebhooksFail
         expr: |
@@ -103,11 +103,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The receiver {{ $labels.receiver }} takes no webhooks."
-          manual: docs/troubleshooting.md#webhooks-do-not-arrive
+          manual: docs/operations.md#webhooks-do-not-arrive
 
       - alert: LongtaskWebhooksDropped
         expr: sum by (receiver) (increase(longtask_hooks_dropped_total[15m])) > 0
         labels: {severity: critical}
         annotations:
           summary: "Webhooks for {{ $labels.receiver }} were given up."
-          manual: docs/troubleshooting.md#webhooks-do-not-arrive
+          manual: docs/operations.md#webhooks-do-not-arrive

@@ -1,4 +1,14 @@
-# Two replicas on PostgreSQL behind nginx. docs/deployment.md says how to start and update them.
+# Two replicas on PostgreSQL behind nginx, on 127.0.0.1:8080. Start them in this folder:
+#
+#   export LONGTASK_UPSTREAM=https://example.cloud.databricks.com POSTGRES_PASSWORD=choose-one
+#   docker compose up --build --detach
+#
+# Update one at a time. Reload nginx each time, because it looks up addresses only when it loads.
+#
+#   for replica in proxy-a proxy-b; do
+#     docker compose up --build --detach --no-deps --wait $replica
+#     docker compose exec nginx nginx -s reload
+#   done
 name: longtask
 
 x-proxy: &proxy

@@ -1,4 +1,7 @@
-# Three replicas on a PostgreSQL of yours. docs/deployment.md says what to fill in.
+# Three replicas on a PostgreSQL of yours. Put your image and your workspace below, add an Ingress, and run:
+#
+#   kubectl create secret generic longtask-proxy --from-literal=store='postgresql://USER:PASSWORD@HOST/DATABASE'
+#   kubectl apply -f deploy/kubernetes.yaml
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -1,4 +1,7 @@
-"""A strict stand-in for a Databricks Supervisor, a background server and Genie. docs/simulator.md is its manual."""
+"""A strict stand-in for a Databricks Supervisor, a background server and Genie. `simulate --help` is its manual.
+
+`Simulator(...).app` is an aiohttp application. `check_history` raises `HistoryError` for a history that it refuses.
+"""
 
 from proxy.simulator.history import HistoryError, check_history
 from proxy.simulator.scenarios import QUESTION_TOOL, SCENARIOS, Scenario

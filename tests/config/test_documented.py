@@ -5,7 +5,6 @@ import tomllib
 
 import pytest
 
-from proxy.cli import main
 from proxy.config.kinds import UNUSABLE
 from proxy.config.loading import load
 from proxy.config.route import Overrides, Route
@@ -14,8 +13,14 @@ from tests.support import manual
 from tests.support.processes import ROOT
 
 EXAMPLE = ROOT / "config.example.toml"
-SECTIONS = {"[server]": Server, "[store]": Store, "[auth]": Auth, "[limits]": Limits, "[[routes]]": Route}
-TABLES = SECTIONS | {"[[webhooks]]": Webhook}
+TABLES = {
+    "[server]": Server,
+    "[store]": Store,
+    "[auth]": Auth,
+    "[limits]": Limits,
+    "[[routes]]": Route,
+    "[[webhooks]]": Webhook,
+}
 
 
 def defaults(section):
@@ -27,22 +32,13 @@ def test_the_example_holds_the_defaults():
     assert load(EXAMPLE, {}) == Settings(routes=[{"upstream": "https://example.cloud.databricks.com"}])
 
 
-@pytest.mark.parametrize("section", SECTIONS)
-def test_the_example_shows_every_setting(section):
-    text = EXAMPLE.read_text().partition(f"\n{section}")[2].partition("\n[")[0]
-    assert set(re.findall(r"^(?:# )?(\w+) = ", text, re.MULTILINE)) == set(defaults(section))
-
-
-def test_the_example_shows_every_key_of_a_webhook():
-    text = EXAMPLE.read_text().partition("[[webhooks]]")[2].partition("\n\n")[0]
-    assert set(re.findall(r"^# +(\w+) = ", text, re.MULTILINE)) == set(Webhook.model_fields)
-
-
 @pytest.mark.parametrize("section", TABLES)
-def test_the_docs_list_every_setting_with_its_default(section):
-    entries = manual.listed(manual.section("configuration", f"`{section}`"))
-    documented = dict(tomllib.loads(each).popitem() if " = " in each else (each, None) for each in entries)
-    assert documented == defaults(section)
+def test_the_example_explains_every_setting_with_its_default(section):
+    text = re.sub(r"(?m)^#   ", "", EXAMPLE.read_text()).partition(f"\n{section}")[2].partition("\n[")[0]
+    # Each key stands under its comment, and may itself be commented out.
+    shown = tomllib.loads("\n".join(re.findall(r"^# .*\n(?:# )?(\w+ = .*)", text, re.MULTILINE)))
+    assert shown.keys() == defaults(section).keys()
+    assert {key: None if defaults(section)[key] is None else value for key, value in shown.items()} == defaults(section)
 
 
 def test_the_docs_compare_every_kind_of_agent():
@@ -51,16 +47,8 @@ def test_the_docs_compare_every_kind_of_agent():
 
 
 def test_the_docs_say_which_keys_a_request_may_override():
-    entries = manual.listed(
-        manual.page("configuration").partition("### Keys that a request may override")[2].split("\n#")[0]
-    )
-    assert {each.split()[0] for each in entries} == set(Overrides.model_fields)
-
-
-@pytest.mark.parametrize("name", ["serve", "demo", "check", "doctor"])
-def test_the_docs_list_every_flag(name):
-    (usage,) = re.findall(rf"^- `{name}\b.*?`", manual.section("configuration", "Commands"), re.MULTILINE)
-    assert set(re.findall(r"--[\w-]+", usage)) == {option.opts[0] for option in main.commands[name].params}
+    entries = manual.listed(manual.section("configuration", "Keys that a request may override"))
+    assert set(entries) == set(Overrides.model_fields)
 
 
 @pytest.mark.parametrize("name", [file.stem for file in manual.PAGES if "```toml" in file.read_text()])

@@ -15,13 +15,13 @@ from proxy.turn.model import failures
 from proxy.turn.model.errors import STATUS_OF
 from proxy.web.api import BASES, OPERATIONS
 from proxy.web.openapi import document
-from tests.support.manual import PAGES, blocks, listed, page, rows, section
+from tests.support.manual import PAGES, blocks, listed, rows, section
 from tests.support.ports import free_port
 from tests.support.processes import ROOT, clean_environ
 
 SOURCE = "".join(file.read_text() for file in (ROOT / "proxy").rglob("*.py") if "simulator" not in file.parts)
 UNITS = {"KiB": 2**10, "MiB": 2**20}
-# The constants behind the figures of each row of docs/limits.md.
+# The constants behind the figures of each row of the table of limits in docs/api.md.
 LIMITS = {
     "Request body or frame, unpacked": "fronts.parsing:MAX_BODY",
     "Time to send a body": "web.bodies:_BODY_TIMEOUT",
@@ -33,8 +33,8 @@ LIMITS = {
     "Queued turns in a conversation": "turn.rules.queue:MAX_QUEUED",
     "Segments in a row with no work": "turn.machine.next_step:LOOP_LENGTH",
     "A turn's events": "turn.machine.outcomes:MAX_TURN_BYTES",
-    "Connecting": "upstream.client:CONNECT_TIMEOUT",
-    "One event": "protocol.wire.sse:MAX_EVENT_BYTES",
+    "Connecting to the agent": "upstream.client:CONNECT_TIMEOUT",
+    "One event of the agent's": "protocol.wire.sse:MAX_EVENT_BYTES",
     "Its nesting": "protocol.stitch.segment:MAX_NESTING",
     "Open items": "protocol.stitch.matching:MAX_OPEN_ITEMS",
     "Later items that finish before an item": "protocol.stitch.order:MAX_OVERTAKEN",
@@ -47,14 +47,14 @@ LIMITS = {
     "A call to the playground's renderer": "web.playground.rendering:MAX_TEXTS web.playground.rendering:MAX_CHARACTERS",
     "Fields of the agent's own Response": "protocol.model.agent_response:MAX_RESPONSE_BYTES",
     "A failure's `detail`": "turn.model.failures:MAX_DETAIL",
-    "Lanes": "web.websocket.connection:MAX_LANES",
+    "A socket's lanes": "web.websocket.connection:MAX_LANES",
     "A socket's queue": "web.websocket.connection:MAX_QUEUED web.websocket.connection:MAX_QUEUED_BYTES",
-    "Remembered responses": "web.websocket.past:MAX_REMEMBERED",
+    "A socket's remembered responses": "web.websocket.past:MAX_REMEMBERED",
     "A socket's age": "web.websocket.connection:LIFETIME",
-    "A receiver's answer": "runtime.hooks.receivers:ANSWER_TIMEOUT",
+    "A webhook's answer": "runtime.hooks.receivers:ANSWER_TIMEOUT",
     "Attempts at once, to one receiver": "runtime.hooks.lane:AT_ONCE",
     "Unsent hooks, for one receiver": "runtime.hooks.sender:MAX_BACKLOG runtime.hooks.sender:GIVE_UP_AFTER",
-    "`metadata`": "runtime.hooks.events:MAX_METADATA_BYTES",
+    "A webhook's `metadata`": "runtime.hooks.events:MAX_METADATA_BYTES",
 }
 
 
@@ -65,7 +65,7 @@ def run(command, **how):
 
 
 def run_example(servers, name, language, pace=0):
-    (code,) = blocks(name, language)
+    (code,) = [each for each in blocks(name, language) if "PROXY" in each]
     proxy = servers.proxy(servers.simulator(pace=pace).url)
     command = {"sh": ["bash", "-euc"], "python": [sys.executable, "-c"]}[language]
     return run([*command, code], env=clean_environ(PROXY=proxy.url))
@@ -112,7 +112,7 @@ def test_the_example_of_a_run(servers, missing):
     assert last.startswith('data: {"type":"RUN_FINISHED"') and "All figures are simulated" in last
 
 
-@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("chat", 1), ("mcp", 1)])
+@pytest.mark.parametrize(("name", "answers"), [("approvals", 1), ("conversations", 2), ("clients", 1), ("mcp", 1)])
 @pytest.mark.soak
 def test_the_python_examples(servers, name, answers):
     assert run_example(servers, name, "python").count("All figures are simulated") == answers
@@ -120,7 +120,7 @@ def test_the_python_examples(servers, name, answers):
 
 @pytest.mark.soak
 def test_the_example_of_a_socket(servers):
-    output = run_example(servers, "websocket", "python", pace=0.1)
+    output = run_example(servers, "api", "python", pace=0.1)
     assert 'You added: "Leave out Europe"' in output and "All figures are simulated" in output
 
 
@@ -178,7 +178,7 @@ def test_the_limits_are_those_of_the_code():
         found = re.findall(r"(\d[\d,]*) ?(\w*)", cell)
         return [int(number.replace(",", "")) * UNITS.get(unit, 1) for number, unit in found]
 
-    documented = {row[0]: figures(row[1]) for row in rows(page("limits")) if figures(row[1])}
+    documented = {row[0]: figures(row[1]) for row in rows(section("api", "Limits")) if figures(row[1])}
     actual = {row: [pkgutil.resolve_name(f"proxy.{each}") for each in names.split()] for row, names in LIMITS.items()}
     schemas = document()["components"]["schemas"]
     metadata = schemas["UpdateConversation"]["properties"]["metadata"]["anyOf"][0]

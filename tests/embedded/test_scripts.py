@@ -9,7 +9,6 @@ from asyncio.subprocess import PIPE
 
 import pytest
 
-from tests.support.manual import blocks
 from tests.support.processes import ROOT, clean_environ
 
 # It starts a background turn that the agent holds, with no SDK, whose import would take most of the test's time.
@@ -110,17 +109,8 @@ async def test_ctrl_c_ends_a_start_that_waits_for_its_store(python):
     assert status == -signal.SIGINT and err.count("Traceback") == 1
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize("behind", ["simulator", "demo"])
-async def test_the_pages_example(python, servers, tmp_path, behind):
-    (code,) = blocks("quickstart", "python")
-    upstream = await asyncio.to_thread(servers.simulator if behind == "simulator" else lambda: servers.command("demo"))
-    status, out, err = await ending(await python(code, WORKSPACE=upstream.url, ENDPOINT="any", DATABRICKS_TOKEN="any"))
-    assert (status, err, out.count("All figures are simulated")) == (0, "", 1) and not list(tmp_path.iterdir())
-
-
-async def test_the_readmes_example(python, simulator):
+async def test_the_readmes_example(python, simulator, tmp_path):
     code = (ROOT / "README.md").read_text().split("```python\n")[1].partition("```")[0]
     code = code.replace('"https://example.cloud.databricks.com"', json.dumps(simulator.url))
     status, out, err = await ending(await python(f"token = 'any'\n{code}"))
-    assert (status, err, out.count("All figures are simulated")) == (0, "", 1)
+    assert (status, err, out.count("All figures are simulated")) == (0, "", 1) and not list(tmp_path.iterdir())

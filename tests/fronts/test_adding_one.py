@@ -1,7 +1,7 @@
-"""The front that the manual prints works as it stands."""
+"""The example of a front works as it stands."""
 
 import asyncio
-import re
+import runpy
 
 from proxy.web import api as table
 from proxy.web import application
@@ -9,10 +9,8 @@ from tests.support import wire
 from tests.support.processes import ROOT
 
 
-async def test_the_manuals_front_answers(start_proxy, agent, monkeypatch):
-    section = (ROOT / "docs/development.md").read_text().partition("### A front")[2]
-    front = {}
-    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], front)
+async def test_the_example_answers(start_proxy, agent, monkeypatch):
+    front = runpy.run_path(str(ROOT / "examples/plain_text_front.py"))
     monkeypatch.setattr(application, "OPERATIONS", [*table.OPERATIONS, *map(table._of_front, front["ENDPOINTS"])])
     api = await start_proxy(agent)
     asking = asyncio.create_task(api.request("POST", "/v1/ask", data="Why?"))

@@ -7,7 +7,11 @@ from proxy.turn.model.record import Reason, Turn
 
 
 class Segment(TypedDict):
-    """Null is what is not known yet, or was not reported or recorded."""
+    """One request to the agent. Null is what is not known yet, or was not reported or recorded.
+
+    The reasons `step` and `end` are a steer's. `restarts` counts how often the agent began the run again. `outcome` is
+    `completed`, `checkpoint`, `steered`, `unsent` or a failure's code, and `detail` then has the start of its cause.
+    """
 
     index: int
     reason: Reason | None

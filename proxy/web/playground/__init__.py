@@ -1,4 +1,14 @@
-"""The chat page: its files, its settings, its caller and its Markdown. For all else it uses the public API."""
+"""The chat page: its files, its settings, its caller and its Markdown. For all else it uses the public API.
+
+It is the reference client, in plain ES modules under `static/`. `view/` draws, and `logic/` never touches the document.
+A page that borrows from it may also use these calls:
+
+- `GET /playground/config` gives the names of endpoints, question tools and credential headers.
+- `GET /playground/caller` gives the user's `name`, `role` and `owners`, which are digests that one user's tokens share.
+  It also has the `failure_codes`, and the time limits of the `routes`.
+- `POST /playground/render` turns `texts` into `html`. It leaves HTML, images and reference links as text, and links
+  only to `http`, `https` and `mailto`. A text that is too long or slow stays plain.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Open WebUI's own server and pages, in a browser, set up as docs/chat.md says."""
+"""Open WebUI's own server and pages, in a browser, set up as docs/clients.md says."""
 
 import asyncio
 import contextlib
