@@ -41,8 +41,9 @@ def events_of(items, is_bare):
 def poll(stitched, status, items):
     for each in polling.frames_of({"status": status, "output": items}):
         if isinstance(each, Listing):
-            stitched.segment.take_listing(each.items)
-        stitched.feed(*() if isinstance(each, Listing) else (each,))
+            stitched.take_listing(each.items)
+        else:
+            stitched.feed(each)
 
 
 def take_over(stitched):
@@ -87,6 +88,31 @@ def test_an_item_that_changes_between_polls_is_revised_and_not_repeated():
     output = stitched.play().final()["output"]
     assert (wire.texts(output), [item.get("output") for item in output[1:]]) == (["Fell.[1]"], [None, "1 row"])
     assert wire.streamed_text(stitched.events) == "Fell."
+
+
+@pytest.mark.parametrize("is_taken_over", [False, True])
+@pytest.mark.parametrize(
+    ("first", "last", "shown"),
+    [
+        (["Look.", *RUN[1:3]], ["I look.", *RUN[1:3], "Fell."], ["I look.", "Fell."]),
+        ([*RUN[1:3], "Fell."], [*RUN[1:3], "Fell.[1]"], ["Fell.[1]"]),
+        # Nothing says that these two are one, and a revision would keep the answer out of the streamed text.
+        ([*RUN[1:3], "Working."], [*RUN[1:3], "Fell."], ["Working.", "Fell."]),
+    ],
+)
+def test_words_that_change_with_their_id_are_known_by_where_they_stand(first, last, shown, is_taken_over):
+    def listing(items):
+        return [
+            wire.message_item(each) | {"id": each, "status": "completed"} if isinstance(each, str) else each
+            for each in items
+        ]
+
+    stitched = Stitched().feed()
+    poll(stitched, "in_progress", listing(first))
+    if is_taken_over:
+        take_over(stitched)
+    poll(stitched, "completed", listing(last))
+    assert wire.texts(stitched.play().final()["output"]) == shown
 
 
 def test_half_a_text_that_the_result_does_not_list_is_no_answer():

@@ -51,6 +51,10 @@ class Stitched:
             self._keep(*self.memory.stitcher.take())
         return self
 
+    def take_listing(self, items):
+        self.segment.take_listing(items)
+        self._keep(*self.memory.stitcher.take())
+
     def ended(self, how, detail=""):
         if how == "stream_ended":
             self.segment.end_of_stream(cleanly=not detail)

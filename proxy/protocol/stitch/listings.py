@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from proxy.protocol.model.calls import call_kind
 from proxy.protocol.model.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
@@ -79,6 +80,7 @@ class Listings:
         _pair_earlier(enumerate(listed), own, unpaired, pairs)
         _pair_by_beginning(listed, free, pairs)
         _pair_in_order(listed, free, pairs)
+        _pair_by_neighbours(listed, told, free, pairs)
         return [(item, pairs.get(position)) for position, item in enumerate(listed)]
 
 
@@ -120,6 +122,11 @@ def _words_of(item: Json) -> str:
     return text_of(item) or "".join(SUMMARY.texts_in(item))
 
 
+def _begins_as(item: Json, earlier: Json) -> bool:
+    begun = _words_of(earlier).strip()
+    return bool(begun) and _words_of(item).lstrip().startswith(begun)
+
+
 def _pair_earlier(
     listed: Iterable[tuple[int, Json]],
     own: list[_Signs],
@@ -151,7 +158,7 @@ def _pair_by_beginning(listed: Sequence[Json], free: dict[Told, _Signs], pairs: 
     cut_off = {type_of(told.item): told for told in free if told.draft and type_of(told.item) in _SAYING}
     for position, item in enumerate(listed if cut_off else ()):
         told = None if position in pairs else cut_off.get(type_of(item))
-        if told and (begun := _words_of(told.item).strip()) and _words_of(item).lstrip().startswith(begun):
+        if told and _begins_as(item, told.item):
             pairs[position] = cut_off.pop(type_of(item))
             del free[told]
 
@@ -168,5 +175,23 @@ def _pair_in_order(listed: Sequence[Json], free: dict[Told, _Signs], pairs: dict
     for left, told in sides.values():
         for position, each in zip(left, told, strict=True) if len(left) == len(told) else ():
             if not are_different_calls(each.item, listed[position]):
+                pairs[position] = each
+                del free[each]
+
+
+def _pair_by_neighbours(
+    listed: Sequence[Json], told: Sequence[Told], free: dict[Told, _Signs], pairs: dict[int, Told]
+) -> None:
+    """Words may change with their id. Between the same neighbours, or grown behind the same one, they are one item."""
+    numbers = {each: number for number, each in enumerate(told)}
+    known = [(position, numbers[each]) for position, each in sorted(pairs.items()) if each in numbers]
+    for before, after in zip_longest([(-1, -1), *known], known):
+        positions = range(before[0] + 1, after[0] if after else len(listed))
+        earlier = told[before[1] + 1 : after[1] if after else None]
+        is_enclosed = after and len(positions) == len(earlier)
+        for position, each in zip(positions, earlier, strict=False):
+            item = listed[position]
+            is_open = position not in pairs and each in free and type_of(item) == type_of(each.item)
+            if is_open and type_of(item) in _SAYING and (is_enclosed or _begins_as(item, each.item)):
                 pairs[position] = each
                 del free[each]
