@@ -271,6 +271,20 @@ async def test_an_unstored_turn_is_its_sockets_alone_and_goes_with_it(start_prox
     assert (await socket.next())["error"]["code"] == "previous_response_not_found"
 
 
+async def test_a_socket_forgets_its_oldest_turn(connect, agent, monkeypatch):
+    monkeypatch.setattr("proxy.web.websocket.past.MAX_REMEMBERED", 1)
+    socket, _ = await connect(agent)
+    ids = []
+    for _ in range(2):
+        await socket.create(store=False)
+        await (await agent.next_call()).finish(wire.message("One"))
+        ids.append((await socket.final())["id"])
+    codes = [(await socket.steer(each, "More"))["error"]["code"] for each in ids]
+    assert codes == ["response_not_found", "response_already_completed"]
+    await socket.create("More", previous_response_id=ids[0])
+    assert (await socket.next())["error"]["code"] == "previous_response_not_found"
+
+
 async def test_closing_the_socket_is_leaving(connect, agent):
     socket, api = await connect(agent, abandon_after=0.1)
     turn_id, call = await running(socket, agent)

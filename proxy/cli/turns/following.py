@@ -1,12 +1,13 @@
 """Reading a turn to its end, over as many connections as that takes."""
 
-import asyncio
 import contextlib
 import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple, NoReturn
 
 import click
+import tenacity
 
 from proxy.cli.turns.api import CommandError, Exit, TurnsApi
 from proxy.cli.turns.terminal import harmless, note
@@ -35,15 +36,22 @@ _NOTICES = {
 }
 
 
+class _Cut(NamedTuple):
+    """A connection that ended before the turn."""
+
+    cause: str
+    has_worked: bool
+
+
 async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Event], None], retry_for: float) -> Json:
     """Show each event once, and give the final Response. A first request that fails is not tried again."""
     await api.turn(turn_id)
     cursor = -1
-    pause = _FIRST_PAUSE
-    give_up_at = None
-    while True:
-        opened_at = math.inf
+
+    async def read_on() -> Json | _Cut:
+        nonlocal cursor
         cursor_before = cursor
+        opened_at = math.inf
         cause = "the stream ended before the turn"
         try:
             async with contextlib.aclosing(await api.events(turn_id, cursor)) as stream:
@@ -61,15 +69,24 @@ async def read_to_end(api: TurnsApi, turn_id: str, show: Callable[[Event], None]
             if error.exit_code != Exit.UNAVAILABLE:
                 raise
             cause = error.message
-        now = time.monotonic()
-        if give_up_at is None or cursor != cursor_before or now - opened_at > _WORKED_AFTER:
-            pause = _FIRST_PAUSE
-            give_up_at = now + retry_for
-            note(f"[{cause}; connecting again]")
-        if now >= give_up_at:
-            raise CommandError(Exit.UNAVAILABLE, f"Gave up after {retry_for:g} s, but the turn may go on: {cause}")
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        return _Cut(cause, cursor != cursor_before or time.monotonic() - opened_at > _WORKED_AFTER)
+
+    def give_up(cut: _Cut) -> NoReturn:
+        raise CommandError(Exit.UNAVAILABLE, f"Gave up after {retry_for:g} s, but the turn may go on: {cut.cause}")
+
+    until_one_works = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_result(lambda outcome: isinstance(outcome, _Cut) and not outcome.has_worked),
+        wait=tenacity.wait_exponential(_FIRST_PAUSE, max=_LONGEST_PAUSE),
+        stop=tenacity.stop_after_delay(retry_for),
+    )
+    outcome = await read_on()
+    while isinstance(outcome, _Cut):
+        note(f"[{outcome.cause}; connecting again]")
+        try:
+            outcome = await until_one_works(read_on) if retry_for else give_up(outcome)
+        except tenacity.RetryError as error:
+            give_up(error.last_attempt.result())
+    return outcome
 
 
 def _show_stored(response: Json, show: Callable[[Event], None]) -> Json:

@@ -1,7 +1,10 @@
 """What a socket remembers of the turns that it began."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache
 
 from proxy.fronts.socket.steers import Submission
 from proxy.runtime.cluster.presence import Presence
@@ -18,27 +21,25 @@ class PastTurn:
     keeping: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
-class PastTurns:
+class PastTurns(FIFOCache[str, PastTurn]):
     """Owns the newest of them. One made with `store: false` is kept by counting as its reader."""
 
-    def __init__(self, presence: Presence) -> None:
+    def __init__(self, presence: Presence, on_forgotten: Callable[[PastTurn], None]) -> None:
+        super().__init__(MAX_REMEMBERED)
         self._presence = presence
-        self.by_id: dict[str, PastTurn] = {}
+        self._on_forgotten = on_forgotten
         # Those made with `store: false` that may be built on.
         self.unstored: set[str] = set()
 
-    def add(self, turn: Turn, stream_id: str | None) -> PastTurn:
-        past = self.by_id[turn.id] = PastTurn(stream_id)
+    def add(self, turn: Turn, past: PastTurn) -> None:
+        self[turn.id] = past
         if not turn.request.store:
             past.keeping.enter_context(self._presence.following(turn))
             self.unstored.add(turn.id)
-        return past
 
-    def forget_all_but(self, count: int) -> list[PastTurn]:
-        forgotten = []
-        while len(self.by_id) > count:
-            turn_id = next(iter(self.by_id))
-            self.unstored.discard(turn_id)
-            forgotten.append(self.by_id.pop(turn_id))
-            forgotten[-1].keeping.close()
-        return forgotten
+    def popitem(self) -> tuple[str, PastTurn]:
+        turn_id, past = super().popitem()
+        self.unstored.discard(turn_id)
+        past.keeping.close()
+        self._on_forgotten(past)
+        return turn_id, past

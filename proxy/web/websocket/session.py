@@ -22,7 +22,7 @@ from proxy.web import relay
 from proxy.web.live import LiveBody, ReaderGoneError
 from proxy.web.replies import as_request_error
 from proxy.web.state import STATE, caller_of
-from proxy.web.websocket.past import MAX_REMEMBERED, PastTurn, PastTurns
+from proxy.web.websocket.past import PastTurn, PastTurns
 
 
 class RunningTurn(NamedTuple):
@@ -38,7 +38,7 @@ class Session:
         self._body = body
         self._state = request.app[STATE]
         self._running: dict[str, RunningTurn] = {}
-        self._past = PastTurns(self._state.instance.presence)
+        self._past = PastTurns(self._state.instance.presence, self._fail_steers_of)
 
     def send(self, event: Json, stream_id: str | None = None) -> None:
         self._body.push(frame_of(event, stream_id))
@@ -46,7 +46,7 @@ class Session:
     async def create(self, event: Json, stream_id: str | None) -> None:
         """Returns when the turn has ended. It empties `event`, which may be large."""
         parent_id = turn_id_of(string_at(event, "previous_response_id"))
-        parent = self._past.by_id.get(parent_id) or PastTurn(None)
+        parent = self._past.get(parent_id) or PastTurn(None)
         try:
             await self._run(event, stream_id, parent)
         except ReaderGoneError:
@@ -61,7 +61,7 @@ class Session:
     async def steer(self, event: Json) -> None:
         turn_id = turn_id_of(string_at(event, "previous_response_id"))
         running = self._running.get(turn_id)
-        past = self._past.by_id.get(turn_id)
+        past = self._past.get(turn_id)
         try:
             text = client_events.steer_text_of(event)
             if not (running or past):
@@ -82,19 +82,21 @@ class Session:
     def beat(self) -> None:
         self._body.push(PING + b"".join(running.encoder.beat() for running in self._running.values()))
 
-    def forget(self, all_but: int = 0) -> None:
-        for past in self._past.forget_all_but(all_but):
-            for each in past.waiting:
-                failed = each.failed("successor_creation_failed", "The socket keeps this steer no longer.")
-                self.send(failed | {"sequence_number": 0}, past.stream_id)
+    def forget(self) -> None:
+        while self._past:
+            self._past.popitem()
+
+    def _fail_steers_of(self, past: PastTurn) -> None:
+        for each in past.waiting:
+            failed = each.failed("successor_creation_failed", "The socket keeps this steer no longer.")
+            self.send(failed | {"sequence_number": 0}, past.stream_id)
 
     async def _run(self, event: Json, stream_id: str | None, parent: PastTurn) -> None:
         with await self._start(event, parent) as handle:
             turn = handle.turn
             encoder = LaneEncoder(turn, stream_id)
             # The client can answer the terminal event on another lane before this task has woken.
-            self._past.add(turn, stream_id).waiting = encoder.waiting
-            self.forget(all_but=MAX_REMEMBERED)
+            self._past.add(turn, PastTurn(stream_id, encoder.waiting))
             self._running[turn.id] = RunningTurn(handle, encoder)
             try:
                 await handle.events(encoder, self._body)
