@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from proxy.runtime.context import Context
 from proxy.runtime.driver.registry import DriverRegistry
@@ -24,14 +24,14 @@ class Presence:
         self._polled: set[str] = set()
         # Any instance may need to know whether these have a reader, so they are reported even by their holder.
         self._of_threads: set[str] = set()
-        drivers.listeners.append(self._tell_driver)
+        drivers.listeners.append(self._tell_new_driver)
 
     def start(self) -> None:
         self._context.tasks.repeat(self._report)
 
     @property
-    def followed(self) -> list[str]:
-        return list(self._followers)
+    def followed(self) -> Collection[str]:
+        return self._followers.keys()
 
     @contextlib.contextmanager
     def following(self, turn: Turn) -> Iterator[None]:
@@ -68,6 +68,10 @@ class Presence:
 
     def _matters_elsewhere(self, turn: Turn) -> bool:
         return not turn.request.store or not turn.request.background
+
+    def _tell_new_driver(self, turn_id: str) -> None:
+        if turn_id in self._followers:
+            self._tell_driver(turn_id)
 
     def _tell_driver(self, turn_id: str) -> None:
         self._drivers.post(turn_id, inputs.ReadersChanged(turn_id in self._followers))

@@ -15,7 +15,13 @@ NEVER = float("inf")
 def reason_to_close(run: Run, progress: Progress) -> Outcome | None:
     if run.phase == "streaming" and progress.between_steps and wants_cut(run):
         return Outcome("cut")
-    return next((outcome for left, outcome in _deadlines(run, progress) if left <= 0), None)
+    to_duration, to_idle, to_end = _seconds_left(run, progress)
+    if to_duration <= 0:
+        return Outcome("broken", Failure("turn_limit_reached", f"max_duration is {run.max_duration:g} s"))
+    if to_idle <= 0:
+        silent = f"the agent sent nothing for {run.limits.idle_timeout:g} s (idle_timeout)"
+        return Outcome("broken", Failure("agent_timeout", silent))
+    return Outcome("complete") if to_end <= 0 else None
 
 
 def wants_cut(run: Run) -> bool:
@@ -35,8 +41,12 @@ def look_for_stall(run: Run, progress: Progress) -> Commands:
         attempt.stalled_since = run.now - progress.since_event
         run.out_of_step = True
         yield Append(Change(run.turn, [notice("stalled", stalled_since=attempt.stalled_since)]))
-    waits = [NEVER if attempt.stalled_since else left, *(each for each, _ in _deadlines(run, progress))]
-    attempt.look_at = run.now + min(waits)
+    attempt.look_at = run.now + min(NEVER if attempt.stalled_since else left, *_seconds_left(run, progress))
+
+
+def first_look_at(run: Run) -> float:
+    """Before this, no clock can run out on a segment that begins now."""
+    return run.now + min(run.limits.stall_after, *_seconds_left(run, Progress()))
 
 
 def clear_stall(run: Run) -> Commands:
@@ -56,14 +66,11 @@ def abandoned_at(run: Run) -> float:
     return max(run.audience.seen_at, turn.since) + run.limits.abandon_after
 
 
-def _deadlines(run: Run, progress: Progress) -> list[tuple[float, Outcome]]:
-    """The seconds left until each limit, and how the segment then ends."""
-    limits = run.limits
-    too_long = Failure("turn_limit_reached", f"max_duration is {run.max_duration:g} s")
-    deadlines = [(run.max_duration - run.turn.running_time(run.now), Outcome("broken", too_long))]
-    if limits.idle_timeout:
-        silent = Failure("agent_timeout", f"the agent sent nothing for {limits.idle_timeout:g} s (idle_timeout)")
-        deadlines.append((limits.idle_timeout - progress.since_bytes, Outcome("broken", silent)))
-    if progress.is_ending:
-        deadlines.append((SILENCE_AT_END - progress.since_event, Outcome("complete")))
-    return deadlines
+def _seconds_left(run: Run, progress: Progress) -> tuple[float, float, float]:
+    """Until `max_duration`, until `idle_timeout`, and until a segment that is ending counts as over."""
+    idle_timeout = run.limits.idle_timeout or NEVER
+    return (
+        run.max_duration - run.turn.running_time(run.now),
+        idle_timeout - progress.since_bytes,
+        SILENCE_AT_END - progress.since_event if progress.is_ending else NEVER,
+    )

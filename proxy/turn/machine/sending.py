@@ -23,7 +23,7 @@ def begin(run: Run, _: inputs.Begun) -> Commands:
 def prepare(run: Run) -> Command:
     assert run.turn.planned is not None
     run.phase = "preparing"
-    run.attempt = Attempt(run.now)
+    run.attempt = Attempt(clocks.first_look_at(run))
     run.credentials.is_new = False
     run.audience.asked_after = False
     if run.times.first_try_at is None or run.turn.planned.attempts == 1:
@@ -55,7 +55,9 @@ def accept(run: Run, event: inputs.Accepted) -> Commands:
     attempt = run.under_way
     attempt.reply = event.reply
     attempt.accepted = True
-    attempt.attached_at = attempt.look_at = run.now
+    attempt.attached_at = run.now
+    if clocks.wants_cut(run) or run.turn.state != "running":
+        attempt.look_at = run.now
     additions = additions_of(run.turn, run.items)
     run.phase = "streaming"
     # Support must be able to find a running turn by the request id.
