@@ -72,16 +72,18 @@ class Records:
             "record": self._codec.seal("turns.record", (turn.id,), jsonio.dumps(turn_to_json(turn))),
         }
 
-    def turn_of(self, row: Row) -> tuple[Turn, UnreadableError | None]:
-        """A turn that cannot be read gives a stand-in, and the reason."""
+    def turn_of(self, row: Row, known: Turn | None = None) -> tuple[Turn, UnreadableError | None]:
+        """A turn that cannot be read gives a stand-in, and the reason. A row that still is `known` is not parsed."""
         turn_id, stage, record, request = row[:4]
         if error := self.given_up.get(turn_id):
             return stand_in(row, error), error
         try:
             with decoding("turns.record", turn_id):
-                record = jsonio.loads(self._codec.unseal("turns.record", (turn_id,), record))
-                request = jsonio.loads(self._codec.unseal("turns.request", (turn_id,), request))
-                return turn_from_json(record, request), None
+                record = self._codec.unseal("turns.record", (turn_id,), record)
+                request = self._codec.unseal("turns.request", (turn_id,), request)
+                if known and record == jsonio.dumps(turn_to_json(known)):
+                    return known, None
+                return turn_from_json(jsonio.loads(record), jsonio.loads(request)), None
         except UnreadableError as unreadable:
             if stage not in ("ended", "expired"):
                 self.given_up[turn_id] = unreadable

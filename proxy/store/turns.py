@@ -116,10 +116,11 @@ class Turns:
             raise
         return True
 
-    async def change(self, turn_id: str, rule: Callable[[Turn], Write | None]) -> Turn:
+    async def change(self, turn_id: str, rule: Callable[[Turn], Write | None], known: Turn | None = None) -> Turn:
         """Commit what `rule` returns, if anything, and give the turn as it then stands.
 
         If the turn cannot be read, the rule gets its stand-in, and can only delete it.
+        `known` is the turn as the caller last saw it, which spares parsing it again.
         """
         await self._doubts.settle(turn_id)
 
@@ -127,7 +128,7 @@ class Turns:
             found = await session.fetch(f"SELECT {records.COLUMNS} FROM turns WHERE id = $1 FOR UPDATE", turn_id)
             if not found:
                 raise not_found(turn_id)
-            before, unreadable = self._records.turn_of(found[0])
+            before, unreadable = self._records.turn_of(found[0], known)
             write = rule(before)
             if unreadable and not (write and write.delete):
                 raise unreadable

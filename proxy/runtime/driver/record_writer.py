@@ -15,6 +15,7 @@ from proxy.store.turns import Write
 from proxy.turn.history.recognition import digest_at_end
 from proxy.turn.model import inputs
 from proxy.turn.model.commands import Commit
+from proxy.turn.model.copies import copied
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn, same_record
 from proxy.turn.model.record_change import Change
@@ -23,9 +24,7 @@ from proxy.turn.model.record_change import Change
 def write_of(change: Change, next_sequence: int, entry_count: int) -> tuple[Write, list[bytes]]:
     """A change as the store takes it, with its events numbered from `next_sequence`."""
     frames = numbered(change.events, next_sequence)
-    turn = replace(
-        change.turn, next_sequence=next_sequence + len(frames), entry_count=entry_count + len(change.entries)
-    )
+    turn = copied(change.turn, next_sequence=next_sequence + len(frames), entry_count=entry_count + len(change.entries))
     return Write(turn, chunk_of(frames, next_sequence), change.entries, delete=change.discard), frames
 
 
@@ -64,7 +63,7 @@ class RecordWriter:
         await log.flushed()
         self._count += 1
         move = f"{log.epoch}.{self._count}"
-        moved = replace(change, turn=replace(change.turn, move=move))
+        moved = replace(change, turn=copied(change.turn, move=move))
         is_large = log.size > MANY_BYTES
         write, frames = await off_loop(is_large and change.turn.ended, lambda: self._stage(moved, commit.record_only))
         staged = replace(write, hooks=hooks_of(self._context.settings, write.turn, change.news))
@@ -75,7 +74,7 @@ class RecordWriter:
 
         async def attempt() -> Turn:
             with self._context.metrics.store_seconds.labels("change").time():
-                return await self._context.store.turns.change(known.id, under_lock)
+                return await self._context.store.turns.change(known.id, under_lock, known)
 
         stored = await until_available(attempt)
         if stored.move != move:

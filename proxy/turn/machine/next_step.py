@@ -117,8 +117,11 @@ def _after_complete(change: Change, run: Run, outcome: Outcome) -> bool:
     step = (report.checkpoint or {}).get("step")
     is_at_time_limit = time_limit.is_asked(run, report)
     empty = report.item_count == 1 if is_at_time_limit else report.checkpoint is not None and not report.item_count
-    change.set(steps=step if type(step) is int else turn.steps, empty_segments=turn.empty_segments + 1 if empty else 0)
-    change.set(checkpoints=turn.checkpoints + (report.checkpoint is not None))
+    change.set(
+        steps=step if type(step) is int else turn.steps,
+        empty_segments=turn.empty_segments + 1 if empty else 0,
+        checkpoints=turn.checkpoints + (report.checkpoint is not None),
+    )
     if report.incomplete_reason and not report.checkpoint:
         change.set(incomplete_reason=report.incomplete_reason)
         end(change, run, Failure("agent_output_limit_exceeded", f"the agent's reason: {report.incomplete_reason}"))

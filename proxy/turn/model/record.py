@@ -263,7 +263,7 @@ def turn_from_json(record: Json, request: Json) -> Turn:
 
 def same_record(one: Turn, other: Turn) -> bool:
     """Also compared as stored, because an agent's NaN does not equal itself."""
-    return turn_to_json(one) == turn_to_json(other) or _as_stored(one) == _as_stored(other)
+    return one is other or turn_to_json(one) == turn_to_json(other) or _as_stored(one) == _as_stored(other)
 
 
 def _as_stored(turn: Turn) -> bytes:

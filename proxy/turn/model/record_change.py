@@ -5,6 +5,7 @@ from typing import Any
 
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.model.copies import copied
 from proxy.turn.model.record import Turn
 
 
@@ -28,7 +29,8 @@ class Change:
     retry_in: float | None = None
 
     def set(self, **fields: Any) -> None:
-        self.turn = replace(self.turn, **fields)
+        if any(getattr(self.turn, name) is not value for name, value in fields.items()):
+            self.turn = copied(self.turn, **fields)
 
     def set_planned(self, **fields: Any) -> None:
         assert self.turn.planned is not None

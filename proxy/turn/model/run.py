@@ -1,12 +1,13 @@
 """The machine's state: all that the holder of a turn knows about it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from proxy.protocol.stitch.segment import SegmentReport
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.commands import Commit
+from proxy.turn.model.copies import copied
 from proxy.turn.model.failures import Failure
 from proxy.turn.model.inputs import AgentRun, ReplyHead
 from proxy.turn.model.record import Turn
@@ -185,7 +186,7 @@ class Run:
 
     def copy_at(self, now: float) -> "Run":
         names = ("attempt", "reconnection", "cancels", "credentials", "audience", "times")
-        return replace(self, now=now, **{name: replace(group) for name in names if (group := getattr(self, name))})
+        return copied(self, now=now, **{name: copied(group) for name in names if (group := getattr(self, name))})
 
     @property
     def under_way(self) -> Attempt:
