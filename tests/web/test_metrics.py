@@ -1,10 +1,12 @@
 import asyncio
 import contextlib
+import re
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import wire
 from tests.support.api import Api, eventually, scenario
+from tests.support.manual import page
 
 
 async def samples(api):
@@ -85,6 +87,11 @@ async def test_no_label_comes_from_a_user_or_an_agent(agent, start_proxy):
 
 async def test_a_routes_counters_start_at_zero_so_that_the_first_rise_shows(agent, start_proxy):
     await reaches(await start_proxy(agent, name="main"), {"segments_total main": 0, "retries_total main": 0})
+
+
+async def test_the_docs_list_every_metric(agent, start_proxy):
+    text = await (await (await start_proxy(agent)).request("GET", "/metrics")).text()
+    assert set(re.findall(r"# TYPE (longtask_\w+)", text)) == set(re.findall(r"`(longtask_\w+)`", page("operations")))
 
 
 async def test_metrics_port_moves_the_metrics_and_serves_nothing_else(agent, start_proxy, http):
