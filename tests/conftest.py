@@ -5,6 +5,7 @@ import secrets
 
 import aiohttp
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 from proxy.app import listening, running
@@ -15,6 +16,7 @@ from tests.support import postgres
 from tests.support.agent import Agent
 from tests.support.api import Api, SimulatorControls
 from tests.support.processes import Servers
+from tests.support.stores import laid_out
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -23,6 +25,10 @@ settings.register_profile("quick", settings.get_profile("seeded"), max_examples=
 settings.load_profile("quick")
 # As under the command, and so that `capture_logs` sees the lines.
 logger.follow_structlog()
+# structlog's default takes a second to draw one traceback.
+structlog.configure(processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()])
+# At the usual threshold, the collector is a fifth of the time that collecting the tests takes.
+gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):
@@ -117,7 +123,7 @@ def start_proxy(stack, http, store_settings, monkeypatch):
     async def start(upstream, *, server=None, store=None, auth=None, limits=None, environ=None, routes=(), **route):
         given = {
             "server": {"port": 0} | (server or {}),
-            "store": store if "url" in (store or {}) else store_settings | (store or {}),
+            "store": store if "url" in (store or {}) else await laid_out(store_settings) | (store or {}),
             "auth": auth or {},
             "limits": limits or {},
             "routes": [{"upstream": getattr(upstream, "url", upstream), **route}, *routes],

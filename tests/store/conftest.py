@@ -2,6 +2,7 @@ import pytest
 
 from proxy.config import settings
 from proxy.store import open_store
+from tests.support.stores import laid_out
 
 
 @pytest.fixture
@@ -23,4 +24,4 @@ def config(request, tmp_path):
 
 @pytest.fixture
 async def store(open_with, config):
-    return await open_with(**config)
+    return await open_with(**await laid_out(config))

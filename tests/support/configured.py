@@ -5,11 +5,12 @@ from proxy.config.settings import Settings
 from tests.support.api import Api
 from tests.support.ports import free_port
 from tests.support.processes import toml_of
+from tests.support.stores import laid_out
 
 
 async def in_process(stack, http, store, environ, **tables):
     """The Api has the `proxy`, and `reload(**tables)`, which replaces those tables."""
-    tables = {"server": {"port": 0}, "store": store} | tables
+    tables = {"server": {"port": 0}, "store": await laid_out(store)} | tables
     proxy = await stack.enter_async_context(running(Settings.model_validate(tables), environ))
     api = Api(http, proxy.url)
     api.proxy, api.reload = proxy, lambda **new: proxy.reload(Settings.model_validate(tables | new), environ)
