@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DURABLE := tests/vendors/requirements/durable
-# Many tests wait on a process or a timer, so more workers than cores pay.
-WORKERS ?= 4
+# Some tests wait on a timer, so one worker more than two cores pays. Each costs about 20 s of CPU to warm up.
+WORKERS ?= 3
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 
 # Tests start the command about a hundred times, and without bytecode each start would compile it again.
@@ -37,7 +37,7 @@ test-postgres: .venv/has-test
 
 # The quick part of the client matrix: OpenAI's SDKs for Python and Node, and the Python frameworks. Needs npm.
 test-openai: .venv/has-test
-	tests/clients/run --quick
+	tests/clients/run --quick --numprocesses $(WORKERS)
 
 # Everything that takes long. A part that fails does not keep the others from running.
 soak:
