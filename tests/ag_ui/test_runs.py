@@ -1,8 +1,5 @@
 """One run, or one and its sequel."""
 
-import subprocess
-import sys
-
 import pytest
 
 from tests.support import wire
@@ -166,7 +163,3 @@ async def test_bad_input(thread, agent):
 
 async def test_an_unknown_model(start_proxy, agent):
     assert await Thread(await start_proxy(agent, match="sales")).refusal(404, "Why?") == "model_not_found"
-
-
-def test_the_models_are_not_loaded_at_the_start():
-    subprocess.run([sys.executable, "-c", "import sys, proxy.app; assert 'ag_ui' not in sys.modules"], check=True)

@@ -90,9 +90,9 @@ def test_a_taken_port_is_named(run_command, command):
 @pytest.mark.skipif(not hasattr(psutil, "RLIMIT_NOFILE"), reason="another process's limits cannot be read here")
 @pytest.mark.parametrize(("max_turns", "warnings"), [(100, []), (1000, [(500, 200)])])
 def test_the_open_file_limit_is_raised_or_reported(tmp_path, max_turns, warnings):
-    limited = ["sh", "-c", 'ulimit -Sn 200 && ulimit -Hn 500 && exec "$@"', "sh", *COMMAND]
+    limited = {"forked": True, "open_files": (200, 500)}
     environ = {"LONGTASK_SERVER_MAX_TURNS": str(max_turns)}
-    with Server("serve", *UPSTREAM, "--port", 0, command=limited, cwd=tmp_path, environ=environ) as server:
+    with Server("serve", *UPSTREAM, "--port", 0, cwd=tmp_path, environ=environ, **limited) as server:
         assert psutil.Process(server.pid).rlimit(psutil.RLIMIT_NOFILE) == (500, 500)
         low = [line for line in logged(server) if line["event"] == "open_file_limit_low"]
     assert [(line["limit"], line["turns_that_fit"]) for line in low] == warnings
@@ -126,7 +126,7 @@ def test_logs_on_a_terminal_are_not_json():
 def test_starting_imports_nothing_that_only_other_commands_or_extras_need():
     program = "import sys, proxy.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"proxy.simulator", "proxy.cli.diagnosis", "asyncpg", "databricks"} & set(loaded)
+    assert not {"proxy.simulator", "proxy.cli.diagnosis", "asyncpg", "databricks", "ag_ui", "markdown_it"} & set(loaded)
 
 
 async def test_the_demo_shows_a_stitched_turn_and_leaves_no_file(http, tmp_path):

@@ -4,7 +4,6 @@ import asyncio
 import json
 import signal
 import unicodedata
-from asyncio.subprocess import PIPE
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,7 @@ from tests.support import wire
 from tests.support.api import eventually
 from tests.support.forking import running
 from tests.support.ports import free_port
-from tests.support.processes import COMMAND, clean_environ
+from tests.support.processes import clean_environ
 
 NAMES = ("ann", "bob", "olga", "root")
 KEYS = {name: f"key-{name}" for name in NAMES}
@@ -184,8 +183,8 @@ async def test_show_names_the_segment_in_which_the_agent_restarted(agent, start_
 async def test_a_list_with_no_token_says_why_it_is_empty(agent, start_proxy):
     api = await start_proxy(agent)
     await api.start()
-    command = [*COMMAND, "turns", "list", "--url", api.url]
-    listed = await ending(await asyncio.create_subprocess_exec(*command, env=clean_environ(), stdout=PIPE, stderr=PIPE))
+    async with running("turns", "list", "--url", api.url, environ=clean_environ()) as command:
+        listed = await ending(command)
     assert (listed.status, listed.out) == (0, "") and "lists nothing" in listed.err and "LONGTASK_TOKEN" in listed.err
 
 

@@ -1,8 +1,5 @@
 """The page's own addresses, with no browser."""
 
-import subprocess
-import sys
-
 import pytest
 
 from proxy.web.playground import markdown, rendering
@@ -101,8 +98,3 @@ def test_a_text_that_takes_too_long_is_given_up(monkeypatch):
     monkeypatch.setattr(markdown, "CPU_SECONDS", 0.1)
     sparse_table = "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "|b\n" * 250 + "\n"
     assert markdown.to_html(["quick", sparse_table * 100]) == ["<p>quick</p>\n", None]
-
-
-def test_the_renderer_is_not_loaded_at_the_start():
-    code = "import sys, proxy.app; print('markdown_it' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -265,7 +265,8 @@ async def test_a_queue_survives_a_crash(agent, servers, http):
     assert (await ending)["status"] == "completed" and len(agent.calls) == 4 and not fleet.crashes
 
 
-async def test_a_drain_does_not_wait_for_the_reader_of_a_queued_turn(agent, start_proxy):
+async def test_a_drain_does_not_wait_for_the_reader_of_a_queued_turn(agent, start_proxy, monkeypatch):
+    monkeypatch.setattr("proxy.runtime.instance._TAKEN_WITHIN", 0.2)
     api = await start_proxy(agent, approvals="hold")
     line = await Line().open(api, agent)
     stream = await api.resume(await line.add("Second"))

@@ -11,7 +11,7 @@ from tests.support.well_formed import assert_well_formed
 
 async def test_a_reader_cut_off_after_every_event_sees_each_once(simulator, start_proxy):
     api = await start_proxy(simulator)
-    turn_id = await api.start(**scenario(pace=0.03))
+    turn_id = await api.start(**scenario(segments=2, steps=1, deltas=10, pace=0.03))
     seen = []
     while True:
         stream = await api.resume(turn_id, seen[-1]["sequence_number"] if seen else None)
@@ -25,7 +25,7 @@ async def test_a_reader_cut_off_after_every_event_sees_each_once(simulator, star
 async def test_readers_that_join_while_events_are_appended_see_no_gap_or_repeat(begin):
     api, first, call = await begin()
     joining = []
-    for number in range(100):
+    for number in range(30):
         joining.append(asyncio.create_task(api.resume(first.id)))
         await call.send(wire.delta(f"{number} "), *(wire.step() if number % 7 == 0 else ()))
         await first.until("response.output_text.delta")

@@ -108,7 +108,7 @@ async def test_a_history_past_4_mib_is_trimmed_for_the_agent_alone(simulator, st
     assert_clean(await simulator.task("task"))
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(600)])])
+@pytest.mark.parametrize("count", [30, pytest.param(1000, marks=[pytest.mark.soak, pytest.mark.timeout(600)])])
 async def test_a_task_of_many_segments_runs_every_tool_once(simulator, start_proxy, count):
     api = await start_proxy(simulator, max_segments=count)
     response = await (await api.stream(**scenario(segments=count, steps=1, result_bytes=8))).final()

@@ -2,7 +2,6 @@ import asyncio
 import json
 
 import pytest
-from databricks.sdk import WorkspaceClient
 
 from tests.simulator.agent_client import Agent, Stream, read_until_cut
 
@@ -74,6 +73,9 @@ async def test_the_work_goes_on_until_the_sdk_cancels_it(agent):
     assert (await agent.http.post(PATH, json=question(**go_on))).status == 409
 
     def cancel():
+        # It takes seconds to import, which only the worker that runs this should pay.
+        from databricks.sdk import WorkspaceClient
+
         workspace = WorkspaceClient(host=str(agent.http.make_url("")), token="none", auth_type="pat")
         return workspace.genie.genie_cancel_response("sales", created["conversation_id"], created["id"])
 

@@ -1,8 +1,6 @@
 import asyncio
 
 import pytest
-from databricks.sdk import WorkspaceClient
-from databricks.sdk.errors import PermissionDenied
 
 from tests.simulator.agent_client import PATH, Agent, body, user
 
@@ -33,6 +31,10 @@ async def test_without_tokens_nobody_is_named(aiohttp_client):
 
 
 async def test_the_real_sdk_signs_in_with_oauth(aiohttp_client):
+    # It takes seconds to import, which only the worker that runs this should pay.
+    from databricks.sdk import WorkspaceClient
+    from databricks.sdk.errors import PermissionDenied
+
     agent = await Agent.start(aiohttp_client, tokens={})
     workspace = await asyncio.to_thread(
         WorkspaceClient,

@@ -7,7 +7,6 @@ import hashlib
 import json
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -25,7 +24,7 @@ from tests.store.stock import add, add_conversation, batch, chunk, end, entry, n
 from tests.store.test_formats import FOREVER, Old, assert_still_says
 from tests.support import postgres, wire
 from tests.support.api import eventually
-from tests.support.processes import COMMAND, clean_environ, toml_of
+from tests.support.processes import run_forked, toml_of
 
 OLD, NEW = (base64.b64encode(bytes([number]) * 32).decode() for number in (1, 251))
 LONG = "a long result " * 100
@@ -246,8 +245,8 @@ async def test_what_is_no_key_is_refused_and_not_quoted(tmp_path, text):
 async def test_a_rekey_that_is_killed_loses_nothing_and_the_next_ends_it(opened, config, before):
     async with opened(*before) as store:
         await fill(store)
-    command = [sys.executable, "-c", KILLED, json.dumps(config | {"key_env": "KEYS"})]
-    assert subprocess.run(command, env=clean_environ(KEYS=f"{NEW},{OLD}")).returncode == -signal.SIGKILL
+    killed = run_forked("-c", KILLED, json.dumps(config | {"key_env": "KEYS"}), KEYS=f"{NEW},{OLD}")
+    assert killed.returncode == -signal.SIGKILL
     async with opened(*(NEW, OLD) if before else ()) as store:
         await assert_whole(store)
     async with opened(NEW, OLD) as store:
@@ -261,10 +260,9 @@ async def test_a_released_store_is_upgraded_and_encrypted_by_the_command(agent, 
     assert found_in(config, ["Be brief", "Send it"]) == {"Be brief", "Send it"}
     store = config | FOREVER | {"key_env": "KEYS"}
     (tmp_path / "proxy.toml").write_text(toml_of({"store": store, "routes": [{"name": "main", "upstream": agent.url}]}))
-    said = subprocess.check_output(
-        [*COMMAND, "rekey", "--config", tmp_path / "proxy.toml"], env=clean_environ(KEYS=NEW)
-    )
-    assert b"is encrypted with the first key" in said and not found_in(config, ["Be brief", "Send it", "s menu"])
+    rekey = run_forked("rekey", "--config", tmp_path / "proxy.toml", KEYS=NEW)
+    assert rekey.returncode == 0 and "is encrypted with the first key" in rekey.stdout
+    assert not found_in(config, ["Be brief", "Send it", "s menu"])
     api = (await start_proxy(agent, name="main", store=store, environ={"KEYS": NEW})).using("a token")
     for path, reply in old.then["replies"].items():
         assert_still_says(await api.get(path), reply)

@@ -7,7 +7,6 @@ import secrets
 import signal
 import sqlite3
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +20,7 @@ from proxy.store.turns import Write
 from tests.store.stock import count
 from tests.support import postgres, wire
 from tests.support.api import eventually
+from tests.support.processes import run_forked
 
 FORMATS = Path(__file__).with_name("formats")
 # `2` is from a while before that format's release, and `2_c885959` from the release itself.
@@ -124,7 +124,7 @@ async def test_an_old_call_is_found_with_its_result(open_with, config):
 async def test_a_migration_that_is_killed_changes_nothing_and_the_next_is_whole(agent, start_proxy, config):
     old = Old("2_c885959", config)
     before = old.contents()
-    assert subprocess.run([sys.executable, "-c", KILLED, json.dumps(config)]).returncode == -signal.SIGKILL
+    assert run_forked("-c", KILLED, json.dumps(config)).returncode == -signal.SIGKILL
     assert old.contents() == before
     api = (await start_proxy(agent, name="main", store=config | FOREVER)).using("a token")
     for path, reply in old.then["replies"].items():

@@ -2,14 +2,13 @@ import contextlib
 import resource
 import sqlite3
 import stat
-import subprocess
 
 import pytest
 
 from proxy.store.database import Batch, DataRefusedError, StoreSetupError, StoreUnavailableError
 from proxy.store.turns import Write
 from tests.store.stock import add, batch, chunk, entry, numbers
-from tests.support.processes import COMMAND, clean_environ
+from tests.support.processes import run_forked
 
 
 @pytest.fixture
@@ -55,8 +54,7 @@ async def test_a_store_in_memory_writes_no_file(open_with, tmp_path, monkeypatch
 async def test_a_second_process_is_told_that_the_file_is_in_use(store, file):
     link = file.with_name("another-name.db")
     link.symlink_to(file)
-    command = [*COMMAND, "serve", "--port", "0", "--upstream", "http://127.0.0.1:9", "--store", f"sqlite:///{link}"]
-    second = subprocess.run(command, capture_output=True, text=True, env=clean_environ(), timeout=60)
+    second = run_forked("serve", "--port", 0, "--upstream", "http://127.0.0.1:9", "--store", f"sqlite:///{link}")
     assert second.returncode != 0
     assert "in use by another longtask-proxy" in second.stderr and "Traceback" not in second.stderr
     assert await add(store, "t")

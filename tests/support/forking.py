@@ -5,6 +5,7 @@ import contextlib
 import multiprocessing
 import multiprocessing.connection
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -18,9 +19,11 @@ _CONTEXT.set_forkserver_preload(["proxy.cli", *_LATE_IMPORTS, __name__])
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def _run(arguments, cwd, environ, output, errors):
+def _run(arguments, cwd, environ, output, errors, open_files):
     from proxy.cli import main
 
+    if open_files:
+        resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
     os.dup2(output.fileno(), 1)
     os.dup2(os.open(errors, os.O_WRONLY | os.O_APPEND) if isinstance(errors, str) else errors.fileno(), 2)
     output.close()
@@ -28,17 +31,24 @@ def _run(arguments, cwd, environ, output, errors):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environ)
-    sys.argv = ["longtask-proxy", *arguments]
-    main()
+    if arguments[0] == "-c":
+        sys.argv = ["-c", *arguments[2:]]
+        exec(arguments[1], {})
+    else:
+        sys.argv = ["longtask-proxy", *arguments]
+        main()
 
 
 class Forked:
-    """As much of `subprocess.Popen` as the tests use. `errors` names the file for stderr, or is a socket."""
+    """As much of `subprocess.Popen` as the tests use. `errors` names the file for stderr, or is a socket.
 
-    def __init__(self, arguments, cwd, environ, errors):
+    With `-c` first, the arguments are a script and its own, as Python takes them.
+    """
+
+    def __init__(self, arguments, cwd, environ, errors, open_files=None):
         ours, theirs = socket.socketpair()
         with ours, theirs, _ONE_AT_A_TIME:
-            given = (arguments, cwd or os.getcwd(), environ, theirs, errors)
+            given = (arguments, cwd or os.getcwd(), environ, theirs, errors, open_files)
             self._child = _CONTEXT.Process(target=_run, args=given, daemon=True)
             self._child.start()
             self.stdout = ours.makefile()

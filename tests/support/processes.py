@@ -32,15 +32,29 @@ def toml_of(settings):
     return "\n".join(lines) + "\n"
 
 
-class Server:
-    """Started, and listening at `url`, once the constructor returns."""
+def run_forked(*arguments, cwd=None, **environ):
+    """The real command, to its end."""
+    with tempfile.NamedTemporaryFile("r") as errors:
+        child = Forked(list(map(str, arguments)), cwd, clean_environ(**environ), errors.name)
+        try:
+            with child.stdout:
+                output = child.stdout.read()
+            ended = subprocess.CompletedProcess(arguments, child.wait(90), output, errors.read())
+        finally:
+            child.kill()
+    assert "Traceback" not in ended.stderr, ended.stderr
+    return ended
 
-    def __init__(self, *arguments, command=COMMAND, cwd=None, environ=None, forked=False):
+
+class Server:
+    """Started, and listening at `url`, once the constructor returns. A forked one takes limits of `open_files`."""
+
+    def __init__(self, *arguments, command=COMMAND, cwd=None, environ=None, forked=False, open_files=None):
         self._errors = tempfile.NamedTemporaryFile()  # noqa: SIM115
         arguments, env = list(map(str, arguments)), clean_environ(**environ or {})
         # These are read while Python starts and imports.
         if forked and not any(name.startswith(("PYTHON", "SSL_")) for name in environ or {}):
-            self.process = Forked(arguments, cwd, env, self._errors.name)
+            self.process = Forked(arguments, cwd, env, self._errors.name, open_files)
         else:
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": self._errors}
             self.process = subprocess.Popen([*command, *arguments], cwd=cwd, env=env, text=True, **streams)

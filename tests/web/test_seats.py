@@ -8,14 +8,15 @@ import pytest
 from aiohttp import web
 
 from tests.support.api import Api, eventually
-from tests.support.processes import COMMAND, Server
+from tests.support.processes import Server
 from tests.support.sockets import Socket
 
 
 async def test_by_default_readers_cannot_use_up_the_open_files(agent, http, tmp_path):
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= 256
-    limited = ["sh", "-c", 'ulimit -n 96 && exec "$@"', "sh", *COMMAND]
-    with Server("serve", "--upstream", agent.url, "--port", 0, command=limited, cwd=tmp_path) as server:
+    with Server(
+        "serve", "--upstream", agent.url, "--port", 0, cwd=tmp_path, forked=True, open_files=(96, 96)
+    ) as server:
         ann, bob = (Api(http, server.url).using(name) for name in ("ann", "bob"))
         turn_id = await ann.start()
         replies = []
@@ -29,8 +30,9 @@ async def test_by_default_readers_cannot_use_up_the_open_files(agent, http, tmp_
 
 
 async def test_by_default_background_turns_cannot_use_up_the_open_files(agent, http, tmp_path):
-    limited = ["sh", "-c", 'ulimit -n 96 && exec "$@"', "sh", *COMMAND]
-    with Server("serve", "--upstream", agent.url, "--port", 0, command=limited, cwd=tmp_path) as server:
+    with Server(
+        "serve", "--upstream", agent.url, "--port", 0, cwd=tmp_path, forked=True, open_files=(96, 96)
+    ) as server:
         api = Api(http, server.url).using("ann")
         for _ in range(48):
             await api.start()

@@ -8,7 +8,6 @@ from aiohttp import web
 
 from tests.support import wire
 from tests.support.api import Api
-from tests.support.processes import Server
 from tests.support.receiver import ENVIRON, receiving
 
 CALLERS = {
@@ -39,7 +38,7 @@ async def test_no_secret_reaches_the_store_a_log_or_an_error_and_no_prompt_a_log
         """
     )
     environ = {"KEY": "SECRET-key", "OWN": "SECRET-own"} | ENVIRON
-    server = servers.enter_context(Server("serve", "--config", config, cwd=tmp_path, environ=environ))
+    server = servers.command("serve", "--config", config, environ=environ)
     api, replies = Api(http, server.url, CALLERS), []
 
     async def turn(*answers, **body):
