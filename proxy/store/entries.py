@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from cachetools import TTLCache
+
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
@@ -17,6 +19,11 @@ MAX_REFERENCED_BYTES = 32 * 2**20
 # Each new turn holds its whole history in memory.
 MAX_HISTORY_ITEMS = 100_000
 MAX_HISTORY_BYTES = 256 * 2**20
+# Decoding a history would be most of a turn's cost, so the latest ones are kept for their next turns.
+_RECENT_BYTES = 64 * 2**20
+_RECENT_FOR = 3600
+# About what an entry's objects take, beside its text.
+_BYTES_AN_ENTRY = 1500
 _SLICE_ROWS = 1000
 _IDS_A_QUERY = 500
 _SIZE = "coalesce(length(shown), 0) + coalesce(length(sent), 0)"
@@ -31,12 +38,8 @@ WITH RECURSIVE chain (id, parent_id, conversation_id, depth) AS (
 )
 SELECT id, parent_id, conversation_id FROM chain ORDER BY depth DESC
 """
-_BYTES_AT = """
-SELECT coalesce(sum(coalesce(length(shown), length(sent))), 0) + (
-    SELECT coalesce(sum(length(text)), 0) FROM texts
-    WHERE lasting = 1 AND turn_id IN (SELECT turn_id FROM entries WHERE ord = ANY($1))
-) FROM entries WHERE ord = ANY($1)
-"""
+# A row is never changed, but a new one may get the `ord` of a deleted one. A value ends in its checksum or its tag.
+_MARKS = "SELECT ord, coalesce(substr(shown, length(shown) - 7), substr(sent, length(sent) - 7)) FROM entries"
 _NAMED = f"""
 SELECT ord, turn_id FROM entries WHERE conversation_id = $1 AND item_id = ANY($2) AND {_KEPT} UNION
 SELECT ord, turn_id FROM entries WHERE conversation_id = $1 AND call_hash = ANY($3) AND {_KEPT}
@@ -78,11 +81,20 @@ class _Skeletons(NamedTuple):
     filled_size: int
 
 
+class _History(NamedTuple):
+    by_mark: dict[Row, _Found]
+    memory: int
+
+
 class Entries:
-    """Reads entries in slices. One that cannot be read fails the whole read, so no history is ever cut short."""
+    """Reads entries in slices. One that cannot be read fails the whole read, so no history is ever cut short.
+
+    Readers share the entries of a history, so none may change an item.
+    """
 
     def __init__(self, database: Reader) -> None:
         self._database = database
+        self._recent: TTLCache[str, _History] = TTLCache(_RECENT_BYTES, _RECENT_FOR, getsizeof=lambda each: each.memory)
 
     async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
         """The entries share their strings with the items `in_memory` that say the same."""
@@ -98,8 +110,8 @@ class Entries:
         return entries
 
     async def of_conversation(self, conversation_id: str, but_turn: str = "") -> list[Entry]:
-        sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND turn_id <> $2 AND {_KEPT} ORDER BY ord"
-        return await self._history_at(await self._database.fetch(sql, conversation_id, but_turn))
+        sql = f"{_MARKS} WHERE conversation_id = $1 AND turn_id <> $2 AND {_KEPT} ORDER BY ord"
+        return await self._history(conversation_id, await self._database.fetch(sql, conversation_id, but_turn))
 
     async def named(self, conversation_id: str, names: Collection[str], any_size: bool = False) -> list[Entry]:
         """Some of a conversation's entries, in order. Among them is each that has one of these ids or call ids."""
@@ -107,11 +119,12 @@ class Entries:
         rows = await self._database.fetch(_NAMED, conversation_id, ids, list(map(call_hashes.of_key, names)))
         # A revision may move an item ahead of any other of its turn.
         rows += await self._database.fetch(_OF_REVISED_TURNS, list({row[1] for row in rows}))
-        return await self._history_at(sorted({(row[0],) for row in rows}), any_size)
+        return [found.entry for found in await self._all_at(sorted({row[0] for row in rows}), any_size=any_size)]
 
     async def newest(self, conversation_id: str, count: int) -> list[Entry]:
         sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND {_KEPT} ORDER BY ord DESC LIMIT $2"
-        return await self._history_at((await self._database.fetch(sql, conversation_id, count))[::-1])
+        ords = [row[0] for row in await self._database.fetch(sql, conversation_id, count)]
+        return [found.entry for found in await self._all_at(ords[::-1])]
 
     async def up_to(self, turn_id: str) -> list[Entry]:
         """A turn's entries, after those of everything that it was built on."""
@@ -123,10 +136,10 @@ class Entries:
         rows: list[Row] = []
         if conversation_id:
             start = "(SELECT min(ord) FROM entries WHERE turn_id = $2)"
-            sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND ord < {start} AND {_KEPT} ORDER BY ord"
+            sql = f"{_MARKS} WHERE conversation_id = $1 AND ord < {start} AND {_KEPT} ORDER BY ord"
             rows = await self._database.fetch(sql, conversation_id, root_id)
-        sql = "SELECT ord FROM entries WHERE turn_id = ANY($1) ORDER BY ord"
-        return await self._history_at(rows + await self._database.fetch(sql, [row[0] for row in chain]))
+        rows += await self._database.fetch(f"{_MARKS} WHERE turn_id = ANY($1) ORDER BY ord", [row[0] for row in chain])
+        return await self._history(conversation_id or chain[0][0], rows)
 
     async def owned_items(self, owners: list[str], item_ids: Sequence[str]) -> dict[str, Entry]:
         """For each of these ids, the newest entry that has it in these owners' kept turns and conversations."""
@@ -179,17 +192,30 @@ class Entries:
                 listed.append(Listed(found.entry.shown, found.entry.kind, found.turn_id))
         return Page(listed, len(rows) > limit)
 
-    async def _history_at(self, rows: Sequence[Row], any_size: bool = False) -> list[Entry]:
-        ords = [row[0] for row in rows]
-        if ords and not any_size:
-            if len(ords) > MAX_HISTORY_ITEMS:
-                raise _too_long(f"{MAX_HISTORY_ITEMS:,} items")
-            if (await self._database.fetch(_BYTES_AT, ords))[0][0] > MAX_HISTORY_BYTES:
+    async def _history(self, name: str, marks: list[Row]) -> list[Entry]:
+        """Reads only the entries that the last history of this name did not have."""
+        if len(marks) > MAX_HISTORY_ITEMS:
+            raise _too_long(f"{MAX_HISTORY_ITEMS:,} items")
+        known = last.by_mark if (last := self._recent.get(name)) else {}
+        recalled = list(map(known.get, marks))
+        size = sum(found.size for found in recalled if found)
+        new = iter(await self._all_at([mark[0] for mark in marks if mark not in known], size))
+        history = [found or next(new) for found in recalled]
+        memory = sum(found.size for found in history) + len(history) * _BYTES_AN_ENTRY
+        if 0 < memory <= _RECENT_BYTES:
+            self._recent[name] = _History(dict(zip(marks, history, strict=True)), memory)
+        return [found.entry for found in history]
+
+    async def _all_at(self, ords: list[int], size: int = 0, any_size: bool = False) -> list[_Found]:
+        """`size` is that of the rest of their history."""
+        every = []
+        async for found in self._read(ords):
+            every.append(found)
+            if (size := size + found.size) > MAX_HISTORY_BYTES and not any_size:
                 raise _too_long(f"{MAX_HISTORY_BYTES // 2**20} MiB")
-        history = [found.entry async for found in self._read(ords)]
-        if len(history) < len(ords):
+        if len(every) < len(ords):
             raise JustDeletedError("a part of the history was deleted while it was being read")
-        return history
+        return every
 
     async def _revised(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
         """As `_read`, but an item that the agent corrected later is given as it was corrected."""
@@ -235,4 +261,4 @@ def _parsed(row: _Skeletons, shown: bytes, sent: bytes) -> _Found:
     with decoding("entries", row.turn_id):
         entry = Entry(row.kind, jsonio.loads(shown) if shown else None, jsonio.loads(sent) if sent else None)
     jsonio.share_strings(entry.sent, entry.shown)
-    return _Found(row.ord, row.turn_id, entry, len(shown))
+    return _Found(row.ord, row.turn_id, entry, len(shown or sent))

@@ -183,3 +183,26 @@ async def test_items_that_are_added_again_are_kept_once(agent, start_proxy, proo
     conversation = await new_conversation(api, items=old)
     added = await api.post(f"/v1/conversations/{conversation}/items", {"items": [*old, user("Three?")]})
     assert wire.texts(added["data"]) == ["Three?"]
+
+
+async def test_a_turn_is_sent_the_item_that_took_the_place_of_a_deleted_one(agent, start_proxy):
+    api = await start_proxy(agent)
+    conversation = await new_conversation(api)
+    items = f"/v1/conversations/{conversation}/items"
+    for text in ("Old", "New"):
+        await api.post(items, {"items": [user(text) | {"id": "note"}]})
+        stream = await api.stream("And?", conversation=conversation, store=False)
+        call = await agent.next_call()
+        assert wire.texts(call.history) == [text, "And?"]
+        await call.finish(*said("Done"))
+        await stream.final()
+        await api.delete(f"{items}/note")
+
+
+async def test_a_history_is_decoded_once(agent, start_proxy, ask):
+    api = await start_proxy(agent)
+    conversation = await new_conversation(api, items=[user("Note")])
+    entries = api.proxy.state.instance.store.entries
+    [note] = await entries.of_conversation(conversation)
+    turn_id, _ = await ask(api, "One?", *said("1"), conversation=conversation)
+    assert (await entries.of_conversation(conversation))[0] is note is (await entries.up_to(turn_id))[0]

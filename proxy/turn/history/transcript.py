@@ -50,7 +50,9 @@ def input_entries(
 ) -> tuple[list[Entry], list[Edit]]:
     """`referenced` has the stored items that the input names by id. Raises for a name that is not among them."""
     cleaned = repair.without_own_items(items, SENTENCES)
-    earlier = with_revisions(earlier)
+    # Most inputs are only a question, which is tied to nothing that came before.
+    is_tied = not all(is_message(item, "user") for item in cleaned.items)
+    earlier = with_revisions(earlier) if is_tied else ()
     known = (item for entry in earlier for item in (entry.shown, entry.sent) if item)
     given = [_given(item, referenced or {}) for item in as_calls(cleaned.items, known)]
     resent = set() if are_new else resending.resent([item for item, _ in given], earlier)

@@ -59,7 +59,9 @@ def opening_of(
     """`referenced` has the stored items that `items` name by id. `go_on` is the proxy's instruction to go on."""
     earlier = past.earlier
     last = past.last
-    input_ids = Ids(turn.id, earlier) if turn.conversation_id else Ids(derived_id("in", turn.id, "in"))
+    # Only an id that the input brings can be taken already.
+    taken = earlier if turn.conversation_id and transcript.names_in(items) else ()
+    input_ids = Ids(turn.id if turn.conversation_id else derived_id("in", turn.id, "in"), taken)
     own, edits = transcript.input_entries(items[past.replayed :], earlier, input_ids, referenced, past.is_input_new)
     echo = needless_results.by_the_store([each.shown or {} for each in own] or items[past.replayed :], last, earlier)
     if past.history_digest and not echo:
