@@ -1,6 +1,6 @@
 """Conversations: an order of turns and added items, in which one turn runs at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -180,12 +180,24 @@ class Conversations:
         found: list[int] = []
         while len(found) <= query.limit:
             rows = await paging.rows_after(self._database, each_slice, listing, owners, after, "id", "metadata")
-            titles = ((row[1], string_at(self._metadata_of(row[2], row[3]), "title").casefold()) for row in rows)
+            likely = self._likely_to_have(max(words, key=len, default=""), rows)
+            titles = ((row[1], string_at(self._metadata_of(row[2], row[3]), "title").casefold()) for row in likely)
             found += [number for number, text in titles if all(word in text for word in words)]
             if len(rows) <= _TITLES_A_SLICE:
                 break
             after = rows[-1][:2]
         return found[: query.limit + 1]
+
+    def _likely_to_have(self, word: str, rows: list[Row]) -> Iterator[Row]:
+        """JSON with no escape has each word as it was written, so most rows are ruled out unparsed."""
+        unseal = self._database.codec.unseal
+        for row in rows:
+            try:
+                text = unseal("conversations.metadata", (row[2],), row[3]).decode().casefold()
+            except (ValueError, TypeError):
+                continue
+            if word in text or "\\" in text:
+                yield row
 
     async def _conversations(self, rows: list[Row]) -> list[Conversation]:
         ids = [row[6] for row in rows if row[6]]

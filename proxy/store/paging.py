@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
+from operator import itemgetter
 from typing import Generic, Literal
 
 from proxy.store.database import Reader, Row, T
@@ -80,7 +81,7 @@ async def rows_after(
             f"ORDER BY {listing.by} {query.order}, ord {query.order} LIMIT {query.limit + 1}",
             *(*after, *values),
         )
-    return sorted(found, key=lambda row: (row[0], row[1]), reverse=query.order == "desc")[: query.limit + 1]
+    return sorted(found, key=itemgetter(0, 1), reverse=query.order == "desc")[: query.limit + 1]
 
 
 def conditions_of(tests: dict[str, object], first: int = 1) -> tuple[list[str], list[object]]:

@@ -63,7 +63,7 @@ async def test_a_running_and_then_failed_segment_is_found_by_the_agents_request_
 async def test_conversations_are_found_by_title_and_state_and_ordered_by_activity(start_proxy, agent, monkeypatch):
     monkeypatch.setattr("proxy.store.conversations._TITLES_A_SLICE", 1)
     api = (await start_proxy(agent, approvals="hold", stall_after=0.05)).using("ann")
-    titles = ["Straße in Europe", "100% of Asia", "Sales in EUROPE", "Idle"]
+    titles = ["Straße in Europe", '100% of "Asia"', "Sales in EUROPE", "Idle"]
     a, b, c, d = [(await api.post("/v1/conversations", {"metadata": {"title": each}}))["id"] for each in titles]
     await api.using("bob").post("/v1/conversations", {"metadata": {"title": "Europe"}})
     calls = {}
@@ -78,6 +78,8 @@ async def test_conversations_are_found_by_title_and_state_and_ordered_by_activit
         ("q=europe", [c, a]),
         ("q=europe%20STRASSE", [a]),
         ("q=%25", [b]),
+        ("q=%22asia%22", [b]),
+        ("q=title", []),
         (f"q=europe&limit=1&after={c}", [a]),
         ("q=europe&state=waiting", [a]),
         ("state=working", [b]),
