@@ -81,6 +81,8 @@ benchmark: .venv/has-test
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.failover
 	$(BIN)/python -m benchmarks.lists
+	$(BIN)/python -m benchmarks.conversations
+	$(BIN)/python -m benchmarks.fleet
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
