@@ -57,20 +57,11 @@ class Records:
             "request": self._codec.seal("turns.request", (turn.id,), jsonio.dumps(turn.request)),
         }
 
-    def changing(self, turn: Turn) -> dict[str, object]:
-        return {
-            "epoch": turn.epoch,
-            "holder": turn.holder,
-            "stage": _stage_of(turn),
-            "state": turn.state,
-            "code": turn.failure and turn.failure.code,
-            "unbegun": 0 if not turn.queued else WITHDRAWN if turn.stop else 1,
-            "stalled": int(turn.stalled_since is not None),
-            "nudged": int(turn.nudged),
-            "since": turn.since,
-            "next_sequence": turn.next_sequence,
-            "record": self._codec.seal("turns.record", (turn.id,), jsonio.dumps(turn_to_json(turn))),
-        }
+    def changing(self, turn: Turn, before: Turn | None = None) -> dict[str, object]:
+        """Without those that are as `before`: SQLite writes a column's indexes again even for the same value."""
+        old = _searched(before) if before else {}
+        columns = {name: value for name, value in _searched(turn).items() if (name, value) not in old.items()}
+        return columns | {"record": self._codec.seal("turns.record", (turn.id,), jsonio.dumps(turn_to_json(turn)))}
 
     def turn_of(self, row: Row, known: Turn | None = None) -> tuple[Turn, UnreadableError | None]:
         """A turn that cannot be read gives a stand-in, and the reason. A row that still is `known` is not parsed."""
@@ -96,6 +87,21 @@ def stand_in(row: Row, error: UnreadableError) -> Turn:
     request = Request(route, "", {}, store=not ephemeral)
     ending: Json = {"state": "failed", "failure": Failure(error.code, error.message)}
     return Turn(row[0], owner, request, created_at, created_at, conversation_id, owner_name=owner_name, **ending)
+
+
+def _searched(turn: Turn) -> dict[str, object]:
+    return {
+        "epoch": turn.epoch,
+        "holder": turn.holder,
+        "stage": _stage_of(turn),
+        "state": turn.state,
+        "code": turn.failure and turn.failure.code,
+        "unbegun": 0 if not turn.queued else WITHDRAWN if turn.stop else 1,
+        "stalled": int(turn.stalled_since is not None),
+        "nudged": int(turn.nudged),
+        "since": turn.since,
+        "next_sequence": turn.next_sequence,
+    }
 
 
 def _stage_of(turn: Turn) -> str:

@@ -27,7 +27,7 @@ SELECT {records.COLUMNS} FROM turns
 WHERE id = coalesce($1, (SELECT {conversations.LAST_TURN} FROM conversations WHERE id = $2)) FOR UPDATE
 """
 _ANSWER = "UPDATE turns SET answered_by = $1 WHERE id = $2 AND answered_by IS NULL RETURNING id"
-_SMALL_BYTES = 64 * 1024
+SMALL_BYTES = 64 * 1024
 _FEW_ITEMS = 50
 
 
@@ -70,7 +70,7 @@ class Turns:
             return write
         stored = await texts.lasting_names(self._database, write.turn.id) if write.output else {}
         size = sum(stored.values()) + (len(write.chunk.frames) if write.chunk else 0)
-        if size <= _SMALL_BYTES and len(write.output or ()) + len(write.entries) <= _FEW_ITEMS:
+        if size <= SMALL_BYTES and len(write.output or ()) + len(write.entries) <= _FEW_ITEMS:
             return replace(write, rows=self._rows_of(write, stored))
         return replace(write, rows=await asyncio.to_thread(self._rows_of, write, stored))
 
@@ -139,7 +139,7 @@ class Turns:
                 await (deletion.delete_turns(session, [turn_id]) if before.ended else deletion.take_back(session, turn))
             else:
                 rows = self._rows_of(write)
-                columns = self._records.changing(turn) | rows.output_columns | self._recognition_of(write)
+                columns = self._records.changing(turn, before) | rows.output_columns | self._recognition_of(write)
                 if before.queued and not turn.queued:
                     columns["request"] = self._records.fixed(turn)["request"]
                     await self._leave_queue(session, turn)

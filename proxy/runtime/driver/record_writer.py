@@ -11,7 +11,7 @@ from proxy.runtime.observers import logger_of
 from proxy.runtime.tasks import MANY_BYTES, off_loop
 from proxy.store.database import DataRefusedError
 from proxy.store.retry import until_available
-from proxy.store.turns import Write
+from proxy.store.turns import SMALL_BYTES, Write
 from proxy.turn.history.recognition import digest_at_end
 from proxy.turn.model import inputs
 from proxy.turn.model.commands import Commit
@@ -67,7 +67,9 @@ class RecordWriter:
         is_large = log.size > MANY_BYTES
         write, frames = await off_loop(is_large and change.turn.ended, lambda: self._stage(moved, commit.record_only))
         staged = replace(write, hooks=hooks_of(self._context.settings, write.turn, change.news))
-        write = await until_available(lambda: self._context.store.turns.prepared(staged))
+        # For a small turn, asking which texts the store has would cost more than sending them again.
+        is_small = log.size + sum(map(len, frames)) <= SMALL_BYTES
+        write = staged if is_small else await until_available(lambda: self._context.store.turns.prepared(staged))
 
         def under_lock(stored: Turn) -> Write | None:
             return write if same_record(stored, known) else None
