@@ -66,7 +66,8 @@ class Redactor:
         self._secrets: dict[str, _Secret] = {}
         self._clues: tuple[bytes, ...] = ()
         self.tokens: tuple[str, ...] = ()
-        self.learn(headers or {}, url)
+        if headers or url:
+            self.learn(headers or {}, url)
 
     def learn(self, headers: Mapping[str, str], url: str) -> None:
         """Add one request's headers and query. Earlier values stay, because an agent may quote them later."""

@@ -68,12 +68,10 @@ class SplitTokens:
     def _learn(self) -> None:
         self._tokens = self._redactor.tokens
         forms = {form for each in self._tokens for form in (each, quote(each, safe=""), each.replace("/", "\\/"))}
-        # A delta may also begin with a token less the first characters, which were not held back.
-        self._rests = sorted(form[cut:] for form in forms for cut in range(1, _HEAD))
-        self._forms = [*forms, *self._rests]
+        self._forms = tuple(forms)
         starts = {re.escape(form[:_HEAD]) for form in forms}
         starts |= {_start_of(form, not_after="[A-Za-z0-9]") for form in forms}
-        starts |= {_start_of(rest, not_after=".") for rest in self._rests}
+        starts |= {_start_of(rest, not_after=".") for rest in _rests_of(forms)}
         # Finds where a token may begin. A delta without such a place can take the short path.
         self.start = re.compile("|".join(sorted(starts)) or r"\0(?!)", re.DOTALL)
 
@@ -81,10 +79,11 @@ class SplitTokens:
         """The text without tokens, and where its end begins if that may yet become one."""
         if self.start.search(text):
             text = self._redactor.text(text, tokens_only=True)
-            text = next((MARK + text[len(rest) :] for rest in self._rests if text.startswith(rest)), text)
+            rests = _rests_of(self._forms)
+            text = next((MARK + text[len(rest) :] for rest in rests if text.startswith(rest)), text)
             at = len(text) - max(map(len, self._forms))
             while found := self.start.search(text, at):
-                if any(form.startswith(text[found.start() :]) for form in self._forms):
+                if any(form.startswith(text[found.start() :]) for form in (*self._forms, *rests)):
                     return text, found.start()
                 at = found.start() + 1
         return text, len(text)
@@ -115,6 +114,11 @@ class SplitTokens:
             bare = {key: value for key, value in event.items() if key != "logprobs"}
             self._ends[place, field] = _End(name, bare, field, text[safe:], max(0, shown - safe))
         return text[shown:safe]
+
+
+def _rests_of(forms: Iterable[str]) -> list[str]:
+    """A delta may also begin with a token less the first characters, which were not held back."""
+    return sorted(form[cut:] for form in forms for cut in range(1, _HEAD))
 
 
 def _start_of(form: str, not_after: str) -> str:
