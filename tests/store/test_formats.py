@@ -30,16 +30,17 @@ KILLED = """
 import asyncio, json, os, signal, sys
 from proxy.config.settings import Store
 from proxy.store import open_store
-from proxy.store.migrations.rules import RULES
+from proxy.store.migrations import rewriting
 
 seen = []
 
-async def die(old):
-    seen.append(old)
+async def die(*turn, real=rewriting._rewrite_turn):
+    seen.append(turn)
     if len(seen) == 3:
         os.kill(os.getpid(), signal.SIGKILL)
+    await real(*turn)
 
-RULES.append(die)
+rewriting._rewrite_turn = die
 asyncio.run(open_store(Store.model_validate(json.loads(sys.argv[1]))))
 """
 FOREVER = {"keep_events": 10**9, "keep_turns": 10**9}

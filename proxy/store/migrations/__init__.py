@@ -1,6 +1,6 @@
 """Brings a store to this release's format, in one transaction: first the scripts, then the rewriting of old rows.
 
-A script's name begins with the number of its format. A format may have several, which run in the order of their names.
+A script's name begins with the number of its format.
 """
 
 import asyncio

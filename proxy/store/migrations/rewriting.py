@@ -3,16 +3,20 @@
 import contextlib
 from collections.abc import Sequence
 
+from proxy.config.agent_identity import identity_of
 from proxy.config.route import Route
 from proxy.protocol.model.items import Entry
+from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire import jsonio
+from proxy.protocol.wire.jsonio import Json
 from proxy.store import call_hashes, labels, outbox, packing, texts, usage
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
 from proxy.store.database import Session, update
 from proxy.store.entries import Entries
-from proxy.store.migrations.rules import RULES, OldTurn
 from proxy.store.records import Records
 from proxy.store.resealing import resealed, slices_of
+from proxy.turn.history import recognition
+from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import turn_from_json
 
 
@@ -41,8 +45,7 @@ async def rewrite(session: Session, routes: Sequence[Route]) -> None:
     async for rows in slices_of(session, "turns", ["ord", "id"], ["record", "request", "output"]):
         for _, turn_id, record, request, output in rows:
             with contextlib.suppress(UnreadableError), decoding("turns.record", turn_id):
-                old = OldTurn(turn_id, jsonio.loads(record), jsonio.loads(request), Entries(session), routes)
-                await _rewrite_turn(session, old, output)
+                await _rewrite_turn(session, routes, jsonio.loads(record), jsonio.loads(request), output)
 
 
 async def _hash_calls(session: Session) -> None:
@@ -59,31 +62,55 @@ async def _hash_calls(session: Session) -> None:
         await session.insert_many("UPDATE entries SET call_hash = $1 WHERE ord = $2", hashes)
 
 
-async def _rewrite_turn(session: Session, old: OldTurn, output: bytes | None) -> None:
-    old.record["planned"] = old.record.pop("leg")
+async def _rewrite_turn(
+    session: Session, routes: Sequence[Route], record: Json, request: Json, output: bytes | None
+) -> None:
+    record["planned"] = record.pop("leg")
     # Format 1 only counted its segments.
-    recorded = old.record.get("segment_log", [])
-    old.record["segment_log"] = [{}] * (old.record["segments"] - len(recorded)) + recorded
-    if old.record["holder"]:
+    recorded = record.get("segment_log", [])
+    record["segment_log"] = [{}] * (record["segments"] - len(recorded)) + recorded
+    if record["holder"]:
         # Its holder may only be frozen, and must not wake to write the old form.
-        old.record["epoch"] += 1
-    for rule in RULES:
-        with contextlib.suppress(UnreadableError):
-            await rule(old)
-    turn = turn_from_json(old.record, old.request)
+        record["epoch"] += 1
+    _bind_to_agent(request, routes)
+    text_digest = await _key_for_recognition(Entries(session), record, request)
+    turn = turn_from_json(record, request)
     records = Records(session.codec)
-    columns = records.fixed(turn) | records.changing(turn) | old.columns
+    columns = records.fixed(turn) | records.changing(turn) | {"text_digest": text_digest}
     # The record does not know that its events have expired, or that its reply was delivered.
     del columns["stage"], columns["digest"]
-    with contextlib.suppress(UnreadableError), decoding("turns.output", old.id):
+    with contextlib.suppress(UnreadableError), decoding("turns.output", turn.id):
         if output and packing.is_packed(output):
-            columns["output"] = session.codec.seal("turns.output", (old.id,), output)
+            columns["output"] = session.codec.seal("turns.output", (turn.id,), output)
         elif output:
             rows = packing.Rows(session.codec)
-            rows.add_output(old.id, jsonio.loads(output))
+            rows.add_output(turn.id, jsonio.loads(output))
             await rows.insert(session)
             columns |= rows.output_columns
-    await update(session, "turns", "id", old.id, columns)
+    await update(session, "turns", "id", turn.id, columns)
     await labels.add(session, turn)
     if turn.ended and turn.segments:
         await usage.log(session, turn)
+
+
+def _bind_to_agent(request: Json, routes: Sequence[Route]) -> None:
+    """Only its route's name and kind were stored. If those no longer fit, it is bound to none and goes to no agent."""
+    for route in routes:
+        is_same = (route.name, route.agent) == (request["route"], request.get("agent", "supervisor"))
+        if is_same and (route.credentials == "forward" or not request["needs_caller"]):
+            request["agent_identity"] = identity_of(route, request["path"], request["body"])
+
+
+async def _key_for_recognition(entries: Entries, record: Json, request: Json) -> str | None:
+    """The history as its client had it is gone, so the key has only its length. It names no user headers."""
+    if not (request.pop("history_digest", "") and request["store"]):
+        return None
+    try:
+        inputs = [each.shown for each in await entries.up_to(record["id"]) if each.kind == "input" and each.shown]
+        own = with_revisions(await entries.of_turn(record["id"]))
+    except RequestError:
+        # Its history is no longer whole.
+        return None
+    request["history_digest"] = recognition.length_of(inputs)
+    output = [each.shown for each in own if each.kind == "output" and each.shown]
+    return recognition.digest_at_end(turn_from_json(record, request), output)
