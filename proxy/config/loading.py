@@ -6,18 +6,18 @@ import tomllib
 import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from proxy.config.section import UnknownKeyError
+from proxy.config.section import Section, UnknownKeyError
 from proxy.config.settings import Auth, ConfigError, Server, Settings, Store
 
 _FLAGS = {"host": ("server", "host"), "port": ("server", "port"), "store": ("store", "url")}
 _UPSTREAM = ("routes", "0", "upstream")
 _ROUTE_FLAGS = {"upstream": _UPSTREAM, "agent": ("routes", "0", "agent")}
-_LISTS = ("cors_origins", "allowed_hosts", "relay_paths", "trusted_proxies", "admins", "operators", "allow")
+_IN_VARIABLES: dict[str, type[Section]] = {"server": Server, "store": Store, "auth": Auth}
 
 _UNDER_A_SECTION = re.compile("LONGTASK_(SERVER|STORE|AUTH|ROUTES?)_")
 # Kubernetes sets these in every pod, for each Service: one named longtask gives LONGTASK_PORT=tcp://...
@@ -32,7 +32,7 @@ VARIABLES: dict[str, tuple[str, ...]] = {
     "LONGTASK_UPSTREAM": _UPSTREAM,
     **{
         f"LONGTASK_{section}_{key}".upper(): (section, key)
-        for section, model in (("server", Server), ("store", Store), ("auth", Auth))
+        for section, model in _IN_VARIABLES.items()
         for key in model.fields_by_key()
         if key != "keys"
     },
@@ -44,9 +44,7 @@ def load(path: Path | None, environ: Mapping[str, str], context: str | None = No
     data = _read(path) if path else {}
     environ = {name: value for name, value in environ.items() if value and not _SERVICE_LINK.match(f"{name}={value}")}
     given: list[_Given] = [
-        (name, key, [each for each in environ[name].split(",") if each.strip()] if key[-1] in _LISTS else environ[name])
-        for name, key in VARIABLES.items()
-        if name in environ
+        (name, key, _value_of(key, environ[name])) for name, key in VARIABLES.items() if name in environ
     ]
     given += [(f"--{flag}", (_FLAGS | _ROUTE_FLAGS)[flag], value) for flag, value in flags.items() if value is not None]
     settings = _checked(data, given, path, context)
@@ -67,6 +65,12 @@ def load_embedded(path: Path | None, store: str | None, auth: Mapping[str, Any],
     given += [("auth=", ("auth", key), value) for key, value in auth.items()]
     given += [(f"{key}=", ("routes", "0", key), value) for key, value in route.items()]
     return _checked(data, given, path, None)
+
+
+def _value_of(key: tuple[str, ...], text: str) -> str | list[str]:
+    """A variable gives a list with commas."""
+    is_list = key != _UPSTREAM and get_origin(_IN_VARIABLES[key[0]].fields_by_key()[key[1]].annotation) is list
+    return [each for each in text.split(",") if each.strip()] if is_list else text
 
 
 def _checked(data: dict[str, Any], given: list[_Given], path: Path | None, context: str | None) -> Settings:

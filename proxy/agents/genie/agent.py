@@ -39,8 +39,6 @@ class Genie(Agent):
         return Abilities(reattaches=True, can_cancel=True)
 
     def opening(self, turn: Turn, last: Turn | None, history: AgentHistory, new_items: int) -> Turn:
-        if last and self._agent_id(last) != self._agent_id(turn):
-            last = None
         return sessions.following(replace(turn, request=replace(turn.request, fills_deltas=True)), last, new_items)
 
     def require_fit(self, turn: Turn, history: AgentHistory) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proxy.fronts.interface import Watcher
 from proxy.fronts.mcp import elicitation, rpc
-from proxy.fronts.mcp.results import Places, clipped, open_requests, refusal, result_of
+from proxy.fronts.mcp.results import clipped, open_requests, refusal, result_of
 from proxy.fronts.mcp.rpc import Exchange
 from proxy.fronts.mcp.tools import WAIT
 from proxy.protocol.model.items import string_at, text_of
@@ -33,10 +33,9 @@ class Asking(NamedTuple):
 class Reporting(Watcher):
     """A tool's result for the turn as it stands."""
 
-    def __init__(self, exchange: Exchange, places: Places, turn: Turn, is_stop: bool = False) -> None:
+    def __init__(self, exchange: Exchange, turn: Turn, is_stop: bool = False) -> None:
         super().__init__(turn)
         self._exchange = exchange
-        self._places = places
         self._is_stop = is_stop
 
     def result(self, response: Json) -> Json:
@@ -56,7 +55,7 @@ class Reporting(Watcher):
         return self.parting(response_of(self.turn, []))
 
     def _said_of(self, response: Json) -> Json:
-        result = result_of(response, self._places, self._exchange.elicits)
+        result = result_of(response, self._exchange.places, self._exchange.elicits)
         return result | {"isError": False} if self._is_stop else result
 
 
@@ -66,8 +65,8 @@ class Waiting(Reporting):
     ending = b""
     from_now = True
 
-    def __init__(self, exchange: Exchange, places: Places, asking: Asking, patience: float, turn: Turn) -> None:
-        super().__init__(exchange, places, turn)
+    def __init__(self, exchange: Exchange, asking: Asking, patience: float, turn: Turn) -> None:
+        super().__init__(exchange, turn)
         self.patience = patience
         self._asking = asking
         self._progress = 0
@@ -109,7 +108,7 @@ class Waiting(Reporting):
             return super()._said_of(response)
         return {
             "resultType": "input_required",
-            "inputRequests": elicitation.forms_for(requests, self.turn.id, self._places),
+            "inputRequests": elicitation.forms_for(requests, self.turn.id, self._exchange.places),
             "requestState": elicitation.state_of(self.turn.id, rounds + 1),
         }
 
@@ -117,7 +116,7 @@ class Waiting(Reporting):
         """An older client is asked while its call stays open. Any other call ends here."""
         requests = open_requests(status)
         if self._asking.may_ask and not self._exchange.is_current:
-            for key, form in elicitation.forms_for(requests, self.turn.id, self._places).items():
+            for key, form in elicitation.forms_for(requests, self.turn.id, self._exchange.places).items():
                 self._forms.append(elicitation.id_of(self.turn.id, self._name, key))
                 yield rpc.frame({"id": self._forms[-1], **form})
         elif requests:
@@ -143,8 +142,8 @@ class CreatingTask(Reporting):
 
 
 class ReportingTask(Reporting):
-    def __init__(self, exchange: Exchange, places: Places, keep_turns: float, turn: Turn) -> None:
-        super().__init__(exchange, places, turn)
+    def __init__(self, exchange: Exchange, keep_turns: float, turn: Turn) -> None:
+        super().__init__(exchange, turn)
         self._keep_turns = keep_turns
 
     def _said_of(self, response: Json) -> Json:
@@ -158,9 +157,9 @@ class ReportingTask(Reporting):
             # A task's `failed` is for errors of the protocol.
             return task | {"status": "completed", "result": {"resultType": "complete", **super()._said_of(response)}}
         if requests := open_requests(status):
-            task["statusMessage"] = f"Waiting for a person to decide at {self._places.to_answer(self.turn.id)}"
+            task["statusMessage"] = f"Waiting for a person to decide at {self._exchange.places.to_answer(self.turn.id)}"
             if self._exchange.elicits:
-                forms = elicitation.forms_for(requests, self.turn.id, self._places)
+                forms = elicitation.forms_for(requests, self.turn.id, self._exchange.places)
                 task |= {"status": "input_required", "inputRequests": forms}
         return task
 

@@ -9,7 +9,6 @@ from pydantic import ValidationError
 from proxy.fronts.interface import Asked, Call, Parsed, Reply
 from proxy.fronts.mcp import elicitation, rpc, tools
 from proxy.fronts.mcp.encoders import Acknowledging, Asking, CreatingTask, Reporting, ReportingTask, Waiting
-from proxy.fronts.mcp.results import Places
 from proxy.fronts.mcp.rpc import Exchange, RpcError
 from proxy.fronts.models import models_of
 from proxy.fronts.parsing import Model, checked, parse_json
@@ -97,13 +96,12 @@ def _list_tools(call: Call, exchange: Exchange, params: Json) -> Parsed:
 def _call_tool(call: Call, exchange: Exchange, params: Json) -> Parsed:
     given = _params(mcp.CallToolRequestParams, params)
     arguments = given.arguments or {}
-    places = Places.of(call)
     if given.name == tools.STOP:
         visit = Visit(checked(tools.OfTask, arguments).id, [Stop()])
-        return Asked(visit, False, functools.partial(Reporting, exchange, places, is_stop=True))
+        return Asked(visit, False, functools.partial(Reporting, exchange, is_stop=True))
     if given.name == tools.STEER:
         steer = checked(tools.Steering, arguments)
-        return Asked(Visit(steer.id, [Steer(steer.input)]), False, functools.partial(Reporting, exchange, places))
+        return Asked(Visit(steer.id, [Steer(steer.input)]), False, functools.partial(Reporting, exchange))
 
     starts = given.name != tools.WAIT
     if starts and given.name not in models_of(call.settings):
@@ -122,8 +120,8 @@ def _call_tool(call: Call, exchange: Exchange, params: Json) -> Parsed:
     else:
         ask = _start(call, exchange, given.name, checked(tools.Starting, arguments))
         if exchange.has_tasks:
-            return Asked(ask, False, functools.partial(CreatingTask, exchange, places))
-    encoder = functools.partial(Waiting, exchange, places, asking, call.settings.server.mcp_wait)
+            return Asked(ask, False, functools.partial(CreatingTask, exchange))
+    encoder = functools.partial(Waiting, exchange, asking, call.settings.server.mcp_wait)
     # A current client has no other way to cancel. One that only waits has the id, and loses nothing but the wait.
     return Asked(ask, True, encoder, stops_if_left=starts and exchange.is_current)
 
@@ -149,19 +147,19 @@ def _task_in(exchange: Exchange, params: Json) -> _TaskParams:
 
 
 def _get_task(call: Call, exchange: Exchange, params: Json) -> Parsed:
-    encoder = functools.partial(ReportingTask, exchange, Places.of(call), call.settings.store.keep_turns)
+    encoder = functools.partial(ReportingTask, exchange, call.settings.store.keep_turns)
     return Asked(Visit(_task_in(exchange, params).task_id), False, encoder)
 
 
 def _update_task(call: Call, exchange: Exchange, params: Json) -> Parsed:
     given = _task_in(exchange, params)
     visit = Visit(given.task_id, elicitation.answers_in(given.input_responses or {}))
-    return Asked(visit, False, functools.partial(Acknowledging, exchange, Places.of(call)))
+    return Asked(visit, False, functools.partial(Acknowledging, exchange))
 
 
 def _cancel_task(call: Call, exchange: Exchange, params: Json) -> Parsed:
     visit = Visit(_task_in(exchange, params).task_id, [Stop()])
-    return Asked(visit, False, functools.partial(Acknowledging, exchange, Places.of(call)))
+    return Asked(visit, False, functools.partial(Acknowledging, exchange))
 
 
 _TOOLS: dict[str, Method] = {"tools/list": _list_tools, "tools/call": _call_tool}

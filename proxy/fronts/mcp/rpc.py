@@ -9,6 +9,7 @@ import mcp_types as mcp
 
 from proxy import __version__
 from proxy.fronts.interface import Call
+from proxy.fronts.mcp.results import Places
 from proxy.fronts.parsing import checked
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
@@ -50,6 +51,7 @@ class Exchange:
     progress_token: mcp.ProgressToken | None
     # Names this request among all that its owner ever sends, if the client has a session.
     key: str | None
+    places: Places
 
     def reply(self, result: Json) -> Json:
         if self.is_current:
@@ -80,7 +82,7 @@ def exchange_of(call: Call, request: mcp.JSONRPCRequest) -> Exchange:
         if version and version not in OLDER and request.method != "initialize":
             raise _unsupported(version)
         elicits = call.headers.get(SESSION_HEADER, "").endswith(_ELICITS)
-        return Exchange(request.id, False, elicits, False, token, key_of(call.headers, request.id))
+        return Exchange(request.id, False, elicits, False, token, key_of(call.headers, request.id), Places.of(call))
     for needed in (mcp.PROTOCOL_VERSION_META_KEY, mcp.CLIENT_CAPABILITIES_META_KEY):
         if needed not in meta:
             raise RpcError(mcp.INVALID_PARAMS, f"params._meta lacks {needed}.")
@@ -91,7 +93,8 @@ def exchange_of(call: Call, request: mcp.JSONRPCRequest) -> Exchange:
     if version != CURRENT:
         raise _unsupported(str(version))
     capabilities = checked(mcp.ClientCapabilities, meta[mcp.CLIENT_CAPABILITIES_META_KEY])
-    return Exchange(request.id, True, _has_forms(capabilities), TASKS in (capabilities.extensions or {}), token, None)
+    has_tasks = TASKS in (capabilities.extensions or {})
+    return Exchange(request.id, True, _has_forms(capabilities), has_tasks, token, None, Places.of(call))
 
 
 def _has_forms(capabilities: mcp.ClientCapabilities) -> bool:
