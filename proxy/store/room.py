@@ -16,7 +16,7 @@ SHARES_FOR_EVENTS = 2
 # A change this small may use the last room. It ends a turn or deletes one, and no new turn follows it.
 _SMALL_BYTES = 64 * 1024
 _ANY_SIZE = 2**62
-USED = """
+_USED = """
 SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
 """
 
@@ -61,7 +61,7 @@ class Room:
         self._used = used
 
     def _in_use(self) -> int:
-        return int(self._connection.execute(USED).fetchone()[0])
+        return int(self._connection.execute(_USED).fetchone()[0])
 
     def _leaves(self, used: int, shares: int) -> bool:
         return self._capacity - used >= shares * min(_LARGEST_SHARE, self._capacity // 16)

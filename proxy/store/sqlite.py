@@ -35,7 +35,8 @@ from proxy.store.database import (
 from proxy.store.journal import Journal
 from proxy.store.locks import FileLock
 from proxy.store.migrations.rewriting import Unsealed, rewrite
-from proxy.store.room import SHARES_FOR_EVENTS, USED, Room
+from proxy.store.room import SHARES_FOR_EVENTS, Room
+from proxy.store.scrubbing import Scrubber, kept_open
 
 _APPLICATION_ID = int.from_bytes(b"LTPX")
 # It gives no row in the usual case: after each row, this thread must wait for the event loop to let go of the GIL.
@@ -48,11 +49,6 @@ _RENEW = "UPDATE instances SET renewed_at = unix_now() WHERE id = ? AND renewed_
 _RENEW_EVERY = 1
 _NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 _JOURNAL_UP_TO = 64 * 1024
-# Nothing else runs during a rebuild, so it is rare, and a large store has none.
-_REBUILD_EVERY = 30
-_REBUILD_IS_DUE = f"""
-SELECT 1 FROM deleted WHERE deleted_at >= ? AND NOT EXISTS (SELECT 1 FROM to_purge) AND ({USED}) <= {32 * 2**20} LIMIT 1
-"""
 
 
 @functools.lru_cache(maxsize=256)
@@ -99,8 +95,7 @@ class Sqlite(Database):
         self._is_leaving = self._is_closed = False
         self._opened = contextlib.ExitStack()
         self._synchronous = ""
-        self._rebuilt_at = 0.0
-        self._rebuild_tried_at = 0.0
+        self._scrubber: Scrubber | None = None
         self._renewed_at = 0.0
 
     async def open(self, routes: Sequence[Route], cipher: Cipher | None) -> None:
@@ -170,8 +165,7 @@ class Sqlite(Database):
         await self._on_thread(self._serving.release)
 
     async def scrub(self) -> None:
-        await self._on_thread(self._rebuild_if_due)
-        await self._on_thread(self._empty_wal)
+        await self._on_thread(self._scrub)
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
@@ -182,6 +176,7 @@ class Sqlite(Database):
                 raise StoreSetupError(f"{self.description} cannot be opened: it is a folder. Name a file in it.")
             if not self._path.exists():
                 self._path.touch(0o600)
+            self._file = self._opened.enter_context(kept_open(self._path))
         self._opened.callback(self._serving.release)
         self._opened.callback(self._living.release, delete=True)
         self._connection = sqlite3.connect(self._path or ":memory:", isolation_level=None, timeout=5)
@@ -219,9 +214,9 @@ class Sqlite(Database):
         if self._path:
             # SQLite gives the -wal and -shm files the mode of this one.
             self._path.chmod(0o600)
-        connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 67108864; PRAGMA secure_delete = ON"
-        )
+        connection.executescript("PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON")
+        if self._path:
+            self._scrubber = Scrubber(connection, self._file, self._opened)
         connection.create_function("unix_now", 0, time.time)
         self._journal = Journal(connection, self.codec)
         self._room = Room(connection, self._path)
@@ -237,7 +232,9 @@ class Sqlite(Database):
     def _join(self) -> None:
         # Only now, because the temporary data of a migration or a rebuild grows with the store.
         self._connection.execute("PRAGMA temp_store = MEMORY")
-        self._empty_wal()
+        self._scrub()
+        # The last connection checkpoints as it closes.
+        self._opened.callback(self._scrub)
         self._living.take()
         # In this order, so that a predecessor adds nothing to the journal once it is sorted.
         key_ids = " ".join(self.codec.key_ids)
@@ -252,30 +249,19 @@ class Sqlite(Database):
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) not in _NO_ROOM:
                 raise StoreUnavailableError(f"SQLite: {error}") from error
-            await self._on_thread(self._empty_wal)
+            await self._on_thread(self._scrub)
             raise WriteFailedError(f"SQLite: {error}") from error
 
-    def _rebuild_if_due(self) -> None:
-        """SQLite overwrites a deleted row, but not the copy that it may have left when it moved that row earlier."""
+    def _scrub(self) -> None:
+        if self._scrubber:
+            self._scrubber.scrub()
         with contextlib.suppress(sqlite3.Error):
-            is_rested = time.time() - self._rebuild_tried_at > _REBUILD_EVERY
-            if is_rested and self._connection.execute(_REBUILD_IS_DUE, (self._rebuilt_at,)).fetchall():
-                self._rebuild_tried_at = time.time()
-                self._connection.execute("VACUUM")
-                self._rebuilt_at = self._rebuild_tried_at
-                # That may have given the journal's rows new numbers.
-                self._journal.unreadable.clear()
-
-    def _empty_wal(self) -> None:
-        """The -wal file keeps old pages, with what was deleted from them, and the room that a failed write took."""
-        # A backup that is reading the file is not waited for. The next call tries again.
-        with contextlib.suppress(sqlite3.Error):
-            self._connection.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
             self._room.measure()
             self._room.count_anew()
-        self._connection.execute("PRAGMA busy_timeout = 5000")
 
     def _begin(self, synchronous: str) -> None:
+        if self._scrubber:
+            self._scrubber.checkpoint_if_due()
         if synchronous != self._synchronous:
             self._connection.execute(f"PRAGMA synchronous = {synchronous}")
             self._synchronous = synchronous

@@ -5,7 +5,6 @@ import contextlib
 import random
 import resource
 import secrets
-import sqlite3
 import sys
 
 import pytest
@@ -52,20 +51,6 @@ async def test_deleted_text_is_in_no_file(store, tmp_path, by):
     await store.retention.scrub()
     files = on_disk(tmp_path)
     assert [name for name in names if f"<secret {name}>".encode() in files] == names[60:]
-
-
-async def test_a_rebuild_that_another_process_held_up_is_tried_again(store, tmp_path, monkeypatch):
-    monkeypatch.setattr("proxy.store.sqlite._REBUILD_EVERY", -1)
-    await add(store, "t", entry("m1", "x" * 100_000))
-    await end(store, "t")
-    await store.turns.change("t", lambda turn: Write(turn, delete=True))
-    await store.database.fetch("PRAGMA busy_timeout = 0")
-    with contextlib.closing(sqlite3.connect(tmp_path / "longtask.db", isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        await store.retention.scrub()
-    assert await store.database.fetch("PRAGMA freelist_count") != [(0,)]
-    await store.retention.scrub()
-    assert await store.database.fetch("PRAGMA freelist_count") == [(0,)]
 
 
 async def test_a_running_proxy_clears_its_files_by_itself(start_proxy, agent, config, tmp_path):
