@@ -1,11 +1,12 @@
 """A request for a turn in the proxy's own terms, whichever front it came by."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from proxy.config.route import Overrides, RequestOverrides, Route
 from proxy.gateway import libraries
 from proxy.protocol.wire.jsonio import Json
+from proxy.turn.history.repair import Edit
 from proxy.turn.history.threads import Thread
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Options, Request
@@ -30,6 +31,8 @@ class Ask:
     generate: bool = True
     # In place of a conversation's id. The input is then the client's whole history.
     thread: Thread | None = None
+    # What its front took out of the input.
+    edits: Sequence[Edit] = ()
 
 
 def options_of(

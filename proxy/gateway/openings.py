@@ -52,6 +52,7 @@ async def open_turn(
         past = Past(last, await instance.store.entries.of_conversation(within.id))
     else:
         past = await _past(instance, caller, ask, resending.resolved(items, referenced))
+    past = replace(past, edits=[*ask.edits, *past.edits])
     return await build_on(instance.store, ask.route, turn, items, referenced, past, ask.go_on, ask.generate)
 
 

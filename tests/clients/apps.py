@@ -235,14 +235,6 @@ class AppWithoutTools(EachWay):
             await talk.answered(call, "In Asia.")
 
 
-class OnChat:
-    """On Databricks' paths a Chat call is meant for the workspace, and is relayed."""
-
-    @pytest.fixture
-    def path(self):
-        return "/v1"
-
-
 class AnyApp(AppWithoutTools):
     @pytest.mark.parametrize("has_tool", [True], ids=["tool"])
     async def test_a_call_that_the_agent_leaves_to_the_app_runs_once(self, talk, setup):
@@ -251,4 +243,7 @@ class AnyApp(AppWithoutTools):
         call = await talk.next_call()
         assert results_in(call) == ["1234 rows", OWN_RESULT]
         await talk.answered(call, "Sales fell.")
+        call = await talk.ask("Where?")
+        assert results_in(call) == ["1234 rows", OWN_RESULT]
+        await talk.answered(call, "In Asia.")
         assert setup.queries == ["SELECT 2"]

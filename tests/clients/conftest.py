@@ -77,7 +77,8 @@ async def shared(tmp_path_factory):
         ]
         routes = [
             {"upstream": workspace, "match": "supervisor"},
-            {"name": "analyst", "upstream": scripted, "match": "analyst"},
+            # Without `chat`, a Chat call on Databricks' paths is meant for the workspace, and is relayed.
+            {"name": "analyst", "upstream": scripted, "match": "analyst", "chat": True},
         ]
 
         async def start(heartbeat):

@@ -10,7 +10,7 @@ from openai import AsyncOpenAI
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from tests.clients.apps import AnyApp, OnChat
+from tests.clients.apps import AnyApp
 from tests.clients.langchain_app import langchain_app
 
 
@@ -74,7 +74,7 @@ class TestLangChain(AnyApp):
         return partial(chat_openai_app, use_responses_api=True)
 
 
-class TestLangChainOnChat(OnChat, AnyApp):
+class TestLangChainOnChat(AnyApp):
     @pytest.fixture
     def build(self):
         return chat_openai_app

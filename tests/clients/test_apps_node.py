@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from tests.clients.apps import AnyApp, OnChat
+from tests.clients.apps import AnyApp, EachWay
+from tests.support import wire
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="session")
@@ -45,22 +46,26 @@ class TestNode(AnyApp):
     def build(self, request, node):
         return lambda setup: node_app(node, request.param, setup)
 
-    async def test_an_approval_and_a_denial(self, talk, setup, request):
-        keeps_items = setup.base_url.endswith("/serving-endpoints") and not setup.has_tool
-        if request.node.callspec.params["build"] == "ai databricks" and keeps_items and not setup.streams:
-            reason = "generateText raises on an approved tool's result in Databricks' own form, which has no call"
-            request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-        await super().test_an_approval_and_a_denial(talk, setup)
 
-    @pytest.mark.parametrize("has_tool", [True], ids=["tool"])
-    async def test_a_call_that_the_agent_leaves_to_the_app_runs_once(self, talk, setup, request):
-        if request.node.callspec.params["build"] == "ai databricks" and setup.streams:
-            reason = "the provider itself repeats each call that has no result when a stream ends"
-            request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
-        await super().test_a_call_that_the_agent_leaves_to_the_app_runs_once(talk, setup)
+@pytest.mark.parametrize("has_tool", [False], ids=["bare"])
+class TestDatabricksProvider(EachWay):
+    @pytest.fixture
+    def build(self, node):
+        return lambda setup: node_app(node, "ai databricks", setup)
+
+    async def test_what_it_cannot_read_costs_neither_the_answer_nor_the_history(self, talk, setup):
+        search = {"type": "web_search_call", "id": "ws1", "status": "completed"}
+        cited = wire.message_item("I looked.")
+        cited["content"][0]["annotations"] = [{"type": "file_citation", "file_id": "f1", "filename": "a", "index": 0}]
+        refusal = wire.message_item("", "m3") | {"content": [{"type": "refusal", "refusal": "Not that."}]}
+        items = [search, cited, *([] if setup.streams else [refusal]), {"type": "vendor_chart", "id": "v1"}]
+        await talk.answered(await talk.ask("Why?"), "Sales fell.", *map(wire.done, items))
+        call = await talk.ask("Where?")
+        assert [item["id"] for item in call.history[1:-2]] == [item["id"] for item in items]
+        await talk.answered(call, "In Asia.")
 
 
-class TestNodeOnChat(OnChat, AnyApp):
+class TestNodeOnChat(AnyApp):
     @pytest.fixture
     def build(self, node):
         return lambda setup: node_app(node, "openai-7 chat", setup)

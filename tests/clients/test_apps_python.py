@@ -18,7 +18,7 @@ class TestOpenAI(apps.AnyApp):
         return lambda setup: responses_app(OpenAI(base_url=setup.base_url, api_key=setup.token), setup)
 
 
-class TestOpenAIOnChat(apps.OnChat, apps.AnyApp):
+class TestOpenAIOnChat(apps.AnyApp):
     @pytest.fixture
     def build(self):
         return lambda setup: chat_app(OpenAI(base_url=setup.base_url, api_key=setup.token), setup)
@@ -66,5 +66,5 @@ class TestParse(apps.EachWay):
         assert (await talk.reply()).error
 
 
-class TestParseOnChat(apps.OnChat, TestParse):
+class TestParseOnChat(TestParse):
     parse = staticmethod(parse_chat)

@@ -5,9 +5,11 @@ import re
 from proxy.fronts import shapes
 from proxy.fronts.interface import Asked, Call, Endpoint, Parsed, Relayed
 from proxy.fronts.parsing import parse_json
+from proxy.fronts.responses.ai_sdk import AiSdkEncoder, without_doubles
 from proxy.fronts.responses.codex import CodexEncoder, is_codex
 from proxy.fronts.responses.encoder import InvocationsEncoder, ResponsesEncoder
 from proxy.fronts.responses.request import CreateResponse, ask_of, is_item_list
+from proxy.gateway.libraries import is_ai_sdk, is_ai_sdk_for_openai
 from proxy.protocol.model.items import string_at
 from proxy.turn.model.errors import RequestError
 from proxy.turn.views.response import endpoint_in
@@ -34,8 +36,11 @@ def _parse(call: Call) -> Parsed:
     if route is None or route.mode == "relay" or (is_invocation and not is_item_list(body.get("input"))):
         return Relayed(route, call.path, is_agent_call=True)
     ask = ask_of(route, call.path, body, call.headers)
+    streams = bool(body.get("stream"))
+    if is_ai_sdk(call.headers) and not is_ai_sdk_for_openai(call.headers, body):
+        return Asked(without_doubles(ask) if streams and "tools" in body else ask, streams, AiSdkEncoder)
     encoder = InvocationsEncoder if is_invocation else CodexEncoder if is_codex(call.headers) else ResponsesEncoder
-    return Asked(ask, bool(body.get("stream")), encoder)
+    return Asked(ask, streams, encoder)
 
 
 def _is_table(data: bytes) -> bool:
