@@ -13,6 +13,7 @@ from proxy.turn.model.record import Options, Request
 from proxy.turn.views.answer import asks_for_json
 
 _DATABRICKS_BASES = ("/serving-endpoints/", "/ai-gateway/")
+_FOR_JSON = {"answer_only": True, "failure_text": False}
 
 
 @dataclass(frozen=True)
@@ -55,5 +56,8 @@ def options_of(
         options["tool_items"] = "hosted" if is_hosted else "calls"
         if is_hosted and libraries.is_ai_sdk(headers) and body.get("stream") is False:
             options["tools_in_output"] = False
-    options["answer_only"] |= asks_for_json(body) and not (overrides and "answer_only" in overrides.model_fields_set)
+    if asks_for_json(body):
+        # Its client parses all text, and would report a failure's sentence as bad JSON before it reads the error.
+        given = overrides.model_fields_set if overrides else set()
+        options |= {name: value for name, value in _FOR_JSON.items() if name not in given}
     return Options(**options)

@@ -7,7 +7,7 @@ import pytest
 from openai import AsyncOpenAI, OpenAI
 
 from tests.clients import apps
-from tests.clients.matrix import Seen
+from tests.clients.matrix import FAILED, Seen
 from tests.clients.openai_apps import chat_app, responses_app
 from tests.support import wire
 
@@ -39,7 +39,11 @@ async def parse_response(client, streams, text):
 async def parse_chat(client, streams, text):
     request = {"model": "analyst", "messages": [wire.user(text)], "response_format": Total}
     if not streams:
-        return (await client.chat.completions.parse(**request)).choices[0].message.parsed
+        message = (await client.chat.completions.parse(**request)).choices[0].message
+        # As in OpenAI's guide to structured output.
+        if message.refusal:
+            raise RuntimeError(message.refusal)
+        return message.parsed
     async with client.chat.completions.stream(**request) as stream:
         return (await stream.get_final_completion()).choices[0].message.parsed
 
@@ -61,9 +65,12 @@ class TestParse(apps.EachWay):
         assert await talk.reply() == Seen(Total(total=7))
 
     @pytest.mark.parametrize("ending", [{"error": "A tool broke."}, wire.approval()], ids=["failure", "approval"])
-    async def test_a_draft_is_not_taken_for_the_document(self, talk, ending):
+    async def test_a_draft_is_not_taken_for_the_document(self, talk, way, ending):
         await (await talk.ask("Why?")).finish(*wire.said('{"total": 1}', "m2"), *apps.work(), ending)
-        assert (await talk.reply()).error
+        error = (await talk.reply()).error
+        # `responses.parse` reads the text before anyone can look at a late reply's `error`.
+        names_the_cause = "error" in ending and (way, self.parse) != ("late", parse_response)
+        assert FAILED in error if names_the_cause else error
 
 
 class TestParseOnChat(TestParse):

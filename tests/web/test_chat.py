@@ -237,8 +237,9 @@ async def test_a_failure_without_a_stream_has_no_half_answer_and_is_not_sent_aga
         await call.finish({"type": "error", "code": "BROKEN", "message": "no"})
         if heartbeat < 1:
             whole = await (await reply).parse()
-            assert (whole.choices[0].finish_reason, whole.error["code"]) == ("length", "agent_error")
-            assert whole.choices[0].message.content == whole.longtask["failure"]["message"]
+            assert (whole.choices[0].finish_reason, whole.error["code"]) == ("error", "agent_error")
+            message = whole.choices[0].message
+            assert message.content == message.refusal == whole.longtask["failure"]["message"]
         else:
             with pytest.raises(openai.InternalServerError):
                 await reply

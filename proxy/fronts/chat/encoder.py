@@ -46,8 +46,11 @@ class ChatEncoder(Encoder):
     def late_failure(self, response: Json) -> tuple[Iterable[bytes], bool]:
         failure = response["longtask"]["failure"]
         whole = self.result(with_failure_alone(response))
-        # It is the only reason that every client knows, and that says that there is no whole answer.
-        whole["choices"][0]["finish_reason"] = "length"
+        (choice,) = whole["choices"]
+        # Each of OpenAI's own reasons would name a wrong cause, or say that this is the answer.
+        choice["finish_reason"] = "error"
+        # Clients that ignore `error` know by this that there is nothing to parse, return or ask for again.
+        choice["message"]["refusal"] = failure["message"]
         return [jsonio.dumps(whole | {"error": _error_of(failure["code"], failure["message"])})], False
 
     def _beside_the_text(self, event: Event) -> Iterator[bytes]:
