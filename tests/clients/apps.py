@@ -247,3 +247,12 @@ class AnyApp(AppWithoutTools):
         assert results_in(call) == ["1234 rows", OWN_RESULT]
         await talk.answered(call, "In Asia.")
         assert setup.queries == ["SELECT 2"]
+
+    @pytest.mark.parametrize("has_tool", [True], ids=["tool"])
+    async def test_its_own_result_does_not_deny_what_was_asked_beside_the_call(self, talk, setup):
+        await (await talk.ask("Send it")).finish(sql("SELECT 2"), wire.approval())
+        assert "Reply `approve`" in (await talk.reply()).text
+        call = await talk.ask("approve")
+        assert (verdict_in(call), results_in(call)) == (True, [OWN_RESULT])
+        await talk.answered(call, "Sent.", wire.result("ap1", "sent"))
+        assert setup.queries == ["SELECT 2"]

@@ -13,6 +13,7 @@ WORK = [*said("Let me look.", "m0"), *step(), wire.message("<name>genie</name>",
 OWN_ITEMS = [user("Why?"), *(event["item"] for event in WORK if "item" in event)]
 DATABRICKS = "/serving-endpoints/responses"
 AS_JSON = {"text": {"format": {"type": "json_object"}}}
+RUN_SQL = [{"type": "function", "name": "run_sql"}]
 MINE = wire.result(output="Unknown tool")["item"]
 
 
@@ -97,11 +98,21 @@ async def test_so_they_do_when_no_stored_turn_is_found(api, agent, keep, store):
     assert status["history_edits"]["needless_result_dropped"]["ids"] == ["c1"]
 
 
+@pytest.mark.parametrize("form", ["calls", "hosted"])
+async def test_and_when_the_app_declares_a_tool_of_that_name_and_drops_the_agents_result(api, agent, form):
+    body = {"store": False, "tools": RUN_SQL, "longtask": {"tool_items": form}}
+    first = await talk(api, agent, "Why?", *WORK, **body)
+    history = [user("Why?"), *without("output")(without_results(first.output)), MINE]
+    echo = await (await api.stream(history, **body)).final()
+    assert (wire.texts(echo["output"]), echo["longtask"]["answer"], len(agent.calls)) == (["Fell."], "Fell.", 1)
+
+
 @pytest.mark.parametrize(
     ("events", "body"),
     [
         ([*said("Let me look."), wire.call()], {}),
-        ([wire.call(), *said("One moment.")], {"tools": [{"type": "function", "name": "run_sql"}]}),
+        ([wire.call(), *said("One moment.")], {"tools": RUN_SQL, "longtask": {"tool_items": "calls"}}),
+        ([wire.call(), *said("One moment.")], {"tools": RUN_SQL}),
         ([wire.call(), *said("Which?")], {"longtask": {"question_tools": ["run_sql"], "approvals": "client"}}),
     ],
 )

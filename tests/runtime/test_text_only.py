@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.protocol import sdk
-from tests.runtime.talk import assistant, new_conversation, talk
+from tests.runtime.talk import Exchange, assistant, new_conversation, talk
 from tests.support import wire
 from tests.support.api import eventually
 from tests.support.wire import said, user
@@ -35,7 +35,13 @@ class App:
             self.body = {"conversation": await new_conversation(self.api)}
         elif self.way not in ("conversation", "previous_response_id"):
             self.body = {"path": INVOCATIONS, "store": self.way != "unstored items"}
-        turn = await talk(self.api, self.agent, [*self.kept, user(text)], *events, **self.body, **how)
+        """With no events, the agent must not be called."""
+        items = [*self.kept, user(text)]
+        if events or how:
+            turn = await talk(self.api, self.agent, items, *events, **self.body, **how)
+        else:
+            stream = await self.api.stream(items, **self.body)
+            turn = Exchange(await stream.final(full="path" not in self.body), stream.events, {})
         if self.way == "previous_response_id":
             self.body = {self.way: turn.id}
         elif self.way != "conversation":
@@ -76,7 +82,7 @@ async def test_an_approved_tool_is_not_run_again_after_a_stop(agent, start_proxy
     assert ("ap1", True) not in verdicts((await app.say("Well?", *said("So."))).history)
 
 
-@pytest.mark.parametrize(("reply", "is_granted"), [("approve", True), ("No.\napprove", False), ("", False)])
+@pytest.mark.parametrize(("reply", "is_granted"), [("approve", True), ("No.", False), ("", False)])
 async def test_open_webui_may_put_documents_before_the_word_but_they_cannot_say_it(
     agent, start_proxy, reply, is_granted
 ):
@@ -93,6 +99,32 @@ async def test_open_webui_may_put_documents_before_the_word_but_they_cannot_say_
         later = await talk(api, agent, [*history, user(reply), assistant("Done."), user("Thanks")], *said("Good."))
         assert later.edits["history_recognised"] == [turn.id]
         assert wire.texts(later.history) == ["Mail it", "Done.", "Thanks"]
+
+
+@pytest.mark.parametrize("way", [*WAYS, "unstored items"])
+async def test_the_word_inside_other_text_decides_nothing_but_with_the_code_it_does(agent, start_proxy, way):
+    app = App(await start_proxy(agent), agent, way)
+    first = await app.say("Mail it", *wire.step(), asking())
+    for reply in ("Use these notes.\napprove", "Notes:\napprove\nBe brief."):
+        again = await app.say(reply)
+        assert again.response["longtask"]["pending"] == first.response["longtask"]["pending"]
+        assert again.edits["not_taken"] == ["message"] and ARGUMENTS in again.text
+    assert f"`approve {again.id[-8:]}`" in again.text and len(agent.calls) == 1
+    turn = await app.say(f"Use these notes.\napprove {again.id[-8:]}", wire.result("ap1"), *said("Sent."))
+    assert verdicts(turn.history) == [("ap1", True)] and wire.texts(turn.history) == ["Mail it"]
+    later = await app.say("Thanks", *said("Good.", "m2"))
+    assert way == "unstored items" or wire.texts(later.history) == ["Mail it", "Sent.", "Thanks"]
+
+
+@pytest.mark.parametrize("body", [{"tool_choice": "required"}, {"text": {"format": {"type": "json_object"}}}])
+async def test_a_request_for_data_is_denied_only_by_the_word(agent, start_proxy, body):
+    api = await start_proxy(agent)
+    first = await talk(api, agent, "Mail it", asking(), **body)
+    again = await api.post("/v1/responses", body | {"input": "That is no JSON.", "previous_response_id": first.id})
+    refused = await api.post("/v1/responses", body | {"input": "approve", "previous_response_id": first.id}, 409)
+    assert again["id"] in refused["message"]
+    turn = await talk(api, agent, "deny", *said("{}"), previous_response_id=again["id"], **body)
+    assert verdicts(turn.history) == [("ap1", False)] and wire.texts(turn.history) == ["Mail it"]
 
 
 async def test_what_the_user_was_not_shown_cannot_be_approved(agent, start_proxy):

@@ -36,6 +36,7 @@ Verdict = Literal["approve", "deny"]
 _BACKTICKS = re.compile("`+")
 _HOW_TO_REPLY = re.compile(r"Reply `approve` to allow (it|all [0-9]+), or `deny` to refuse\.")
 _VERDICT = re.compile(r"(approve|deny)(?: ([0-9a-f]{8}))?")
+_APPROVING_LINE = re.compile(r"^[ \t]*approve( [0-9a-f]{8})?[ \t\r]*$", re.MULTILINE)
 # Open WebUI puts a chat's documents before each new message. They cannot pose as that, since it follows the last tag.
 _DOCUMENTS = re.compile(r"\A### Task:\n.*\n</context>\n", re.DOTALL)
 _PROMPT_END = re.compile(r" \(Request [0-9a-f]{8}\)\Z")
@@ -55,6 +56,9 @@ def prompt_for(turn: Turn) -> str:
     if count:
         them = "it" if count == 1 else f"all {count}"
         paragraphs.append(f"Reply `approve` to allow {them}, or `deny` to refuse.")
+    if count and not turn.segments:
+        # It asks again, so the last reply may have been the word inside other text.
+        paragraphs.append(f"Nothing is decided yet. If your app adds text to yours, reply `approve {code_of(turn)}`.")
     if count < len(asked):
         paragraphs.append("Any other reply refuses, and is your answer." if count else "Reply with your answer.")
     return "\n\n".join(paragraphs) + f" (Request {code_of(turn)})"
@@ -104,7 +108,7 @@ def _ends_in_verdict(items: Sequence[Json]) -> bool:
     """Whether the items end in `approve` or `deny` for a request in the agent's last message."""
     reply = next((item for item in reversed(items) if not is_instruction(item)), {})
     said = (text_of(item) for item in reversed(items) if is_message(item, "assistant"))
-    return bool(verdict_in(reply)[0] and _HOW_TO_REPLY.search(next(filter(None, said), "")))
+    return bool((verdict_in(reply)[0] or may_approve(reply)) and _HOW_TO_REPLY.search(next(filter(None, said), "")))
 
 
 def _not_found(advice: str = "Ask the agent for it again.") -> RequestError:
@@ -138,11 +142,25 @@ def with_answers(
 
 
 def verdict_in(item: Json) -> tuple[Verdict | None, str]:
-    """What a user's message says if it is nothing else, and the code that it names."""
-    text = text_of(item) if is_message(item, "user") and _is_only_text(item) else ""
-    if not (found := _VERDICT.fullmatch(_DOCUMENTS.sub("", text).strip().lower())):
+    """What a user's message says if it is nothing else, and the code that it names.
+
+    An app may put any text before the user's. That cannot know a code, so a last line with one is enough.
+    """
+    before, _, line = _reply_in(item).rpartition("\n")
+    found = _VERDICT.fullmatch(line.strip())
+    if not found or (before and not found[2]):
         return None, ""
     return "approve" if found[1] == "approve" else "deny", found[2] or ""
+
+
+def may_approve(item: Json) -> bool:
+    """Whether a user's message has the word as a line. An app's template may have written the others, or that one."""
+    return _APPROVING_LINE.search(_reply_in(item)) is not None
+
+
+def _reply_in(item: Json) -> str:
+    text = text_of(item) if is_message(item, "user") and _is_only_text(item) else ""
+    return _DOCUMENTS.sub("", text).strip().lower()
 
 
 def _is_only_text(message: Json) -> bool:
@@ -151,9 +169,13 @@ def _is_only_text(message: Json) -> bool:
 
 
 def _last_user_message(entries: Sequence[Entry]) -> int:
-    """One that the agent itself sent is not shown, and so is not the user's."""
-    backwards = range(len(entries) - 1, -1, -1)
-    return next((at for at in backwards if (shown := entries[at].shown) and is_message(shown, "user")), -1)
+    """One that the agent itself sent is not shown, and so is not the user's. An unclear reply counts for nothing."""
+    for at in range(len(entries) - 1, -1, -1):
+        entry = entries[at]
+        gave_answers = any(each.kind == "answer" for each in entries[at + 1 : at + 2])
+        if is_message(entry.shown or {}, "user") and (entry.sent or gave_answers):
+            return at
+    return -1
 
 
 def _unanswered(entries: Sequence[Entry], question_tools: Collection[str]) -> list[Entry]:

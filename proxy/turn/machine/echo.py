@@ -24,8 +24,8 @@ def end(change: Change, echo: Echo) -> None:
         shown = message | {"id": derived_id("msg", turn.id, f"e{number}")}
         change.entries.append(Entry("output", shown, None))
         follow_up.add_item(change, (), shown)
-    for asked in last.pending:
-        follow_up.add_item(change, (), asked.item)
+    for request in echo.requests:
+        follow_up.add_item(change, (), request)
     change.turn = turn.entering(last.state, turn.since)
     change.set(holder=None, planned=None, failure=last.failure, incomplete_reason=last.incomplete_reason)
     change.set(pending=last.pending, side_outputs=last.side_outputs)

@@ -33,6 +33,8 @@ def repeats_last(last: Turn, items: Sequence[Json]) -> bool:
 def repeats_first(opening: Opening, first: Turn | None) -> bool:
     """For a request that has an answer. `first` gave that, and is None if it has been deleted."""
     again = opening.turn.decisions
+    if first and first.pending and not first.segments and (again or opening.echo):
+        raise RequestError("already_answered", f"This request was asked again by {first.id}. Answer it there.")
     if again and first and first.decisions:
         decisions.require_same(first.decisions, again)
         has_message = any(entry.sent and is_message(entry.shown or {}, "user") for entry in opening.entries)

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from proxy.protocol.model.calls import call_kind, result_kind
+from proxy.protocol.model.hosted import is_hosted
 from proxy.protocol.model.items import Entry, call_key, for_clients, is_message, text_of
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire.jsonio import Json
@@ -23,7 +24,9 @@ class Echo(NamedTuple):
     ended: Turn
     answer: list[Json]
     # How many items at the end of the input are needless.
-    result_count: int
+    result_count: int = 0
+    # The requests that are shown again as items.
+    requests: Sequence[Json] = ()
 
 
 def by_the_store(added: Sequence[Json], last: Turn | None, earlier: Sequence[Entry]) -> Echo | None:
@@ -52,7 +55,7 @@ def by_the_store(added: Sequence[Json], last: Turn | None, earlier: Sequence[Ent
     if not (last.failure or last.pending or answer.has_answer(last, output)):
         # It waits for the client's own tools, and their results are missing.
         return None
-    return Echo(last, _answer_in(last, output), len(added))
+    return Echo(last, _answer_in(last, output), len(added), [each.item for each in last.pending])
 
 
 def by_the_history(turn: Turn, items: Sequence[Json]) -> Echo | None:
@@ -67,13 +70,13 @@ def by_the_history(turn: Turn, items: Sequence[Json]) -> Echo | None:
         return None
     code = next((code for code, kind in TABLE.items() if last_words.endswith(kind.message)), None)
     tools = client_tools(turn.request)
+    # A turn that leaves a call to its client has no final answer.
+    leaves_nothing = code == "cancelled" or (not code and output[-1].get("phase") == answer.FINAL)
     is_the_agents: dict[str, bool] = {}
     for item in output:
         if call_kind(item):
-            is_the_agents[call_key(item)] = code == "cancelled" or not (
-                tools.runs(item) or is_question(turn.request, item)
-            )
-        elif result_kind(item):
+            is_the_agents[call_key(item)] = leaves_nothing or not (tools.runs(item) or is_question(turn.request, item))
+        elif result_kind(item) or is_hosted(item):
             is_the_agents[call_key(item)] = True
     if not all(is_own_call(item) or is_the_agents.get(call_key(item)) for item in added):
         return None

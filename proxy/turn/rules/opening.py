@@ -20,7 +20,7 @@ from proxy.turn.history import history_edits, resending, text_answers, threads, 
 from proxy.turn.history.repair import Edit
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import follow_up, needless_results, task
+from proxy.turn.rules import follow_up, needless_results, task, unclear_replies
 from proxy.turn.views.response import endpoint_in
 
 
@@ -72,7 +72,11 @@ def opening_of(
             edits.append(("needless_result_dropped", call_key(shown)))
 
     question_tools = {name for each in (turn, last) if each for name in each.request.options.question_tools}
-    turn, own, answered = text_answers.with_answers(turn, own, earlier, question_tools)
+    turn, replies, answered = text_answers.with_answers(turn, own, earlier, question_tools)
+    if not (echo or go_on) and (echo := unclear_replies.asking_again(turn, own, last, earlier)):
+        replies = unclear_replies.without_reply(own)
+        answered = [("not_taken", "message")] if replies != own else []
+    own = replies
     if not turn.answers:
         text_answers.require_no_verdict(turn, resending.resolved(items, referenced))
     if go_on:

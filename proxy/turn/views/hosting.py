@@ -94,10 +94,16 @@ def in_output(turn: Turn, items: Sequence[Json]) -> list[Json]:
             shown.append(item)
         elif not (kind == RESULT or is_own(item) or is_marker(item)):
             shown.append(item)
+    shown += (item for item in items if _is_prompt(item))
     if turn.ended:
         shown += undecided.values() if turn.state == "completed" else (tools.by_key[key] for key in undecided)
-    shown += (item for item in items if is_own(item))
+    shown += (item for item in items if is_own(item) and not _is_prompt(item))
     return [each.shown(turn.ended) if isinstance(each, _Tool) else each for each in shown]
+
+
+def _is_prompt(item: Json) -> bool:
+    """The client's calls follow it, since some clients put a result right after its call and must end in that."""
+    return is_own(item) and item["id"].endswith("_prompt")
 
 
 class Hosting:
@@ -136,7 +142,7 @@ class Hosting:
         for each in list(self._unsure):
             yield from self._release(each, self._unsure.pop(each)[0])
         kind = type_of(item)
-        if is_own(item) and kind != RESULT:
+        if is_own(item) and kind != RESULT and not _is_prompt(item):
             yield from self._end(not item["id"].endswith("_message"))
         if kind == CALL:
             self._calls[index] = self._tools.note_call(item)
