@@ -1,7 +1,7 @@
 """What the HTTP transport needs of a front."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.views.events import Event
+from proxy.turn.views.encoding import Encodes
 from proxy.turn.views.response import with_failure_alone
 
 
@@ -28,10 +28,9 @@ class Call(NamedTuple):
     body: bytes
 
 
-class Encoder(ABC):
+class Encoder(Encodes):
     """Writes one turn for one client: as events, or as a result at its end."""
 
-    copies_log = False
     # What follows the last event.
     ending = sse.DONE
     # A turn that failed before the headers went out is still a stream, and not an HTTP error.
@@ -39,9 +38,6 @@ class Encoder(ABC):
 
     def __init__(self, turn: Turn) -> None:
         self.turn = turn
-
-    @abstractmethod
-    def encode(self, events: Sequence[Event]) -> bytes: ...
 
     @abstractmethod
     def interruption(self, error: RequestError) -> bytes:

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import Self
 
 from proxy.gateway import access, control, responses, visit
 from proxy.gateway.callers import Caller
@@ -14,18 +14,11 @@ from proxy.runtime.log.feed import Sink
 from proxy.store.database import StoreUnavailableError
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Steer, SteerAt, Turn
-from proxy.turn.views.events import Event
+from proxy.turn.views.encoding import Encodes, encoding
 from proxy.turn.views.response import response_of
-from proxy.turn.views.stream import View, unmarked
+from proxy.turn.views.stream import View
 
 _TOO_LATE = ("already_answered", "pending_request_not_found", "turn_not_waiting")
-
-
-class Encodes(Protocol):
-    # Its bytes would be those of the log, so it may be spared the work.
-    copies_log: bool
-
-    def encode(self, events: Sequence[Event]) -> bytes: ...
 
 
 class Handle:
@@ -57,7 +50,7 @@ class Handle:
     async def events(self, encoder: Encodes, sink: Sink, after: int = -1, since: int = 0) -> None:
         """Push each event above the cursor `after` to the sink, up to the turn's end."""
         view = View(self.turn.request, after, since)
-        showing = self._showing = _Showing(_show_through(view, encoder), sink)
+        showing = self._showing = _Showing(encoding(view, encoder), sink)
         with self._interruptions():
             await self._instance.readers.follow(self.turn.id, view.reads_after, showing, self._lend_credential)
             await showing.flush()
@@ -130,19 +123,6 @@ class Handle:
             why = "is shutting down" if is_cancel else "lost its store"
             message = f"This instance {why}. Retrieve or resume {self.turn.id}."
             raise RequestError("stream_interrupted", message) from None
-
-
-def _show_through(view: View, encoder: Encodes) -> Callable[[bytes], bytes]:
-    def copying_deltas(frames: bytes) -> bytes:
-        if copied := view.copy_delta(frames):
-            return copied
-        shown = view.show(frames)
-        view.note_heads(frames, shown)
-        return encoder.encode(shown)
-
-    if not encoder.copies_log:
-        return lambda frames: encoder.encode(view.show(frames))
-    return unmarked if view.changes_nothing else copying_deltas
 
 
 class _Showing:

@@ -5,15 +5,18 @@ import contextlib
 from collections.abc import Sequence
 from typing import Protocol
 
-from proxy.gateway.handle import Encodes, Handle
+from proxy.gateway.handle import Handle
 from proxy.runtime.log.feed import Sink
+from proxy.turn.views.encoding import Encodes
 from proxy.turn.views.events import Ended, Event
 
 
-class Watches(Encodes, Protocol):
+class Watches(Protocol):
     from_now: bool
     patience: float | None
     has_enough: bool
+
+    def encode(self, events: Sequence[Event]) -> bytes: ...
 
 
 async def watch(handle: Handle, watcher: Watches, sink: Sink) -> bool:
@@ -27,9 +30,7 @@ async def watch(handle: Handle, watcher: Watches, sink: Sink) -> bool:
     return watched.saw_end
 
 
-class _Watched:
-    copies_log = False
-
+class _Watched(Encodes):
     def __init__(self, watcher: Watches) -> None:
         self.deadline = asyncio.timeout(watcher.patience)
         self.saw_end = False

@@ -37,13 +37,14 @@ def play_with_short_cut(pieces, **options):
     stitched, taken = Stitched(**options), 0
     stitched.feed()
     for piece in pieces:
-        if stitched.segment.repeat and (unclosed := stitched.segment.repeat.take(piece)):
+        deltas, rest = stitched.segment.repeat.take(piece) if stitched.segment.repeat else ([], piece)
+        for unclosed in deltas:
             assert len(unclosed.decode().splitlines()) == 1
             assert "sequence_number" not in json.loads(unclosed + b"}")
             stitched.append(unclosed + b"}")
-            taken += 1
-        else:
-            stitched.feed(piece)
+        taken += len(deltas)
+        if rest:
+            stitched.feed(rest)
     return stitched.play(), taken
 
 
@@ -57,6 +58,12 @@ def test_the_short_cut_changes_nothing(groups, next_actions):
 def test_every_delta_of_a_message_but_the_first_takes_it():
     stitched, taken = play_with_short_cut([wire.frame(wire.delta(text)) for text in ("One", " é", ' "two"', "")])
     assert (taken, wire.texts(stitched.final()["output"])) == (3, ['One é "two"'])
+
+
+def test_deltas_that_come_in_one_read_take_it_up_to_the_first_other_event():
+    first, *others = [wire.frame(event) for event in (*map(wire.delta, "abc"), wire.call(), wire.delta("d"))]
+    stitched, taken = play_with_short_cut([first, b"".join(others)])
+    assert (taken, stitched.events) == (2, Stitched().play(first, *others).events)
 
 
 def test_numbered_deltas_take_it_and_get_the_proxys_numbers():

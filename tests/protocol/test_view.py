@@ -3,7 +3,8 @@
 import pytest
 
 from proxy.protocol.wire import jsonio, sse
-from proxy.turn.views.stream import View, unmarked
+from proxy.turn.views.encoding import unmarked
+from proxy.turn.views.stream import View
 from tests.support import wire
 from tests.support.stitched import Stitched
 from tests.support.wire import added, completed, delta, done, message, message_item

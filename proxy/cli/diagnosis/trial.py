@@ -20,6 +20,7 @@ from proxy.protocol.model.items import user_message
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.log.feed import NOWHERE
 from proxy.turn.model.record import Options, Request
+from proxy.turn.views.encoding import Encodes
 from proxy.turn.views.events import Event, Notice
 from proxy.upstream.headers import Credential
 from proxy.upstream.users import Directory
@@ -28,14 +29,13 @@ _NEWS = ("continued", "retrying", "stalled", "reattached")
 
 
 @dataclass
-class Trial:
+class Trial(Encodes):
     """It reads the turn, and shows only what the proxy does."""
 
     route: Route
     segments: list[Seen]
     response: Json = field(default_factory=dict)
     reattached: bool = False
-    copies_log = False
 
     @property
     def failure(self) -> Json | None:

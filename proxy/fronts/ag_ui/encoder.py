@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 from proxy.fronts.ag_ui.ids import scoped
 from proxy.fronts.ag_ui.tools import Tools
-from proxy.fronts.ag_ui.writer import Writer
+from proxy.fronts.ag_ui.writer import DELTA, Writer
 from proxy.fronts.interface import Encoder
 from proxy.protocol.model import dialect
 from proxy.protocol.model.chat_content import BLANK_LINE, links_of
 from proxy.protocol.model.items import string_at
+from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.threads import Reply
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.views import events as turn_events
-from proxy.turn.views.events import Event, Text
+from proxy.turn.views.encoding import More
+from proxy.turn.views.events import Delta, Event, Text
 from proxy.turn.views.prose import Prose
 from proxy.turn.views.response import error_in
 
@@ -57,6 +59,16 @@ class RunEncoder(Encoder):
             if not isinstance(event, Text):
                 self._beside_the_text(event)
         return self._out.take()
+
+    def more_like(self, delta: Delta) -> More | None:
+        if not (self._message and (deltas := self._prose.deltas_after(delta))):
+            return None
+
+        def more(text: bytes, padding: bytes, cursor: int) -> bytes:
+            deltas.append(jsonio.loads(text))
+            return DELTA % (self._message, text)
+
+        return more
 
     def interruption(self, error: RequestError) -> bytes:
         message = f"{error.message} To follow the run again, repeat it with the same runId."

@@ -4,6 +4,8 @@ from typing import Any
 
 from proxy.protocol.wire import jsonio, sse
 
+DELTA = b'%b,"delta":%b}\n\n'
+
 
 class Writer:
     def __init__(self) -> None:
@@ -25,7 +27,7 @@ class Writer:
         return b"data: " + jsonio.dumps({"type": kind, "messageId": message_id, **self.speaker})[:-1]
 
     def delta(self, start: bytes, text: str) -> None:
-        self._frames.append(b'%b,"delta":%b}\n\n' % (start, jsonio.dumps(text)))
+        self._frames.append(DELTA % (start, jsonio.dumps(text)))
 
     def take(self) -> bytes:
         data = b"".join(self._frames)

@@ -10,7 +10,8 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.client_tools import client_tools
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.views.events import Began, Ended, Event, Text, ToolBegan, ToolEnded, Waiting
+from proxy.turn.views.encoding import More
+from proxy.turn.views.events import Began, Delta, Ended, Event, Text, ToolBegan, ToolEnded, Waiting
 from proxy.turn.views.prose import Prose
 from proxy.turn.views.response import error_in, with_failure_alone
 
@@ -36,6 +37,16 @@ class ChatEncoder(Encoder):
             if not isinstance(event, Text):
                 chunks += self._beside_the_text(event)
         return b"".join(chunks)
+
+    def more_like(self, delta: Delta) -> More | None:
+        if not (deltas := self._prose.deltas_after(delta)):
+            return None
+
+        def more(text: bytes, padding: bytes, cursor: int) -> bytes:
+            deltas.append(jsonio.loads(text))
+            return _CONTENT_CHUNK % (self._opening, text)
+
+        return more
 
     def interruption(self, error: RequestError) -> bytes:
         return sse.frame(self._error(error.code, error.message))

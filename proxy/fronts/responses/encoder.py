@@ -7,7 +7,8 @@ from proxy.protocol.model.events import error_frame
 from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.errors import RequestError
-from proxy.turn.views.events import Event
+from proxy.turn.views.encoding import More, before_the_text
+from proxy.turn.views.events import Delta, Event
 from proxy.turn.views.response import with_failure_alone
 
 
@@ -16,6 +17,10 @@ class ResponsesEncoder(Encoder):
 
     def encode(self, events: Sequence[Event]) -> bytes:
         return b"".join([sse.frame(jsonio.dumps(event.data)) for event in events if event.is_shown])
+
+    def more_like(self, delta: Delta) -> More:
+        head = before_the_text(delta.data)
+        return lambda text, padding, cursor: b'data: %b%b%b,"sequence_number":%d}\n\n' % (head, text, padding, cursor)
 
     def interruption(self, error: RequestError) -> bytes:
         return sse.frame(jsonio.dumps(error_frame(error.code, error.message, {"response_id": self.turn.id})))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from proxy.fronts.socket.server_events import frame_of
+from proxy.fronts.socket.server_events import frame_of, on_lane, text_frame
 from proxy.fronts.socket.steers import Submission, required_input_of
 from proxy.protocol.model import events
 from proxy.protocol.model.ids import OWN_PREFIX
@@ -10,16 +10,15 @@ from proxy.protocol.model.items import string_at
 from proxy.protocol.model.successors import successor_id
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Turn
-from proxy.turn.views.events import Ended, Event, Notice, Reasoning, Revised, Text
+from proxy.turn.views.encoding import Encodes, More, before_the_text
+from proxy.turn.views.events import Delta, Ended, Event, Notice, Revised
 from proxy.turn.views.response import response_of
 
 _NOT_READ = "The agent did not read this steer. Send it as a new message."
 
 
-class LaneEncoder:
+class LaneEncoder(Encodes):
     """Owns what one lane is told of one turn. Events keep their cursors, so that HTTP can resume after any."""
-
-    copies_log = False
 
     def __init__(self, turn: Turn, stream_id: str | None) -> None:
         self._turn = turn
@@ -50,6 +49,15 @@ class LaneEncoder:
         self._out.clear()
         return out
 
+    def more_like(self, delta: Delta) -> More:
+        head = before_the_text(on_lane(self._as_successors(delta.data), self._stream_id))
+
+        def more(text: bytes, padding: bytes, cursor: int) -> bytes:
+            self._cursor = cursor
+            return text_frame(b'%b%b%b,"sequence_number":%d}' % (head, text, padding, cursor))
+
+        return more
+
     def accept(self, submission: Submission, steer_id: str) -> bytes:
         self._unread.setdefault(steer_id, []).append(submission)
         return self.frame_of(submission.accepted())
@@ -72,7 +80,7 @@ class LaneEncoder:
         elif event.data["type"] == events.ITEM_DONE:
             self._items[event.index] = event.data["item"]
         if event.is_shown:
-            self._out.append(frame_of(self._as_successors(event.data) if self._splits else event.data, self._stream_id))
+            self._out.append(frame_of(self._as_successors(event.data), self._stream_id))
             if event.data["type"] == events.CREATED:
                 self._add_in_progress(event.data["response"])
 
@@ -125,6 +133,8 @@ class LaneEncoder:
             self._add(self._returned.pop(0).failed(code, _NOT_READ))
 
     def _as_successors(self, event: Json) -> Json:
+        if not self._splits:
+            return event
         changed: Json = {
             key: self._id(self._splits) for key in ("id", "response_id") if event.get(key) == self._turn.id
         }
@@ -149,4 +159,4 @@ def _goes_on(event: Event) -> bool:
     """Whether it shows that the turn is not ending. Calls and the proxy's own messages may be told as it ends."""
     if isinstance(event, Notice):
         return event.name != "steer_returned"
-    return isinstance(event, Text | Reasoning) and not string_at(event.data, "item_id").startswith(OWN_PREFIX)
+    return isinstance(event, Delta) and not string_at(event.data, "item_id").startswith(OWN_PREFIX)

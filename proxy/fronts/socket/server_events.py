@@ -25,10 +25,14 @@ def text_frame(payload: bytes) -> bytes:
 
 
 def frame_of(event: Json, stream_id: str | None) -> bytes:
+    return text_frame(jsonio.dumps(on_lane(event, stream_id)))
+
+
+def on_lane(event: Json, stream_id: str | None) -> Json:
     if "stream_id" in event:
         # An agent's own would send the event to another lane.
         event = {key: value for key, value in event.items() if key != "stream_id"}
-    return text_frame(jsonio.dumps({"stream_id": stream_id, **event} if stream_id else event))
+    return {"stream_id": stream_id, **event} if stream_id else event
 
 
 def error_event(error: RequestError) -> Json:

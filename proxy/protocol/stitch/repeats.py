@@ -31,27 +31,31 @@ class Repeat:
         fixed = {key: value for key, value in shown.items() if key not in ("delta", "sequence_number", "obfuscation")}
         self._opening = jsonio.dumps(fixed)[:-1] + b',"delta":'
 
-    def take(self, chunk: bytes, unless: re.Pattern[str] | None = None) -> bytes | None:
-        """If the chunk is one such delta, keep its text and give its JSON for clients, less the closing brace."""
-        if self._numbered:
-            chunk = _NUMBER.sub(_ANY_NUMBER, chunk, 1)
-        padding = b""
-        if self._padded:
-            if not (found := _PADDING.search(chunk)):
-                return None
-            chunk = chunk.replace(found[0], _ANY_PADDING, 1)
-            padding = b"," + found[0]
-        if not (chunk.startswith(self._head) and chunk.endswith(self._tail)):
-            return None
-        literal = chunk[self._text]
-        try:
-            text = orjson.loads(literal)
-        except ValueError:
-            return None
-        if unless and unless.search(text):
-            return None
-        self._pieces.append(text)
-        return self._opening + (literal if literal.isascii() else jsonio.dumps(text)) + padding
+    def take(self, chunk: bytes, unless: re.Pattern[str] | None = None) -> tuple[list[bytes], bytes]:
+        """Keep the texts of the first such deltas. Gives their JSON, less each closing brace, and the chunk's rest."""
+        taken = []
+        start = 0
+        while (end := chunk.find(sse.FRAME_END, start) + 2) > 1:
+            frame = chunk[start:end]
+            if self._numbered:
+                frame = _NUMBER.sub(_ANY_NUMBER, frame, 1)
+            padding = b""
+            if self._padded and (found := _PADDING.search(frame)):
+                frame = frame.replace(found[0], _ANY_PADDING, 1)
+                padding = b"," + found[0]
+            if not (frame.startswith(self._head) and frame.endswith(self._tail)) or self._padded != bool(padding):
+                break
+            literal = frame[self._text]
+            try:
+                text = orjson.loads(literal)
+            except ValueError:
+                break
+            if unless and unless.search(text):
+                break
+            self._pieces.append(text)
+            taken.append(self._opening + (literal if literal.isascii() else jsonio.dumps(text)) + padding)
+            start = end
+        return taken, chunk[start:]
 
 
 def repeat_of(name: bytes, payload: bytes, shown: Json, part: Part) -> Repeat | None:

@@ -160,10 +160,13 @@ class SegmentReader:
         parser = self.parser
         self._received += len(frame)
         needs_parser = self.report_next_event or self._rereading or self._tokens.is_holding
-        if parser.repeat and not needs_parser and (delta := parser.repeat.take(frame, self._tokens.start)):
-            self._last_event = self.last_bytes
-            self._log.append_delta(delta)
-            return
+        if parser.repeat and not needs_parser:
+            deltas, frame = parser.repeat.take(frame, self._tokens.start)
+            if deltas:
+                self._last_event = self.last_bytes
+                self._log.append_deltas(deltas)
+            if not frame:
+                return
         events = parser.event_count
         items = parser.report.item_count
         parser.feed(frame)

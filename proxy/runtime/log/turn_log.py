@@ -81,15 +81,17 @@ class TurnLog:
         self._show(self._committed)
         self._on_append(self, bool(self._barriers or entries))
 
-    def append_delta(self, unclosed: bytes) -> None:
-        """`unclosed` is the event's JSON, less its number and its closing brace."""
-        frame = b'data: %b,"sequence_number":%d}\n\n' % (unclosed, self.next_sequence)
-        self._frames.append(frame)
-        self.size += len(frame)
-        self.next_sequence += 1
+    def append_deltas(self, deltas: list[bytes]) -> None:
+        """Each is an event's JSON, less its number and its closing brace."""
+        frames = []
+        for unclosed in deltas:
+            frames.append(frame := b'data: %b,"sequence_number":%d}\n\n' % (unclosed, self.next_sequence))
+            self.size += len(frame)
+            self.next_sequence += 1
+        self._frames += frames
         if not (self._barriers or self.holds_deltas):
             self._shown = self.next_sequence
-            self.feed.publish([frame])
+            self.feed.publish(frames)
         self._on_append(self, False)
 
     def batch(self) -> Batch:

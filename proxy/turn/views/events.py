@@ -43,7 +43,7 @@ class _OfItem(Event):
         return item
 
 
-class _Delta(Event):
+class Delta(Event):
     @property
     def text(self) -> str:
         return str(self.data["delta"])
@@ -57,11 +57,11 @@ class Ended(_OfResponse):
     """The last event, however the turn ended."""
 
 
-class Text(_Delta):
+class Text(Delta):
     """More of a message."""
 
 
-class Reasoning(_Delta):
+class Reasoning(Delta):
     """More of the agent's thoughts."""
 
 

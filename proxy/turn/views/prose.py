@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxy.protocol.model.chat_content import links_of, words_of
 from proxy.protocol.model.items import is_message
 from proxy.protocol.wire.jsonio import Json
-from proxy.turn.views.events import Event, MessageBegan, MessageEnded, Revised, Text
+from proxy.turn.views.events import Delta, Event, MessageBegan, MessageEnded, Revised, Text
 
 
 class Piece(NamedTuple):
@@ -47,6 +47,11 @@ class Prose:
         elif isinstance(event, Revised) and (before := self._written.get(event.index)):
             return list(self._finish(event.index, event.item, words_of(before), links_of(before)))
         return []
+
+    def deltas_after(self, delta: Delta) -> list[str] | None:
+        """If more of this message would be written just as it comes, the list that each piece must be added to."""
+        is_written = isinstance(delta, Text) and delta.index == self._last_index == next(iter(self._open))
+        return self._open[delta.index].deltas if is_written else None
 
     def _add_delta(self, index: int, text: str) -> list[Piece]:
         deltas = (self._open.get(index) or self._open.setdefault(index, _Message())).deltas

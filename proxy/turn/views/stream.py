@@ -8,15 +8,13 @@ from proxy.protocol.wire import jsonio, sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Request
 from proxy.turn.views.bare import Bare
-from proxy.turn.views.events import Event, Text, event_of
+from proxy.turn.views.events import Event, event_of
 from proxy.turn.views.hosting import Hosting
 from proxy.turn.views.shown_items import AnswerOnly, Hiding, hides_approvals
 
 # Gets each event in turn, which it may change, and gives those to show in its place. It may keep state, and must
 # depend on nothing but the request and the events. The last event's Response comes shaped, by `response_of`.
 Step = Callable[[Json], Sequence[Json]]
-_DELTA_KEY = b'"delta":'
-_NUMBERED = b',"sequence_number":%d}\n\n'
 
 
 def _steps_of(request: Request) -> list[Step]:
@@ -33,11 +31,6 @@ def _steps_of(request: Request) -> list[Step]:
     return steps
 
 
-def unmarked(frames: bytes) -> bytes:
-    """The mark is always an event's first key, and no JSON string can hold these bytes."""
-    return frames.replace(b'data: {"made_up":true,', b"data: {")
-
-
 class View:
     """Made for each reader. The same log gives every reader the same events under the same numbers."""
 
@@ -47,36 +40,13 @@ class View:
         self._with_notices = request.options.notices
         self._after = after
         self._since = since
-        # Whether the log's bytes, once `unmarked`, are the stream of a Responses client.
+        # Whether the log's bytes, without their marks, are the stream of a Responses client.
         self.changes_nothing = self._with_notices and not self._steps
         # Where in the log to begin, to show what follows the reader's cursor. Steps need all that came before.
         self.reads_after = -1 if self._steps else max(after, since - 1)
-        self._last_read = -1
-        self._next_number = 0
-        # How the next delta is likely to begin in the log, and how that is shown.
-        self._heads: tuple[bytes, bytes] | None = None
-
-    def copy_delta(self, frames: bytes) -> bytes | None:
-        """The Responses frame for one more delta of the last one's part. Its text is not parsed."""
-        if self._heads is None or not frames.startswith(self._heads[0]):
-            return None
-        tail = _NUMBERED % (self._last_read + 1)
-        if not frames.endswith(tail) or frames.find(b"\n") < len(frames) - 2:
-            return None
-        self._last_read += 1
-        self._next_number += 1
-        return self._heads[1] + frames[len(self._heads[0]) : -len(tail)] + _NUMBERED % (self._next_number - 1)
-
-    def note_heads(self, frames: bytes, shown: Sequence[Event]) -> None:
-        """Call after `show`. A step that lets a delta through as it comes does the same with the part's next."""
-        self._heads = None
-        if len(shown) == 1 and isinstance(shown[0], Text) and frames.find(b"\n") == len(frames) - 2:
-            head = frames.partition(_DELTA_KEY)[0]
-            if b'.delta"' in head and b'"output_index"' in head and b'"sequence_number"' not in head:
-                self._heads = (
-                    head + _DELTA_KEY,
-                    sse.frame(jsonio.dumps(shown[0].data)).partition(_DELTA_KEY)[0] + _DELTA_KEY,
-                )
+        # The number of the last event in the log, and the one that the reader's next event gets.
+        self.last_read = -1
+        self.next_number = 0
 
     def show(self, frames: bytes) -> list[Event]:
         shown = []
@@ -84,7 +54,7 @@ class View:
             event = jsonio.loads(payload)
             read = event["sequence_number"]
             # Where the log's numbers jump, as after a takeover, these jump to the same place.
-            number = self._next_number if read == self._last_read + 1 else read
+            number = self.next_number if read == self.last_read + 1 else read
             events: Sequence[Json] = (event,)
             for step in self._steps:
                 events = step(events[0]) if len(events) == 1 else [*chain.from_iterable(map(step, events))]
@@ -94,6 +64,6 @@ class View:
                 if number > self._after and read >= self._since:
                     shown.append(event_of(each, self._with_notices))
                 number += 1
-            self._last_read = read
-            self._next_number = number
+            self.last_read = read
+            self.next_number = number
         return shown
