@@ -24,7 +24,12 @@ async def pump(response: aiohttp.ClientResponse, take: Take) -> None:
     else:
         between.inner = cast(asyncio.Protocol, transport.get_protocol())
         transport.set_protocol(between)
-    await between.over
+    try:
+        await between.over
+    finally:
+        # An error's traceback leads back to the future that keeps it, and that cycle would hold the whole turn.
+        between.over = asyncio.get_running_loop().create_future()
+        between.over.cancel()
 
 
 class _Between(asyncio.Protocol):
@@ -73,10 +78,9 @@ class _Between(asyncio.Protocol):
     def pass_on(self, everything: bool = False) -> bytes | None:
         """Gives what it passed on, if that was all that aiohttp had and the body goes on."""
         content = self._content
-        over = self.over
         piece = None
         try:
-            while not over.done() and (piece := content.read_nowait(SLICE_BYTES)):
+            while not self.over.done() and (piece := content.read_nowait(SLICE_BYTES)):
                 slowly = self._take(piece)
                 if len(piece) < SLICE_BYTES and not everything:
                     break
@@ -85,9 +89,9 @@ class _Between(asyncio.Protocol):
                     return None
         except Exception as error:
             self._fail(error)
-        if content.at_eof() and not over.done():
-            over.set_result(None)
-        return None if over.done() else piece
+        if content.at_eof() and not self.over.done():
+            self.over.set_result(None)
+        return None if self.over.done() else piece
 
     def finish(self) -> None:
         self._fail(aiohttp.ServerDisconnectedError())

@@ -1,7 +1,9 @@
 """One segment's bytes, on their way into the turn's log."""
 
 import contextlib
+import functools
 import time
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -45,7 +47,8 @@ class SegmentReader:
         self._tokens = SplitTokens(sender.redactor)
         self.parser.screen = self._tokens.screen
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
-        self.translator.on_restart = self._note_restart
+        # A cycle would keep an ended turn's history until the next full collection.
+        self.translator.on_restart = functools.partial(SegmentReader._note_restart, weakref.proxy(self))
         self._restarts = 0
         # The run as the log has it.
         self.run = rereading.run if rereading else None
