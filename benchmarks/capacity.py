@@ -27,23 +27,29 @@ async def _cpu_share(subject, seconds):
     return 100 * (subject.cpu_seconds() - before) / seconds
 
 
+async def _start_turns(subject, readers, count):
+    """How many start in a second, and the CPU seconds of each."""
+    cpu_before = subject.cpu_seconds()
+    began = time.monotonic()
+    await readers.start_turns(count)
+    return count / (time.monotonic() - began), (subject.cpu_seconds() - cpu_before) / count
+
+
 async def capacity(size):
     rows = []
     for name, start in ({"bare relay": subjects.bare_relay} | subjects.stores()).items():
         async with agent_playing(_silent_agent) as upstream:
             with start(upstream) as subject, Readers(subject.url) as readers:
                 idle_cpu, idle = await _cpu_share(subject, size.silence / 6), subject.resident_bytes()
-                began = time.monotonic()
-                await readers.start_turns(size.open_turns)
-                rate = size.open_turns / (time.monotonic() - began)
+                rate, cpu_each = await _start_turns(subject, readers, size.open_turns)
                 await asyncio.sleep(size.silence / 6)
                 cpu = await _cpu_share(subject, size.silence)
                 each = (subject.resident_bytes() - idle) / size.open_turns
                 if any(reader.transport.is_closing() for reader in readers.all):
                     raise RuntimeError("a turn ended during the measurement")
         memory = [against(idle / 2**20, 70, " MiB", 0), f"{idle_cpu:.1f}%", against(each / 1024, 45, " KiB", 0)]
-        rows.append([name, *memory, f"{cpu:.1f}%", f"{rate:,.0f}"])
-    header = ["", "Idle memory", "Idle CPU", "Memory a turn", "CPU while silent", "Turns started a second"]
+        rows.append([name, *memory, f"{cpu:.1f}%", f"{rate:,.0f}", f"{cpu_each * 1e3:.1f} ms"])
+    header = ["", "Idle memory", "Idle CPU", "Memory a turn", "CPU while silent", "Starts a second", "CPU a start"]
     print_table(f"{size.open_turns:,} open turns, each with a reader", header, rows)
 
 
