@@ -63,6 +63,9 @@ async def test_an_approval_in_text_resumes_the_session(kind, agent):
             assert kinds(output) == ["assistant"]
             history += [user(text), assistant(content_of(output))]
             bodies.append(call.body)
+            if events is asking and reply == "Approve":
+                # Asking again does not lose the session.
+                await say(api, history, "Use my notes.\napprove")
         assert all(word in history[1]["content"] for word in ("`publish`", "finance", "`approve`"))
         assert [(each["type"], each["call_id"]) for each in bodies[1]["input"]["resume"]["decisions"]] == [
             (decision, "k1")

@@ -1,8 +1,9 @@
 import asyncio
 
+import pydantic
 import pytest
 from openai import AsyncOpenAI
-from pydantic_ai import Agent
+from pydantic_ai import Agent, NativeOutput, ToolOutput
 from pydantic_ai.messages import PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -54,10 +55,20 @@ class TestOnASocket(matrix.StreamingClient):
     def client(self):
         return client_that_calls(run_streamed, openai_transport="websocket")
 
-    async def test_a_stop_is_reported_and_not_repeated(self, client, gateway, simulator):
-        """On a socket only the sentence tells it: it does not raise on `response.incomplete`."""
-        seen = await matrix.stop_in_second_segment(client, await gateway(), simulator)
-        assert matrix.STOPPED in seen.text and not seen.error
+
+class Total(pydantic.BaseModel):
+    total: int
+
+
+@pytest.mark.parametrize(
+    "output_type", [Total, ToolOutput(Total), NativeOutput(Total)], ids=["plain", "tool", "native"]
+)
+async def test_its_retry_for_structured_output_does_not_undo_a_stop_on_a_socket(gateway, simulator, output_type):
+    async def run_for_data(agent, seen):
+        await agent.run("Why?", output_type=output_type)
+
+    client = client_that_calls(run_for_data, openai_transport="websocket")
+    assert matrix.STOPPED in (await matrix.stop_in_second_segment(client, await gateway(), simulator)).error
 
 
 class TestRun(matrix.WaitingClient):

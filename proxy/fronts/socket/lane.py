@@ -12,7 +12,7 @@ from proxy.protocol.wire.jsonio import Json
 from proxy.turn.model.record import Turn
 from proxy.turn.views.encoding import Encodes, More, before_the_text
 from proxy.turn.views.events import Delta, Ended, Event, Notice, Revised
-from proxy.turn.views.response import response_of
+from proxy.turn.views.response import error_in, response_of
 
 _NOT_READ = "The agent did not read this steer. Send it as a new message."
 
@@ -20,8 +20,10 @@ _NOT_READ = "The agent did not read this steer. Send it as a new message."
 class LaneEncoder(Encodes):
     """Owns what one lane is told of one turn. Events keep their cursors, so that HTTP can resume after any."""
 
-    def __init__(self, turn: Turn, stream_id: str | None) -> None:
+    def __init__(self, turn: Turn, stream_id: str | None, needs_failed: bool = False) -> None:
+        """With `needs_failed`, the client would take `response.incomplete` for an answer, or ask again after it."""
         self._turn = turn
+        self._needs_failed = needs_failed
         self._stream_id = stream_id
         self._out: list[bytes] = []
         self._cursor = 0
@@ -116,6 +118,9 @@ class LaneEncoder(Encodes):
 
     def _end(self, event: Json) -> None:
         response = event["response"]
+        if self._needs_failed and (failure := error_in(response)):
+            response = response | {"error": {"code": failure["code"], "message": failure["message"]}}
+            event = event | {"type": "response.failed"}
         output = [item for item in response["output"] if item["id"] not in self._earlier_ids]
         self._add(event | {"response": response | self._ids() | {"output": output}})
         # A turn that ends during a store outage may not have told of every steer.

@@ -11,6 +11,7 @@ from proxy.fronts.socket.server_events import PING, error_event, frame_of, refus
 from proxy.gateway.callers import Caller
 from proxy.gateway.gateway import AgentRefusedError
 from proxy.gateway.handle import Handle
+from proxy.gateway.libraries import is_pydantic_ai
 from proxy.logs import logger
 from proxy.protocol.model.items import string_at
 from proxy.protocol.model.successors import turn_id_of
@@ -94,7 +95,7 @@ class Session:
     async def _run(self, event: Json, stream_id: str | None, parent: PastTurn) -> None:
         with await self._start(event, parent) as handle:
             turn = handle.turn
-            encoder = LaneEncoder(turn, stream_id)
+            encoder = LaneEncoder(turn, stream_id, needs_failed=is_pydantic_ai(self._request.headers))
             # The client can answer the terminal event on another lane before this task has woken.
             self._past.add(turn, PastTurn(stream_id, encoder.waiting))
             self._running[turn.id] = RunningTurn(handle, encoder)
