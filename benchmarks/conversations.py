@@ -97,21 +97,19 @@ async def _history(api, link):
         yield
 
 
-async def turns(start_subject, count):
+async def turns(start_subject, count, steps):
     """The mean over one history of `count` turns, beside that over ten histories of a tenth as many."""
-    rows = []
-    for steps in (0, 3):
-        async with _serving(start_subject, steps) as (subject, api):
-            meter = _Meter(subject)
-            await anext(_history(api, "conversation"))
-            for link in ("conversation", "previous_response_id"):
-                long = _history(api, link)
-                for _ in range(10):
-                    for is_long, history in enumerate((_history(api, link), long)):
-                        await meter.measure(f"`{link}`, {steps} tool steps", is_long, _take(history, count // 10))
-            means = meter.rows(lambda samples: sum(samples) / count)
-            rows += [[*row, f"{meter.samples[row[0]][1][-1] * 10_000 / count:.1f}"] for row in means]
-    return rows
+    tenth = count // 10
+    async with _serving(start_subject, steps) as (subject, api):
+        meter = _Meter(subject)
+        await anext(_history(api, "conversation"))
+        for link in ("conversation", "previous_response_id"):
+            long = _history(api, link)
+            for _ in range(10):
+                for is_long, history in enumerate((_history(api, link), long)):
+                    await meter.measure(f"`{link}`, {steps} tool steps", is_long, _take(history, tenth))
+    means = meter.rows(lambda samples: statistics.mean(samples) / tenth)
+    return [[*row, f"{1000 * meter.samples[row[0]][True][-1] / tenth:.1f}"] for row in means]
 
 
 async def _take(history, count):
@@ -130,7 +128,8 @@ def main(parts, quick):
             print_table(f"A call's CPU in ms: {name}", header, asyncio.run(items(start, batch, rounds)))
         if "turns" in parts or not parts:
             header = ["", f"{count // 10} turns", f"{count} turns", "Ratio", f"The last {count // 10} of those"]
-            print_table(f"A turn's mean CPU in ms: {name}", header, asyncio.run(turns(start, count)))
+            rows = [row for steps in (0, 3) for row in asyncio.run(turns(start, count, steps))]
+            print_table(f"A turn's mean CPU in ms: {name}", header, rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 from cachetools import TTLCache
@@ -82,8 +84,12 @@ class _Skeletons(NamedTuple):
 
 
 class _History(NamedTuple):
-    by_mark: dict[Row, _Found]
-    memory: int
+    marks: Sequence[Row] = ()
+    entries: Sequence[Entry] = ()
+    sizes: Sequence[int] = ()
+
+    def memory(self) -> int:
+        return sum(self.sizes) + len(self.sizes) * _BYTES_AN_ENTRY
 
 
 class Entries:
@@ -94,7 +100,7 @@ class Entries:
 
     def __init__(self, database: Reader) -> None:
         self._database = database
-        self._recent: TTLCache[str, _History] = TTLCache(_RECENT_BYTES, _RECENT_FOR, getsizeof=lambda each: each.memory)
+        self._recent: TTLCache[str, _History] = TTLCache(_RECENT_BYTES, _RECENT_FOR, getsizeof=_History.memory)
 
     async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
         """The entries share their strings with the items `in_memory` that say the same."""
@@ -193,18 +199,17 @@ class Entries:
         return Page(listed, len(rows) > limit)
 
     async def _history(self, name: str, marks: list[Row]) -> list[Entry]:
-        """Reads only the entries that the last history of this name did not have."""
+        """Reads only from where it differs from the last history of this name."""
         if len(marks) > MAX_HISTORY_ITEMS:
             raise _too_long(f"{MAX_HISTORY_ITEMS:,} items")
-        known = last.by_mark if (last := self._recent.get(name)) else {}
-        recalled = list(map(known.get, marks))
-        size = sum(found.size for found in recalled if found)
-        new = iter(await self._all_at([mark[0] for mark in marks if mark not in known], size))
-        history = [found or next(new) for found in recalled]
-        memory = sum(found.size for found in history) + len(history) * _BYTES_AN_ENTRY
-        if 0 < memory <= _RECENT_BYTES:
-            self._recent[name] = _History(dict(zip(marks, history, strict=True)), memory)
-        return [found.entry for found in history]
+        last = self._recent.get(name, _History())
+        same = len(list(takewhile(bool, map(eq, marks, last.marks))))
+        new = await self._all_at([mark[0] for mark in marks[same:]], sum(last.sizes[:same]))
+        entries = [*last.entries[:same], *(found.entry for found in new)]
+        history = _History(marks, tuple(entries), [*last.sizes[:same], *(found.size for found in new)])
+        if 0 < history.memory() <= _RECENT_BYTES:
+            self._recent[name] = history
+        return entries
 
     async def _all_at(self, ords: list[int], size: int = 0, any_size: bool = False) -> list[_Found]:
         """`size` is that of the rest of their history."""
