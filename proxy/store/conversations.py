@@ -7,7 +7,7 @@ from typing import NamedTuple
 from proxy.protocol.model.items import Entry, string_at
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import deletion, packing, paging, records
+from proxy.store import deletion, item_hashes, packing, paging, records
 from proxy.store.codec import UnreadableError, decoding
 from proxy.store.database import Batch, Database, Row, Session, update
 from proxy.store.doubts import Doubts
@@ -155,8 +155,8 @@ class Conversations:
         async def work(session: Session) -> None:
             await lock_idle(session, conversation.id, conversation.revision, now)
             if remove:
-                where = "conversation_id = $1 AND item_id = ANY($2)"
-                await deletion.delete_entries(session, where, conversation.id, list(remove))
+                hashes = item_hashes.of_names(conversation.id, remove)
+                await deletion.delete_entries(session, item_hashes.WITH_IDS, conversation.id, hashes, list(remove))
             if add:
                 await session.require_room()
                 await _add(session, conversation.id, add)

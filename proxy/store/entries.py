@@ -11,9 +11,9 @@ from cachetools import TTLCache
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import call_hashes, packing, paging, texts
+from proxy.store import item_hashes, packing, paging, texts
 from proxy.store.codec import decoding
-from proxy.store.database import JustDeletedError, Reader, Row
+from proxy.store.database import JustDeletedError, Reader, Row, storable
 from proxy.store.paging import Page, PageQuery
 from proxy.turn.model.errors import RequestError
 
@@ -42,10 +42,6 @@ SELECT id, parent_id, conversation_id FROM chain ORDER BY depth DESC
 """
 # A row is never changed, but a new one may get the `ord` of a deleted one. A value ends in its checksum or its tag.
 _MARKS = "SELECT ord, coalesce(substr(shown, length(shown) - 7), substr(sent, length(sent) - 7)) FROM entries"
-_NAMED = f"""
-SELECT ord, turn_id FROM entries WHERE conversation_id = $1 AND item_id = ANY($2) AND {_KEPT} UNION
-SELECT ord, turn_id FROM entries WHERE conversation_id = $1 AND call_hash = ANY($3) AND {_KEPT}
-"""
 _OF_REVISED_TURNS = """
 SELECT ord FROM entries WHERE turn_id IN (SELECT turn_id FROM entries WHERE kind = 'revision' AND turn_id = ANY($1))
 """
@@ -121,8 +117,11 @@ class Entries:
 
     async def named(self, conversation_id: str, names: Collection[str], any_size: bool = False) -> list[Entry]:
         """Some of a conversation's entries, in order. Among them is each that has one of these ids or call ids."""
-        ids = [each for each in names if each.isprintable()]
-        rows = await self._database.fetch(_NAMED, conversation_id, ids, list(map(call_hashes.of_key, names)))
+        sql = f"SELECT ord, turn_id FROM entries WHERE {item_hashes.MAYBE_NAMED} AND {_KEPT}"
+        hashes = item_hashes.of_names(conversation_id, names)
+        rows: list[Row] = []
+        for first in range(0, len(hashes), _IDS_A_QUERY):
+            rows += await self._database.fetch(sql, conversation_id, hashes[first : first + _IDS_A_QUERY])
         # A revision may move an item ahead of any other of its turn.
         rows += await self._database.fetch(_OF_REVISED_TURNS, list({row[1] for row in rows}))
         return [found.entry for found in await self._all_at(sorted({row[0] for row in rows}), any_size=any_size)]
@@ -165,23 +164,31 @@ class Entries:
         return owned
 
     async def inputs_page(self, turn_id: str, query: PageQuery) -> Page[Listed]:
-        return await self._page("turn_id = $1 AND kind NOT IN ('output', 'failure')", turn_id, query)
+        condition = "turn_id = $1 AND kind NOT IN ('output', 'failure')"
+        sql = f"SELECT NULL, ord FROM entries WHERE {condition} AND item_id = $2"
+        live = await self._database.fetch(sql, turn_id, query.after) if query.after else []
+        return await self._page(condition, turn_id, query, live)
 
     async def transcript_page(self, conversation_id: str, query: PageQuery) -> Page[Listed]:
-        return await self._page("conversation_id = $1", conversation_id, query)
+        live = await self._with_id("NULL, ord", conversation_id, query.after) if query.after else []
+        return await self._page("conversation_id = $1", conversation_id, query, live)
 
     async def transcript_item(self, conversation_id: str, item_id: str) -> Listed | None:
-        sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND item_id = $2 AND {_KEPT} LIMIT 1"
-        page = await self._listed(await self._database.fetch(sql, conversation_id, item_id), 1)
+        page = await self._listed(await self._with_id("ord", conversation_id, item_id, _KEPT), 1)
         return page.data[0] if page.data else None
 
-    async def _page(self, condition: str, scope: str, query: PageQuery) -> Page[Listed]:
+    async def _with_id(self, columns: str, conversation_id: str, item_id: str, condition: str = "1 = 1") -> list[Row]:
+        sql = f"SELECT {columns} FROM entries WHERE {item_hashes.WITH_IDS} AND {condition}"
+        hashes = item_hashes.of_names(conversation_id, [item_id])
+        return await self._database.fetch(sql, conversation_id, hashes, storable([item_id]))
+
+    async def _page(self, condition: str, scope: str, query: PageQuery, live: list[Row]) -> Page[Listed]:
+        """`live` has the row that the query's cursor names, if that is not deleted."""
         fetch = self._database.fetch
         source = f"SELECT ord FROM entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
         order = f"ORDER BY ord {query.order} LIMIT {query.limit + 1}"
         if query.after is None:
             return await self._listed(await fetch(f"{source} {order}", scope), query.limit)
-        live = await fetch(f"SELECT NULL, ord FROM entries WHERE {condition} AND item_id = $2", scope, query.after)
         # A turn's input is deleted through its conversation, and leaves its place there.
         sql = "SELECT conversation_id FROM turns WHERE id = $1 AND conversation_id IS NOT NULL"
         scopes = [scope] if live else [scope, *(row[0] for row in await fetch(sql, scope))]

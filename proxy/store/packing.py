@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import call_hashes, texts
+from proxy.store import item_hashes, texts
 from proxy.store.codec import Codec
 from proxy.store.database import Batch, Chunk, DataRefusedError, Row, Session, storable
 
@@ -18,8 +18,8 @@ _INSERT_EVENTS = (
     "INSERT INTO events (turn_id, first, last, frames, size) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING"
 )
 _INSERT_ENTRIES = (
-    "INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent, call_hash) "
-    "VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING"
+    "INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent, id_hash, call_hash) "
+    "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING"
 )
 
 
@@ -80,8 +80,8 @@ class Rows:
         shown = shown and self._seal("entries.shown", row, shown)
         sent = sent and self._seal("entries.sent", row, sent)
         item_id = storable([entry.shown["id"]])[0] if entry.shown else None
-        call_hash = call_hashes.of_entry(entry) if conversation_id else None
-        self.entries.append((*row, conversation_id, entry.kind, item_id, shown, sent, call_hash))
+        hashes = item_hashes.of_entry(conversation_id, entry)
+        self.entries.append((*row, conversation_id, entry.kind, item_id, shown, sent, *hashes))
 
     def _values_of(self, turn_id: str, entry: Entry) -> tuple[bytes | None, bytes | None]:
         """`sent` is nearly `shown`, so it is deflated with the skeleton of that as its dictionary."""

@@ -91,16 +91,17 @@ WITH batch AS (
         AS chunk (number, first, last, frames, size) USING (number)
     ON CONFLICT DO NOTHING
 ), new_entries AS (
-    INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent, call_hash)
-    SELECT id, position, conversation_id, kind, item_id, shown, sent, call_hash FROM held
-    JOIN unnest($8::int[], $9::int[], $10::text[], $11::text[], $12::text[], $13::bytea[], $14::bytea[], $15::int[])
-        AS entry (number, position, conversation_id, kind, item_id, shown, sent, call_hash) USING (number)
+    INSERT INTO entries (turn_id, position, conversation_id, kind, item_id, shown, sent, id_hash, call_hash)
+    SELECT id, position, conversation_id, kind, item_id, shown, sent, id_hash, call_hash FROM held
+    JOIN unnest(
+        $8::int[], $9::int[], $10::text[], $11::text[], $12::text[], $13::bytea[], $14::bytea[], $15::int[], $16::int[]
+    ) AS entry (number, position, conversation_id, kind, item_id, shown, sent, id_hash, call_hash) USING (number)
     ORDER BY position
     ON CONFLICT DO NOTHING
 ), new_texts AS (
     INSERT INTO texts (turn_id, name, lasting, text)
     SELECT id, name, lasting, text FROM held
-    JOIN unnest($16::int[], $17::text[], $18::int[], $19::bytea[]) AS piece (number, name, lasting, text) USING (number)
+    JOIN unnest($17::int[], $18::text[], $19::int[], $20::bytea[]) AS piece (number, name, lasting, text) USING (number)
     ON CONFLICT (turn_id, name) DO UPDATE SET lasting = 1 WHERE excluded.lasting > texts.lasting
 )
 SELECT id, epoch, EXISTS (SELECT FROM turns WHERE id = batch.id AND epoch = batch.epoch AND holder IS NOT NULL)
@@ -142,7 +143,7 @@ def _columns_of(batches: Sequence[Batch], codec: Codec) -> list[Sequence[Any]]:
         entries += [(number, *row[1:]) for row in rows.entries]
         texts += [(number, *row[1:]) for row in rows.texts.values()]
     columns: list[Sequence[Any]] = [[batch.turn_id for batch in batches], [batch.epoch for batch in batches]]
-    for table, width in ((events, 5), (entries, 8), (texts, 4)):
+    for table, width in ((events, 5), (entries, 9), (texts, 4)):
         columns += zip(*table, strict=True) if table else [()] * width
     return columns
 

@@ -9,7 +9,7 @@ from proxy.protocol.model.items import Entry
 from proxy.protocol.model.revisions import with_revisions
 from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import call_hashes, labels, outbox, packing, texts, usage
+from proxy.store import item_hashes, labels, outbox, packing, texts, usage
 from proxy.store.codec import SEALED, Codec, UnreadableError, decoding
 from proxy.store.database import Session, update
 from proxy.store.entries import Entries
@@ -36,7 +36,7 @@ async def rewrite(session: Session, routes: Sequence[Route]) -> None:
         for number, body in rows:
             with contextlib.suppress(UnreadableError), decoding("hooks.body", str(number)):
                 await update(session, "hooks", "ord", number, {"turn_id": jsonio.loads(body)["data"]["id"]})
-    await _hash_calls(session)
+    await _hash_items(session)
     for table in SEALED.keys() - {"turns"}:
         async for sql, rows in resealed(session, table, Unsealed()):
             await session.insert_many(sql, rows)
@@ -48,18 +48,19 @@ async def rewrite(session: Session, routes: Sequence[Route]) -> None:
                 await _rewrite_turn(session, routes, jsonio.loads(record), jsonio.loads(request), output)
 
 
-async def _hash_calls(session: Session) -> None:
+async def _hash_items(session: Session) -> None:
     """Ids are short, so an item's long strings can stay names."""
-    async for rows in slices_of(session, "entries", ["ord"], ["conversation_id", "kind", "shown", "sent"]):
+    async for rows in slices_of(session, "entries", ["ord"], ["conversation_id", "item_id", "kind", "shown", "sent"]):
         hashes = []
-        for number, conversation_id, kind, shown, sent in rows:
-            if conversation_id and shown:
+        for number, conversation_id, item_id, kind, shown, sent in rows:
+            if conversation_id and item_id:
+                entry = Entry(kind, {"id": item_id}, None)
                 with contextlib.suppress(UnreadableError), decoding("entries", conversation_id):
                     both = (shown, packing.skeleton_of_sent(kind, shown, sent or b""))
-                    items = (jsonio.loads(each.replace(texts.MARK, b"")) if each else None for each in both)
-                    if (call_hash := call_hashes.of_entry(Entry(kind, *items))) is not None:
-                        hashes.append((call_hash, number))
-        await session.insert_many("UPDATE entries SET call_hash = $1 WHERE ord = $2", hashes)
+                    shown, sent = (jsonio.loads(each.replace(texts.MARK, b"") or b"{}") for each in both)
+                    entry = Entry(kind, shown | {"id": item_id}, {**sent})
+                hashes.append((*item_hashes.of_entry(conversation_id, entry), number))
+        await session.insert_many("UPDATE entries SET id_hash = $1, call_hash = $2 WHERE ord = $3", hashes)
 
 
 async def _rewrite_turn(

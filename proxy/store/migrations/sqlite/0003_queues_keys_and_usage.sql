@@ -58,10 +58,11 @@ WHERE EXISTS (SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id)
 UPDATE turns SET digest = '' WHERE stage IN ('ended', 'expired');
 CREATE INDEX turns_undelivered ON turns (digest, ord) WHERE digest <> '';
 
--- A conversation's items are found by their id, and by a hash of what ties a call to its replies.
+-- A conversation's items are found by hashes: of their id, and of what ties a call to its replies.
+ALTER TABLE entries ADD COLUMN id_hash INTEGER;
 ALTER TABLE entries ADD COLUMN call_hash INTEGER;
-CREATE INDEX transcripts_by_call ON entries (conversation_id, call_hash) WHERE call_hash IS NOT NULL;
-CREATE INDEX transcripts_by_item ON entries (conversation_id, item_id) WHERE conversation_id IS NOT NULL;
+CREATE INDEX entries_by_id_hash ON entries (id_hash) WHERE id_hash IS NOT NULL;
+CREATE INDEX entries_by_call_hash ON entries (call_hash) WHERE call_hash IS NOT NULL;
 
 -- A row for each key that a value may be under, and none in a plain store. Each holds the key of digests, encrypted.
 CREATE TABLE keys (
