@@ -115,10 +115,14 @@ class Redactor:
         if isinstance(value, list):
             return [self._value(each, is_report) for each in value]
         if isinstance(value, dict):
-            return {
+            clean = {
                 self.text(key, tokens_only=True): self._value(each, _is_report(key, each, is_report))
                 for key, each in value.items()
             }
+            if clean.get("logprobs") and clean != value:
+                # They spell the text beside them once more, in pieces and as bytes.
+                clean["logprobs"] = [] if isinstance(clean["logprobs"], list) else None
+            return clean
         return value
 
 

@@ -80,3 +80,19 @@ def test_a_token_is_found_among_any_number_of_values_and_after_it_was_replaced()
     assert redactor.text(TOKEN) == "[redacted]"
     redactor.learn({"authorization": "Bearer a-newer-one"}, "")
     assert redactor.text(f"{TOKEN} a-newer-one") == "[redacted] [redacted]"
+
+
+def test_the_logprobs_of_a_text_that_had_a_token_go_with_it():
+    def part(text):
+        pieces = [text[at : at + 4] for at in range(0, len(text), 4)]
+        logprobs = [{"token": each, "bytes": list(each.encode())} for each in pieces]
+        return {"type": "output_text", "text": text, "logprobs": logprobs}
+
+    def screened(event):
+        return json.loads(Redactor({"authorization": f"Bearer {TOKEN}"}).event(json.dumps(event).encode()))
+
+    quoting = part(f"It is {TOKEN}")
+    clean = {"type": "output_text", "text": "It is [redacted]", "logprobs": []}
+    assert screened({"item": {"content": [quoting, part("So")]}}) == {"item": {"content": [clean, part("So")]}}
+    assert screened(quoting | {"item_id": "m"}) == clean | {"item_id": "m"}
+    assert screened({"delta": TOKEN, "logprobs": quoting["logprobs"]}) == {"delta": "[redacted]", "logprobs": []}
