@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shlex
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from proxy.store.database import (
     storable,
 )
 from proxy.store.migrations.rewriting import rewrite
-from proxy.store.postgres_url import address_in
+from proxy.store.postgres_url import UNVERIFIED, address_in
 
 _POOL_SIZE = 8
 _CONNECT_TIMEOUT = 5
@@ -208,10 +209,7 @@ class Postgres(Database):
         self._schema = config.schema_name or "longtask"
         self.description = f"PostgreSQL {_place(config.url)}, schema {self._schema}"
         self._password = _Password(config.password_command) if config.password_command else None
-        try:
-            address = address_in(config.url)
-        except ValueError:
-            raise StoreSetupError("In the store's url, connect_timeout and keepalives_* take whole numbers.") from None
+        address = address_in(config.url)
         self._options: dict[str, Any] = {
             "dsn": address.dsn,
             "timeout": address.connect_timeout or _CONNECT_TIMEOUT,
@@ -396,4 +394,6 @@ def _reason(error: BaseException) -> str:
     """Only the first line: those after it can quote the row that was refused."""
     if isinstance(error, TimeoutError):
         return "no answer in time"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"the server is not trusted: {error.verify_message.rstrip('.')}. {UNVERIFIED}"
     return str(error).partition("\n")[0] or type(error).__name__

@@ -4,13 +4,14 @@ import sys
 
 import asyncpg
 import pytest
+import trustme
 
 from proxy.config.settings import Store
 from proxy.store import open_store
 from proxy.store.database import StoreSetupError, StoreUnavailableError
 from proxy.store.migrations import FORMAT
 from tests.store.stock import add, batch, entry, numbers, take, update
-from tests.support.postgres import PROXY, free_port
+from tests.support.postgres import PROXY, Cluster, free_port
 
 LOCK = "SELECT 1 FROM turns WHERE id = 't' FOR UPDATE"
 
@@ -195,3 +196,37 @@ async def test_a_url_may_have_the_parameters_of_libpq(config):
         await store.database.close()
     with pytest.raises(StoreSetupError, match="connect_timeout"):
         await open_store(Store.model_validate(config | {"url": f"{config['url']}?connect_timeout=soon"}))
+
+
+async def test_channel_binding_admits_only_a_verified_server(open_with, cluster, tmp_path, monkeypatch):
+    pasted = "?sslmode=require&channel_binding=require"
+    authority = trustme.CA()
+    roots = tmp_path / "roots.pem"
+    trustme.CA().cert_pem.write_to_path(roots)
+    monkeypatch.setenv("SSL_CERT_FILE", str(roots))
+    with pytest.raises(StoreSetupError, match="rejected SSL"):
+        await open_with(url=f"{cluster.url}?channel_binding=require")
+    with Cluster(fsync=False) as own:
+        own.offer_tls(authority.issue_cert("127.0.0.1"))
+        with pytest.raises(StoreSetupError, match=r"not trusted: .* channel_binding=require needs"):
+            await open_with(url=own.url + pasted)
+        authority.cert_pem.write_to_path(roots)
+        with pytest.raises(StoreSetupError, match="not trusted: Hostname mismatch"):
+            await open_with(url=own.url.replace("127.0.0.1", "localhost") + pasted)
+        assert await add(await open_with(url=own.url + pasted), "t")
+
+
+@pytest.mark.parametrize(
+    ("query", "variables", "cause"),
+    [
+        ("gssencmode=require", {}, "cannot do what gssencmode asks"),
+        ("load_balance_hosts=random", {}, "cannot do what load_balance_hosts asks"),
+        ("", {"PGREQUIREAUTH": "scram-sha-256"}, "PGREQUIREAUTH"),
+        ("sslmode=disable", {"PGCHANNELBINDING": "require"}, "need TLS"),
+    ],
+)
+async def test_a_parameter_that_cannot_be_followed_is_refused(open_with, cluster, monkeypatch, query, variables, cause):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(StoreSetupError, match=cause):
+        await open_with(url=f"{cluster.url}?{query}")

@@ -92,6 +92,18 @@ class Cluster:
         self.stop()
         self.start()
 
+    def offer_tls(self, certificate):
+        """`certificate` is one of trustme's."""
+        file = self.folder / "data" / "server.pem"
+        certificate.private_key_and_cert_chain_pem.write_to_path(file)
+        file.chmod(0o600)
+        if self._user:
+            shutil.chown(file, self._user)
+        with (self.folder / "data" / "postgresql.conf").open("a") as settings:
+            settings.write("ssl = on\nssl_cert_file = 'server.pem'\nssl_key_file = 'server.pem'\n")
+        self.stop()
+        self.start()
+
     def _run(self, program, *arguments):
         command = [programs_folder() / program, "--pgdata", self.folder / "data", *arguments]
         subprocess.run(command, check=True, user=self._user, cwd=self.folder, stdout=subprocess.DEVNULL, timeout=60)
