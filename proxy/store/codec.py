@@ -20,7 +20,14 @@ SEALED = {
     "hooks": (("receiver", "id"), ("body",)),
 }
 # The columns that hold a digest of a user's data, as `keyed` or `digest` gives it.
-KEYED = ("turns.digest", "turns.text_digest", "turns.idempotency_key", "texts.name", "labels.digest")
+KEYED = (
+    "turns.digest",
+    "turns.text_digest",
+    "turns.idempotency_key",
+    "texts.name",
+    "labels.digest",
+    "approvals.digest",
+)
 # A key for recognition is also sought by its beginnings of these lengths.
 _BEGINNINGS = (32, 38)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from proxy.store import outbox
+from proxy.store import approvals, outbox
 from proxy.store.database import Database, DataRefusedError, Session, StoreUnavailableError
 from proxy.store.paging import SLICE_BYTES, how_many_fit
 from proxy.turn.model.record import Turn
@@ -28,6 +28,7 @@ async def delete_turns(session: Session, turn_ids: list[str]) -> None:
 async def take_back(session: Session, turn: Turn) -> None:
     """Delete a turn that never ran. A request that it answered is open again."""
     await session.fetch("UPDATE turns SET answered_by = NULL WHERE id = $1 AND answered_by = $2", turn.answers, turn.id)
+    await approvals.reopen(session, turn)
     await delete_turns(session, [turn.id])
 
 

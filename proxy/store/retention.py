@@ -44,6 +44,7 @@ class Retention:
         await self._each("conversations", _OLD_CONVERSATION, _delete_conversations, turns_before)
         await self.scrub()
         await self._forget("deleted", f"deleted_at < unix_now() - {CURSORS_LAST}")
+        await self._forget("approvals", "since < $1", turns_before)
         await self._forget("starts", "started_at < unix_now() - 60")
         await self._database.fetch(_FORGOTTEN_INSTANCE)
         await self._database.fetch(_STRAY_PRESENCE)
@@ -94,9 +95,9 @@ class Retention:
             if not count:
                 break
 
-    async def _forget(self, table: str, condition: str) -> None:
+    async def _forget(self, table: str, condition: str, *args: object) -> None:
         some = f"ctid = ANY(ARRAY(SELECT ctid FROM {table} WHERE {condition} LIMIT 1000))"
-        while await self._database.fetch(f"DELETE FROM {table} WHERE {some} RETURNING 1"):
+        while await self._database.fetch(f"DELETE FROM {table} WHERE {some} RETURNING 1", *args):
             pass
 
 

@@ -6,7 +6,20 @@ from dataclasses import dataclass, field, replace
 
 from proxy.protocol.model.items import Entry
 from proxy.protocol.wire.jsonio import Json
-from proxy.store import conversations, deletion, labels, limits, outbox, outputs, packing, paging, records, texts, usage
+from proxy.store import (
+    approvals,
+    conversations,
+    deletion,
+    labels,
+    limits,
+    outbox,
+    outputs,
+    packing,
+    paging,
+    records,
+    texts,
+    usage,
+)
 from proxy.store.codec import UnreadableError
 from proxy.store.database import Batch, Chunk, Database, JustDeletedError, Row, Session, StoreUnavailableError, update
 from proxy.store.doubts import Doubts
@@ -100,6 +113,7 @@ class Turns:
                 raise _KeyTakenError
             if turn.answers and not await session.fetch(_ANSWER, turn.id, turn.answers):
                 raise _KeyTakenError
+            await approvals.note_decided(session, turn, write.entries)
             await labels.add(session, turn)
             await limits.count_start(session, turn.owner, allowed)
             await self._rows_of(write).insert(session)
@@ -219,10 +233,11 @@ class Turns:
 
 
 async def _note_change(session: Session, before: Turn, turn: Turn) -> None:
-    """Keep up what is derived from a turn: its labels, its cost and its conversation's last activity."""
+    """Keep up what is derived from a turn: its labels, its cost, its requests and its conversation's last activity."""
     await labels.add(session, turn, labels.of_segments(turn) - labels.of_segments(before))
     if turn.ended and not before.ended:
         await usage.log(session, turn)
+        await approvals.note_asked(session, turn)
     if turn.transcript_id and turn.since != before.since:
         await conversations.note_activity(session, turn.transcript_id, turn.since)
 

@@ -136,3 +136,9 @@ UPDATE deleted SET updated_at = created_at;
 UPDATE conversations SET updated_at = (SELECT max(since) FROM turns WHERE conversation_id = conversations.id)
 WHERE updated_at < (SELECT max(since) FROM turns WHERE conversation_id = conversations.id);
 CREATE INDEX conversations_by_activity ON conversations (owner, updated_at);
+
+-- A digest of each request for approval, and the turn that decided it. It stays when the turns go.
+CREATE TABLE approvals (digest TEXT NOT NULL, decided_by TEXT, since REAL NOT NULL);
+CREATE INDEX approvals_by_digest ON approvals (digest);
+CREATE INDEX approvals_by_turn ON approvals (decided_by);
+CREATE INDEX approvals_by_age ON approvals (since);
