@@ -75,7 +75,7 @@ class Scene:
                 elif method == "POST" and template.endswith(("/responses", "/invocations")):
                     for key, kind in (("conversation", "conversations"), ("previous_response_id", "responses")):
                         yield method, template.format(name="x"), {"input": [wire.user("Hi")], key: thing[kind]}, True
-                elif method == "GET":
+                elif method == "GET" and thing is self.things[0]:
                     yield method, re.sub(r"\{.*\}", "x", template), None, False
 
 
