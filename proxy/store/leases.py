@@ -4,6 +4,7 @@ from proxy.store.database import Database, StoreUnavailableError
 from proxy.store.records import FINISHED, Records
 
 _MOST_AT_ONCE = 200
+_WATCHED = f"(ephemeral = 1 OR NOT {FINISHED})"
 _RENEW = """
 INSERT INTO instances VALUES ($1, unix_now(), $2) ON CONFLICT (id) DO UPDATE SET renewed_at = unix_now(), key_ids = $2
 RETURNING (SELECT count(*) FROM keys WHERE NOT keys.id = ANY($3))
@@ -78,8 +79,9 @@ class Leases:
         return int(rows[0][0])
 
     async def saw(self, turn_ids: list[str]) -> None:
+        """Nothing depends on the readers of a stored turn that has ended, so those get no row."""
         await self._database.fetch(
-            "INSERT INTO presence SELECT id, unix_now() FROM turns WHERE id = ANY($1) ORDER BY id "
+            f"INSERT INTO presence SELECT id, unix_now() FROM turns WHERE id = ANY($1) AND {_WATCHED} ORDER BY id "
             "ON CONFLICT (turn_id) DO UPDATE SET seen_at = unix_now()",
             turn_ids,
         )

@@ -94,6 +94,15 @@ async def test_a_turn_started_during_a_sweep_has_its_whole_history_or_is_refused
             assert await store.entries.up_to(f"new{n}") == [entry("m1"), entry("m2")]
 
 
+async def test_the_reader_of_a_stored_turn_is_noted_only_until_its_end(store):
+    await add(store, "running")
+    await add(store, "ended")
+    await end(store, "ended")
+    await store.leases.saw(["running", "ended"])
+    assert await store.leases.last_seen_ago("running") is not None
+    assert await store.leases.last_seen_ago("ended") is None
+
+
 async def test_an_unstored_turn_goes_once_nobody_reads_it(store):
     for turn_id in ("read", "unread"):
         await add(store, turn_id, request=replace(REQUEST, store=False))
