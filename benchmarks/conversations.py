@@ -75,10 +75,14 @@ async def items(start_subject, batch, rounds):
         for _ in range(_BATCHES):
             await api.post(f"/v1/conversations/{long}/items", _batch(batch))
         meter = _Meter(subject)
+        grown = []
         # The two take turns, so that a slow moment on the machine falls on both.
         for _, is_long in itertools.product(range(rounds), (False, True)):
             path = f"/v1/conversations/{long if is_long else await _new_conversation(api)}/items"
             added = await meter.measure(f"add {batch:,} items", is_long, api.post(path, _batch(batch)))
+            grown.append((is_long, path, added))
+        # Apart from those, since the call that follows a large write may pay for a part of it.
+        for is_long, path, added in grown:
             call_id = added["data"][1]["id"]
             await meter.measure("add one item", is_long, api.post(path, {"items": [wire.user("And?")]}))
             await meter.measure("a page of 20", is_long, api.get(f"{path}?after={added['last_id']}"))
