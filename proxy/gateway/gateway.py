@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from proxy.config.settings import Settings
-from proxy.gateway import access, control, start
+from proxy.gateway import access, control, repeats, start
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller
 from proxy.gateway.handle import Handle
@@ -84,7 +84,14 @@ class Gateway:
         """Who sent these headers and this raw query string from this address. Raises for one who may not call."""
         return (await self.identity.caller(headers, query, peer)).telling(self._waker.wake)
 
-    async def start(self, caller: Caller, ask: Ask, reads: Reads = "events", stops_if_left: bool = False) -> Handle:
+    async def start(
+        self,
+        caller: Caller,
+        ask: Ask,
+        reads: Reads = "events",
+        stops_if_left: bool = False,
+        receipt: repeats.Receipt | None = None,
+    ) -> Handle:
         """A foreground turn's handle comes once the agent has accepted it, or after `heartbeat` at the latest."""
         with contextlib.ExitStack() as held:
             if reads and not caller.is_seated:
@@ -95,7 +102,7 @@ class Gateway:
             del ask
             handle = self._followed(caller, started.turn, held, reads, started.events_expired)
             handle.stops_if_left = stops_if_left
-            handle.on_delivered = functools.partial(start.note_delivered, self.instance)
+            handle.on_delivered = functools.partial(repeats.note_delivered, self.instance, receipt)
             if status := started.first_status:
                 handle.is_new = True
                 if not started.turn.request.background:

@@ -1,17 +1,25 @@
 """Finds the turn that a repeated request began: by its idempotency key, or as an SDK's retry."""
 
+import asyncio
+import contextlib
 import time
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import replace
 
 from proxy.gateway.ask import Ask
 from proxy.gateway.callers import Caller, digest
+from proxy.runtime.instance import Instance
 from proxy.store import TurnStore
+from proxy.store.database import StoreUnavailableError
 from proxy.store.records import Stored
 from proxy.turn.model.errors import RequestError
+from proxy.turn.model.record import Turn
 
 # The OpenAI SDKs wait ten minutes for a reply. An outcome that is much older is no retry's.
 _RETRIED_WITHIN = 900
+
+# Waits for the reply that is going out, and gives whether it arrived.
+Receipt = Callable[[], Awaitable[bool]]
 
 
 def as_callers(caller: Caller, ask: Ask) -> Ask:
@@ -41,3 +49,24 @@ async def twin_of(store: TurnStore, caller: Caller, ask: Ask, followed: Containe
         if twin:
             return twin
     return None
+
+
+def note_delivered(instance: Instance, receipt: Receipt | None, turn: Turn) -> None:
+    """Once its caller has the outcome, a retry of the same request is one of a later call."""
+
+    async def store() -> None:
+        with contextlib.suppress(StoreUnavailableError):
+            await instance.store.lookups.note_delivered(turn.id)
+
+    async def note() -> None:
+        try:
+            if receipt and not await receipt():
+                return
+        except asyncio.CancelledError:
+            # A shutdown does not wait for the receipt, and nothing says that the reply was lost.
+            await asyncio.wait([instance.tasks.start(store())], timeout=1)
+            raise
+        await store()
+
+    if turn.request.digest and not turn.idempotency_key:
+        instance.tasks.spawn(note())

@@ -1,6 +1,5 @@
 """Starts turns: from a request, or on top of an ended turn."""
 
-import contextlib
 import math
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -20,7 +19,6 @@ from proxy.runtime.driver.record_writer import first_write_of, write_of
 from proxy.runtime.instance import Instance
 from proxy.runtime.log.turn_log import TurnLog
 from proxy.store import conversations
-from proxy.store.database import StoreUnavailableError
 from proxy.store.limits import OwnerLimits
 from proxy.store.records import Stored
 from proxy.store.turns import Write
@@ -92,17 +90,6 @@ async def _is_overtaken(instance: Instance, turn: Turn) -> bool:
     """Whether its conversation has a later turn."""
     found = await instance.store.conversations.get(turn.conversation_id) if turn.conversation_id else None
     return found is not None and found.last_turn is not None and found.last_turn.id != turn.id
-
-
-def note_delivered(instance: Instance, turn: Turn) -> None:
-    """Its caller has the outcome, so a retry of the same request is now one of a later call."""
-
-    async def note() -> None:
-        with contextlib.suppress(StoreUnavailableError):
-            await instance.store.lookups.note_delivered(turn.id)
-
-    if turn.request.digest and not turn.idempotency_key:
-        instance.tasks.spawn(note())
 
 
 async def _start_or_join(instance: Instance, caller: Caller, ask: Ask) -> Started:

@@ -23,6 +23,7 @@ from proxy.turn.views.response import error_in
 from proxy.web import bodies, relay
 from proxy.web.filters import Query, caller_and_query
 from proxy.web.live import UNBUFFERED, LiveBody, ReaderGoneError
+from proxy.web.receipts import receipt_of
 from proxy.web.replies import ID_HEADER, as_request_error, headers_of, json_reply
 from proxy.web.state import STATE, caller_of, gateway_of
 
@@ -80,8 +81,9 @@ async def _open(request: web.Request, asked: Asked) -> "TurnReply | web.StreamRe
         reply = TurnReply(request, handle, encoder(handle.turn))
         return reply if streams else reply.as_json(await handle.standing())
     reads: Reads = "events" if streams else None if ask.request.background else "result"
+    receipt = None if ask.earlier_tries is None else receipt_of(request)
     try:
-        handle = await gateway.start(caller, ask, reads, stops_if_left)
+        handle = await gateway.start(caller, ask, reads, stops_if_left, receipt)
     except AgentRefusedError as error:
         return web.Response(status=error.refusal.status, headers=error.refusal.headers, body=error.refusal.body)
     writer = encoder(handle.turn)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import socket
+import sys
 from urllib.parse import urlsplit
 
 import openai
@@ -81,6 +83,7 @@ class Wire:
         self.api = api
         self.writers = []
         self.to_refuse = 0
+        self.to_choke = 0
         self.is_open = asyncio.Event()
         self.is_open.set()
 
@@ -95,10 +98,25 @@ class Wire:
         while self.writers:
             self.writers.pop().transport.abort()
 
+    async def _choke(self, request):
+        """Pass the request on, and break when the first bytes of its reply come."""
+        loop = asyncio.get_running_loop()
+        with socket.socket() as far:
+            far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+            far.setblocking(False)
+            await loop.sock_connect(far, ("127.0.0.1", urlsplit(self.api.url).port))
+            await loop.sock_sendall(far, request)
+            await loop.sock_recv(far, 1)
+
     async def _carry(self, reader, writer):
         await self.is_open.wait()
         if self.to_refuse:
             self.to_refuse -= 1
+            writer.transport.abort()
+            return
+        if self.to_choke:
+            self.to_choke -= 1
+            await self._choke(await reader.readuntil(b"}"))
             writer.transport.abort()
             return
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", urlsplit(self.api.url).port)
@@ -150,7 +168,7 @@ async def test_a_real_retry_joins_a_turn_that_waits_for_an_approval(agent, start
     async def is_followed():
         return api.proxy.state.instance.presence.followed
 
-    assert await eventually(is_followed) == [turn_id]
+    assert [*await eventually(is_followed)] == [turn_id]
     await api.using("token").answer(turn_id, "ap1", approve=True)
     await (await agent.next_call()).finish(wire.result("ap1"), *wire.said("Done"))
     assert ((await asking).id, len(agent.calls)) == (turn_id, 2)
@@ -175,9 +193,28 @@ async def test_a_real_retry_does_not_get_the_answer_that_an_earlier_call_got(age
     link = Wire(await start_proxy(agent))
     for refused, answer in enumerate(["Old", "New"]):
         link.to_refuse = refused
+        link.cut()
         asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
         await (await agent.next_call()).finish(*wire.said(answer))
-        assert (await asking).output_text == answer
+        assert ((await asking).output_text, link.to_refuse) == (answer, 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a peer has acknowledged")
+@pytest.mark.parametrize("size", [8000, 2**20], ids=["all written", "half written"])
+async def test_a_real_retry_gets_the_answer_that_was_written_but_did_not_arrive(agent, start_proxy, stack, size):
+    api = await start_proxy(agent)
+    link = Wire(api)
+    link.to_choke = 1
+    asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
+    await (await agent.next_call()).finish(*wire.said("x" * size))
+    rerun = asyncio.create_task(agent.next_call())
+    await asyncio.wait([asking, rerun], return_when=asyncio.FIRST_COMPLETED)
+    assert rerun.cancel() and len((await asking).output_text) == size
+
+    async def is_delivered():
+        return not await api.proxy.state.instance.store.database.fetch("SELECT 1 FROM turns WHERE digest <> ''")
+
+    await eventually(is_delivered)
 
 
 def lose_one_answer(monkeypatch, part, name, is_stored):
