@@ -10,10 +10,10 @@ import click
 import psutil
 import uvloop
 
-from benchmarks import capacity, gap, paced, scaling, subjects
+from benchmarks import capacity, gap, large, paced, scaling, subjects
 
 _PACED = (paced.text, paced.numbered, paced.padded, paced.tools, paced.encrypted, paced.fronts)
-PARTS = (*_PACED, gap.gap, capacity.capacity, capacity.startup, scaling.scaling)
+PARTS = (*_PACED, gap.gap, capacity.capacity, capacity.startup, large.large, scaling.scaling)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from yarl import URL
 # Every reader shows it, and LiteLLM starts only with one.
 KEY = f"sk-{secrets.token_hex(32)}"
 _STAMP = re.compile(rb"@(\d+)@")
+_LAST_BYTES = re.compile(rb'"sequence_number":\d+\}\Z')
 # Each request has an id of its own in this place.
 _NEW_ID = "NEW_ID"
 _OPEN_WITHIN = 120
@@ -68,6 +69,7 @@ class Reader(asyncio.Protocol):
         self._writes = writes
         self._delays = delays
         self._tail = b""
+        self._is_ending = False
         self.head = b""
         self.streaming, self.ended = asyncio.Event(), asyncio.Event()
 
@@ -85,14 +87,16 @@ class Reader(asyncio.Protocol):
         for found in _STAMP.finditer(data):
             self._delays.append((now - int(found[1])) / 1e9)
             end = found.end()
-        self._tail = data[max(end, len(data) - 24) :]
+        self._tail = data[max(end, len(data) - 32) :]
         if not self.streaming.is_set():
             self.head += data
             if self._writes and self.head.startswith(b"HTTP/1.1 101"):
                 self.transport.write(self._writes.pop(0))
             elif b"{" in self.head:
                 self.streaming.set()
-        if b"data: [DONE]" in data:
+        self._is_ending |= b'"type":"response.completed"' in data
+        # A socket has no last line, and stays open after its last event.
+        if b"data: [DONE]" in data or (self._is_ending and _LAST_BYTES.search(data[-40:])):
             self.ended.set()
             self.transport.close()
 
