@@ -59,6 +59,7 @@ class Audit:
         self.broken = {promise: [] for promise in PROMISES}
         self.counts = Counter()
         self._ended = []
+        self._records = {}
 
     @property
     def ends(self):
@@ -107,11 +108,14 @@ class Audit:
         self._ended.append(_Ended(user, response["status"], end, news, said))
         user.events, user.seen = [], None
 
+    async def copy_records(self, simulator):
+        self._records |= await simulator.get("/simulator/tasks")
+
     async def check_agent(self, simulator):
         """Comes last, because work may be repeated after its turn has ended."""
-        records = await simulator.get("/simulator/tasks")
+        await self.copy_records(simulator)
         for turn in self._ended:
-            record = records.get(turn.user.task, _NEVER_ASKED)
+            record = self._records.get(turn.user.task, _NEVER_ASKED)
             self.counts["tool runs"] += sum(record["tool_runs"].values())
             for promise, case in _breaches_at_agent(turn, record):
                 self.note(promise, turn.user, case)

@@ -4,13 +4,17 @@
 
 The turns are shared out over the kinds of agent and the client protocols, beside one hostile owner. `durable` is the
 vendor's own server, whose handler plays the simulator's tasks. The seed fixes each user's plan and the order of the
-faults. Where a fault lands in a turn is up to the scheduler.
+faults. Where a fault lands in a turn is up to the scheduler. The store is encrypted. SIGTERM ends the run early, with
+the audit of the turns that had begun.
 """
 
 import asyncio
+import base64
 import contextlib
 import functools
+import itertools
 import random
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -39,9 +43,12 @@ _TURN_WITHIN = 300
 _MOST_AT_ONCE = 250
 _SLOW_REPLY = 0.25
 _LOOK_EVERY = 5
+# The simulator remembers more than twice as many tasks.
+_RECORDS_EVERY = 10_000
 _RUN_WITHIN = 850
 _FULL_TURNS = 2000
 _NEIGHBOUR_RESTS = 120
+_KEY = base64.b64encode(b"thirty-two bytes for a fault run").decode()
 _TASK = {"segments": 3, "steps": 1, "deltas": 20}
 _LIGHT_TASK = {"segments": 1, "steps": 1, "deltas": 10, "pace": 0, "delay": 1}
 
@@ -83,6 +90,7 @@ class FaultRun:
         self.found, self.neighbour_got = Audit(), Counter()
         self._servers, self._http, self._cluster, self._store, self._seed = servers, http, cluster, store, seed
         self._running = {}
+        self.begun, self.has_enough = 0, False
 
     async def run(self, turns, rate, fault_every, faults=FAULTS, agents=AGENTS, neighbour=1.0, full=_FULL_TURNS):
         """Gives how often each fault struck."""
@@ -126,17 +134,17 @@ class FaultRun:
             match="supervisor",
             routes=[{"match": route["name"]} | own | route for route in routes],
             webhooks=[self._receiver.table()],
-            store=self._store,
+            store=self._store | {"key_env": "STORE_KEYS"},
             auth=OWN_CREDENTIAL["auth"],
-            server={"heartbeat": 1},
-            environ=OWN_CREDENTIAL["environ"] | receiver.ENVIRON,
+            environ=OWN_CREDENTIAL["environ"] | receiver.ENVIRON | {"STORE_KEYS": _KEY},
             **own,
         )
         await self._fleet.grow(REPLICAS)
 
     async def _start_users(self, group, turns, rate, agents, full):
         chance, room, due = self._chance("plans"), asyncio.Semaphore(_MOST_AT_ONCE), time.monotonic()
-        for number in range(turns):
+        for number in itertools.takewhile(lambda _: not self.has_enough, range(turns)):
+            self.begun += 1
             agent = agents[number % len(agents)]
             # Each Genie task here has an agent of its own, which no list of tools could name.
             weights = PROTOCOLS | ({"mcp": 0} if agent == "genie" else {})
@@ -149,8 +157,10 @@ class FaultRun:
             group.create_task(self._serve(user)).add_done_callback(lambda _: room.release())
             due = max(due + 1 / rate, time.monotonic() - 1)
             await asyncio.sleep(due - time.monotonic())
+            if number % _RECORDS_EVERY == _RECORDS_EVERY - 1:
+                group.create_task(self.found.copy_records(self._simulator))
             if number % 1000 == 999:
-                click.echo(f"{number + 1} turns begun, {len(self.found.violations)} promises broken", err=True)
+                click.echo(f"{number + 1} turns begun, broken so far: {self.found.violations!s:.600}", err=True)
 
     async def _until_it_keeps_up(self, group):
         async with asyncio.timeout(_TURN_WITHIN):
@@ -210,6 +220,7 @@ async def _run_alone(seed, **options):
     with tempfile.TemporaryDirectory() as folder, Cluster() as cluster, Servers(folder) as servers:
         async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
             run = FaultRun(servers, http, cluster, {"url": cluster.url}, seed)
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, setattr, run, "has_enough", True)
             return run, await run.run(**options)
 
 
@@ -226,7 +237,7 @@ async def _run_alone(seed, **options):
 def main(turns, seed, rate, faults, calm, **options):
     started, rate, faults = time.monotonic(), rate or max(10, turns / _RUN_WITHIN), () if calm else sorted(set(faults))
     run, struck = uvloop.run(_run_alone(seed, turns=turns, rate=rate, faults=faults, **options))
-    click.echo(f"{turns} turns, seed {seed}, {time.monotonic() - started:.0f} s")
+    click.echo(f"{run.begun} turns, seed {seed}, {time.monotonic() - started:.0f} s")
     ends = {f"Ends on {agent}": run.found.ends_on(agent) for agent in options["agents"]}
     counted = {"Faults": struck, **ends, "Traffic": run.found.counts, "The hostile owner got": run.neighbour_got}
     for title, counts in counted.items():
