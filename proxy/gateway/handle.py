@@ -8,6 +8,7 @@ from typing import Self
 from proxy.gateway import access, control, responses, visit
 from proxy.gateway.callers import Caller
 from proxy.gateway.seats import Seats
+from proxy.protocol.wire import sse
 from proxy.protocol.wire.jsonio import Json
 from proxy.runtime.instance import Instance
 from proxy.runtime.log.feed import Sink
@@ -18,6 +19,7 @@ from proxy.turn.views.encoding import Encodes, encoding
 from proxy.turn.views.response import response_of
 from proxy.turn.views.stream import View
 
+_SLICE_BYTES = 2**20
 _TOO_LATE = ("already_answered", "pending_request_not_found", "turn_not_waiting")
 
 
@@ -134,12 +136,12 @@ class _Showing:
         self.pause = asyncio.Lock()
         self._show = show
         self._sink = sink
-        self._held_back = b""
+        self._held_back: list[bytes] = []
         self._fault: Exception | None = None
 
     def push(self, frames: bytes) -> bool:
-        if self._held_back or self._fault or self.pause.locked():
-            self._held_back += frames
+        if self._held_back or self._fault or self.pause.locked() or len(frames) > _SLICE_BYTES:
+            self._held_back.append(frames)
             return False
         try:
             data = self._show(frames)
@@ -153,9 +155,12 @@ class _Showing:
         await self._sink.drain()
 
     async def flush(self) -> None:
-        async with self.pause:
-            frames = self._held_back
-            self._held_back = b""
-        self.push(frames)
+        """Encoding takes several times the room of its frames, so it goes only as fast as the client reads."""
         if self._fault:
             raise self._fault
+        while self._held_back:
+            for frames in sse.in_slices(self._held_back[0], _SLICE_BYTES):
+                await self._sink.drain()
+                async with self.pause:
+                    self._sink.push(self._show(frames))
+            del self._held_back[0]

@@ -80,7 +80,8 @@ def random_plan(chance, agent="supervisor", protocol="responses"):
 def light_plan(chance, agent, protocol):
     """One slow tool step, and a user who only reads. It costs under half as much, and faults meet it all the same."""
     background = protocol == "responses" and chance.random() < 0.5
-    return Plan(agent, protocol, options=_LIGHT_TASK, background=background, patience=3, rereads=False)
+    options = {"options": _LIGHT_TASK, "background": background, "patience": 3, "rereads": False}
+    return Plan(agent, protocol, scenario="short", **options)
 
 
 class FaultRun:

@@ -94,3 +94,9 @@ def test_the_suggestions_call_is_a_tool_on_the_stream_and_never_in_the_output(to
     response = stitched.play(message("Up<next_actions>Why?</next_actions>")).final()
     assert sum(event["type"] == "response.output_item.done" for event in stitched.events) == count
     assert (wire.kinds(response["output"]), response["longtask"]["next_actions"]) == (["assistant"], ["Why?"])
+
+
+def test_a_long_run_of_frames_is_cut_between_frames():
+    frames = [sse.frame(b'"%b"' % (b"x" * size)) for size in (1, 1, 40, 1, 9, 9)]
+    runs = [frames[:2], frames[2:3], frames[3:5], frames[5:]]
+    assert list(sse.in_slices(b"".join(frames), 30)) == [b"".join(run) for run in runs]

@@ -14,6 +14,7 @@ from proxy.protocol.model.items import (
     output_text,
     string_at,
     type_of,
+    without_spaces,
 )
 from proxy.protocol.wire.jsonio import Json, as_text
 
@@ -73,7 +74,7 @@ class TemplateEvents:
             text = _text_of(last.get("content")) if _role_of(last) == "assistant" else ""
         else:
             text = last if isinstance(last, str) else _text_in(last) or ""
-        if "".join(text.split()) not in "".join(said.split()):
+        if without_spaces(text) not in without_spaces(said):
             self._open_message = None
             yield from self._of_message({"role": "assistant", "content": text})
 

@@ -137,3 +137,8 @@ def _is_part_list(output: Any) -> bool:
 
 def _or(value: Any, default: Any) -> Any:
     return default if value is None else value
+
+
+def without_spaces(text: str) -> str:
+    """In slices, since a list of a long text's words takes ten times its room."""
+    return "".join("".join(text[start : start + 2**16].split()) for start in range(0, len(text), 2**16))

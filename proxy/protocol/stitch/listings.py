@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from proxy.protocol.model.calls import call_kind
-from proxy.protocol.model.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of
+from proxy.protocol.model.items import APPROVAL_REQUEST, Entry, call_key, string_at, text_of, type_of, without_spaces
 from proxy.protocol.model.merging import substance
 from proxy.protocol.model.parts import SUMMARY, Draft, Place
 from proxy.protocol.stitch.matching import are_different_calls
@@ -144,9 +144,9 @@ def _pass_over_joined(listed: Sequence[Json], free: dict[Told, _Signs], pairs: d
     pieces = [told for told in free if type_of(told.item) == "message" and text_of(told.item).strip()]
     if len(pieces) < 2:
         return
-    joined = "".join("".join(text_of(told.item) for told in pieces).split())
+    joined = without_spaces("".join(text_of(told.item) for told in pieces))
     for position, item in enumerate(listed):
-        if position not in pairs and type_of(item) == "message" and "".join(text_of(item).split()) == joined:
+        if position not in pairs and type_of(item) == "message" and without_spaces(text_of(item)) == joined:
             pairs[position] = Told(item, None)
             for told in pieces:
                 del free[told]

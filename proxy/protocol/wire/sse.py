@@ -1,7 +1,7 @@
 """Server-sent events, in and out."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 MAX_EVENT_BYTES = 32 * 2**20
 DONE_PAYLOAD = b"[DONE]"
@@ -104,6 +104,16 @@ def frame_of_slices(slices: Iterable[bytes]) -> bytes:
 def payloads_of(frames: bytes) -> list[bytes]:
     """The inverse of `frame`, for a run of frames that the proxy wrote."""
     return frames[6:-2].split(b"\n\ndata: ") if frames else []
+
+
+def in_slices(frames: bytes, size: int) -> Iterator[bytes]:
+    """Runs of frames that the proxy wrote, each up to `size` bytes or else one frame."""
+    start = 0
+    while start < len(frames):
+        last = frames.rfind(FRAME_END, start, start + size)
+        end = (frames.index(FRAME_END, start) if last < 0 else last) + len(FRAME_END)
+        yield frames[start:end]
+        start = end
 
 
 def skip_frames(frames: bytes, count: int) -> bytes:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from proxy.protocol.wire.jsonio import Json
 
-# The last event repeats all of the output. Past this size it goes alone, because joining would copy it.
+# Frames past this size are not joined, because that would copy them.
 _LARGE = 2**20
 
 
@@ -52,17 +52,13 @@ class Feed:
         """Frames go straight to each reader's socket: waking a task for each would cost more than the rest."""
         if self.closed:
             return
-        if len(frames) > 1 and len(frames[-1]) > _LARGE:
-            self.publish(frames[:-1])
-            frames = frames[-1:]
         before = self._next - 1
         self._frames += frames
         self._next += len(frames)
-        data = b"".join(frames)
         for tap in self._taps:
-            if tap.cursor == before and not tap.released.done():
-                tap.cursor = self._next - 1
-                if not tap.sink.push(data):
+            if len(frames) == 1 and tap.cursor == before and not tap.released.done():
+                tap.cursor += 1
+                if not tap.sink.push(frames[0]):
                     tap.released.set_result(None)
             else:
                 self._catch_up(tap)
@@ -102,8 +98,8 @@ class Feed:
         if tap.cursor < self._next - 1 and not tap.released.done():
             frames = self._frames[tap.cursor + 1 - self.first :]
             tap.cursor = self._next - 1
-            if len(frames) > 1 and len(frames[-1]) > _LARGE:
-                tap.sink.push(b"".join(frames[:-1]))
-                frames = frames[-1:]
-            if not tap.sink.push(b"".join(frames)):
+            has_room = True
+            for each in frames if max(map(len, frames)) > _LARGE else [b"".join(frames)]:
+                has_room = tap.sink.push(each)
+            if not has_room:
                 tap.released.set_result(None)

@@ -9,7 +9,7 @@ from proxy.protocol.model import hosted
 from proxy.protocol.model.calls import call_kind
 from proxy.protocol.model.chat_content import links_of, words_of
 from proxy.protocol.model.ids import OWN_PREFIX
-from proxy.protocol.model.items import CALL, RESULT, call_key, is_message, string_at, type_of
+from proxy.protocol.model.items import CALL, RESULT, call_key, is_message, string_at, type_of, without_spaces
 from proxy.protocol.wire.jsonio import Json, as_text
 from proxy.turn.history import resending
 from proxy.turn.history.repair import is_own_call
@@ -21,7 +21,7 @@ _LINK = re.compile(r"-\[(?:\\.|[^\\\[\]])*+\]\([^()]*+\)")
 _THOUGHTS = re.compile(r'<think>.*?(?:</think>|\Z)|<details type="reasoning".*?(?:</details>|\Z)', re.DOTALL)
 # Only one form of a turn has its hand-offs as text.
 _MARKER = re.compile(r"<name>[^<>]{0,200}</name>")
-_PACKED_SENTENCES = sorted("".join(each.split()) for each in SENTENCES)
+_PACKED_SENTENCES = sorted(map(without_spaces, SENTENCES))
 
 
 def is_instruction(item: Json) -> bool:
@@ -87,7 +87,7 @@ def text_in(items: Sequence[Json]) -> str:
 
 def packed_text(items: Sequence[Json]) -> str:
     """The agent's words, without what apps lay out or drop as they please."""
-    packed = _LINK.sub("", "".join(text_in(items).split()))
+    packed = _LINK.sub("", without_spaces(text_in(items)))
     for sentence in _PACKED_SENTENCES:
         packed = packed.replace(sentence, "")
     return packed
