@@ -14,9 +14,7 @@ from proxy.store.database import StoreUnavailableError
 from proxy.store.records import Stored
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-
-# The OpenAI SDKs wait ten minutes for a reply. An outcome that is much older is no retry's.
-_RETRIED_WITHIN = 900
+from proxy.turn.rules.retries import START_RETRIED_WITHIN
 
 # Waits for the reply that is going out, and gives whether it arrived.
 Receipt = Callable[[], Awaitable[bool]]
@@ -36,11 +34,12 @@ async def twin_of(store: TurnStore, caller: Caller, ask: Ask, followed: Containe
     if not (ask.idempotency_key or ask.earlier_tries):
         return None
     follows = ask.conversation_id or ask.parent_id
+    sought = digest(ask.idempotency_key) if ask.idempotency_key else ask.request.digest
     for owner in await (caller.reached_owners() if follows else caller.owners(ask.route.origin)):
         if ask.idempotency_key:
-            twin = await store.lookups.with_key(owner, digest(ask.idempotency_key))
+            twin = await store.lookups.with_key(owner, sought)
         else:
-            turn_ids = await store.lookups.undelivered(owner, ask.request.digest, time.time() - _RETRIED_WITHIN)
+            turn_ids = await store.lookups.undelivered(owner, sought, time.time() - START_RETRIED_WITHIN)
             # One that somebody still follows is another caller's, who asked the same.
             left = next((each for each in turn_ids if each not in followed), None)
             twin = await store.turns.get(left, output=False) if left else None
@@ -48,6 +47,9 @@ async def twin_of(store: TurnStore, caller: Caller, ask: Ask, followed: Containe
             raise RequestError("idempotency_conflict", "This Idempotency-Key was used with another request.")
         if twin:
             return twin
+        if await store.lookups.was_dropped(owner, sought):
+            message = "This request has run already, and store: false kept nothing of it. A new one runs it again."
+            raise RequestError("idempotency_conflict", message)
     return None
 
 

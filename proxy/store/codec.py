@@ -27,6 +27,7 @@ KEYED = (
     "texts.name",
     "labels.digest",
     "approvals.digest",
+    "dropped.digest",
 )
 # A key for recognition is also sought by its beginnings of these lengths.
 _BEGINNINGS = (32, 38)

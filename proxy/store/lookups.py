@@ -50,6 +50,11 @@ class Lookups:
         sql = f"SELECT id FROM turns WHERE {same} AND (NOT {FINISHED} OR since > $3) ORDER BY ord DESC LIMIT 1000"
         return await self._ids(sql, self._keyed(digest), owner, ended_after)
 
+    async def was_dropped(self, owner: str, digest: str) -> bool:
+        """Whether a `store: false` turn with this idempotency key, or this undelivered request, was here lately."""
+        sql = "SELECT 1 FROM dropped WHERE digest = $1 AND owner = $2 AND until > unix_now() LIMIT 1"
+        return bool(await self._ids(sql, self._keyed(digest), owner))
+
     async def note_delivered(self, turn_id: str) -> None:
         await self._database.fetch("UPDATE turns SET digest = '' WHERE id = $1", turn_id)
 

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from proxy.store import deletion, records
 from proxy.store.database import Database, Row, Session
+from proxy.turn.rules.retries import START_RETRIED_WITHIN
 
 CURSORS_LAST = 86400
 _BATCH = 100
@@ -20,6 +21,13 @@ ephemeral = 1 AND {records.FINISHED} AND since < $1 AND NOT {records.AWAITED}
 AND NOT EXISTS (SELECT 1 FROM presence WHERE turn_id = turns.id AND seen_at > unix_now() - $2)
 AND (text_digest IS NULL OR answered_by IS NOT NULL OR since < unix_now() - 3600)
 AND NOT EXISTS (SELECT 1 FROM turns AS child WHERE child.parent_id = turns.id AND child.ephemeral = 1)
+"""
+# A repeat of its request must not run the task again. A key counts for a day.
+_NOTE_DROPPED = f"""
+INSERT INTO dropped
+SELECT coalesce(idempotency_key, digest), owner,
+    since + CASE WHEN idempotency_key IS NULL THEN {START_RETRIED_WITHIN} ELSE 86400 END
+FROM turns WHERE id = ANY($1) AND coalesce(idempotency_key, digest) <> ''
 """
 _FORGOTTEN_INSTANCE = (
     "DELETE FROM instances WHERE renewed_at < unix_now() - 86400 "
@@ -45,6 +53,7 @@ class Retention:
         await self.scrub()
         await self._forget("deleted", f"deleted_at < unix_now() - {CURSORS_LAST}")
         await self._forget("approvals", "since < $1", turns_before)
+        await self._forget("dropped", "until < unix_now()")
         await self._forget("starts", "started_at < unix_now() - 60")
         await self._database.fetch(_FORGOTTEN_INSTANCE)
         await self._database.fetch(_STRAY_PRESENCE)
@@ -57,7 +66,7 @@ class Retention:
 
     async def drop_unstored(self, ended_before: float, unseen_for: float) -> None:
         """Delete ended turns that were made with `store: false` and that nobody reads any more."""
-        await self._each("turns", _UNREAD, deletion.delete_turns, ended_before, unseen_for)
+        await self._each("turns", _UNREAD, _drop_turns, ended_before, unseen_for)
 
     async def _each(self, table: str, due: str, act: Action, *args: object, among: str = "1 = 1") -> None:
         """Act on the rows that are due, oldest first and in small transactions, so that no writer is held up."""
@@ -106,6 +115,11 @@ async def _delete_turns(session: Session, turn_ids: list[str]) -> list[str]:
     parents = await session.fetch("SELECT parent_id FROM turns WHERE id = ANY($1)", turn_ids)
     await deletion.delete_turns(session, turn_ids)
     return [row[0] for row in parents if row[0]]
+
+
+async def _drop_turns(session: Session, turn_ids: list[str]) -> None:
+    await session.fetch(_NOTE_DROPPED, turn_ids)
+    await deletion.delete_turns(session, turn_ids)
 
 
 async def _delete_conversations(session: Session, ids: list[str]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
+import time
 from urllib.parse import urlsplit
 
 import openai
@@ -74,6 +75,30 @@ async def test_any_other_request_gets_its_own_turn(first_try, agent, leave, head
     opening = asyncio.create_task(api.using(**{"X_Stainless_Retry_Count": "1"} | headers).stream(question))
     await (await agent.next_call()).finish(*wire.said("Done"))
     assert (await (await opening).final())["id"] != first.id
+
+
+@pytest.mark.parametrize("header", ["Idempotency_Key", "X_Stainless_Retry_Count"])
+async def test_a_repeat_of_an_unstored_turn_that_was_dropped_runs_nothing(agent, start_proxy, header):
+    api = await start_proxy(agent)
+    store = api.proxy.state.instance.store
+    body = {"input": "Why?", "store": False}
+    asking = asyncio.create_task(api.using(**{header: "1"}).post("/v1/responses", body))
+    call = await agent.next_call()
+    await call.send(wire.call())
+    await leave_and_be_missed(api, asking.cancel)
+    await call.finish(wire.result(), *wire.said("Done"))
+
+    async def is_dropped():
+        await store.retention.drop_unstored(time.time() + 1, -1)
+        return not await store.database.fetch("SELECT 1 FROM turns")
+
+    await eventually(is_dropped)
+    await store.retention.sweep(0, 0)
+    refusal = await api.using(**{header: "1"}).post("/v1/responses", body, 409)
+    assert (refusal["error_code"], len(agent.calls)) == ("idempotency_conflict", 1)
+    anew = asyncio.create_task(api.using(**{header: "0"}).post("/v1/responses", body))
+    await (await agent.next_call()).finish(*wire.said("Again"))
+    assert (await anew)["status"] == "completed"
 
 
 class Wire:

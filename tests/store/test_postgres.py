@@ -230,3 +230,19 @@ async def test_a_parameter_that_cannot_be_followed_is_refused(open_with, cluster
         monkeypatch.setenv(name, value)
     with pytest.raises(StoreSetupError, match=cause):
         await open_with(url=f"{cluster.url}?{query}")
+
+
+async def test_a_full_disk_is_an_outage_with_its_cause_and_loses_nothing(store, connect):
+    await add(store, "t")
+    administrator = await connect("psql")
+    await administrator.execute("""
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN RAISE disk_full USING MESSAGE = 'No space left on device'; END $$;
+        CREATE TRIGGER no_room BEFORE INSERT ON events FOR EACH ROW EXECUTE FUNCTION refuse()
+    """)
+    for write in (store.database.append([batch("t", 1, 1)]), add(store, "new")):
+        with pytest.raises(StoreUnavailableError, match="No space left"):
+            await write
+    await administrator.execute("DROP TRIGGER no_room ON events")
+    assert await store.database.append([batch("t", 1, 1)]) == {}
+    assert (await numbers(store, "t"), await store.turns.get("new")) == ([0, 1], None)

@@ -7,6 +7,8 @@ from proxy.turn.model.record import Turn
 
 # Longer than an SDK's tries last while the store or the proxy is away.
 _RETRIED_WITHIN = 120
+# The OpenAI SDKs wait ten minutes for a reply. An outcome that is much older is no retry's.
+START_RETRIED_WITHIN = 900
 
 
 def repeats_steer(turn: Turn, digest: str, now: float) -> bool:

@@ -140,3 +140,8 @@ CREATE TABLE approvals (digest TEXT NOT NULL, decided_by TEXT, since DOUBLE PREC
 CREATE INDEX approvals_by_digest ON approvals (digest);
 CREATE INDEX approvals_by_turn ON approvals (decided_by);
 CREATE INDEX approvals_by_age ON approvals (since);
+
+-- What would have found a `store: false` turn that was dropped: its idempotency key, or its undelivered request.
+CREATE TABLE dropped (digest TEXT NOT NULL, owner TEXT NOT NULL, until DOUBLE PRECISION NOT NULL);
+CREATE INDEX dropped_by_digest ON dropped (digest);
+CREATE INDEX dropped_by_age ON dropped (until);
