@@ -16,7 +16,7 @@ from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
 from proxy.turn.rules.retries import START_RETRIED_WITHIN
 
-# Waits for the reply that is going out, and gives whether it arrived.
+# Called just before a reply goes out. What it gives then tells whether that arrived.
 Receipt = Callable[[], Awaitable[bool]]
 
 
@@ -60,9 +60,9 @@ def note_delivered(instance: Instance, receipt: Receipt | None, turn: Turn) -> N
         with contextlib.suppress(StoreUnavailableError):
             await instance.store.lookups.note_delivered(turn.id)
 
-    async def note() -> None:
+    async def note(has_arrived: Awaitable[bool] | None) -> None:
         try:
-            if receipt and not await receipt():
+            if has_arrived and not await has_arrived:
                 return
         except asyncio.CancelledError:
             # A shutdown does not wait for the receipt, and nothing says that the reply was lost.
@@ -71,4 +71,4 @@ def note_delivered(instance: Instance, receipt: Receipt | None, turn: Turn) -> N
         await store()
 
     if turn.request.digest and not turn.idempotency_key:
-        instance.tasks.spawn(note())
+        instance.tasks.spawn(note(receipt() if receipt else None))

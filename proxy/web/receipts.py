@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import sys
+from collections.abc import Awaitable
 
 from aiohttp import web
 
@@ -14,7 +15,7 @@ if sys.platform == "linux":
     import termios
 
 # Seconds between two looks. A reply that is not acknowledged at the last counts as lost.
-_PAUSES = (0, 0.01, 0.04, 0.05, 0.1, 0.1, 0.2, 0.5, *[1] * 29)
+_PAUSES = (0.002, 0.01, 0.04, 0.05, 0.1, 0.1, 0.2, 0.5, *[1] * 29)
 
 
 def receipt_of(request: web.Request) -> Receipt:
@@ -22,23 +23,31 @@ def receipt_of(request: web.Request) -> Receipt:
     handler = asyncio.current_task()
     assert handler
 
-    async def has_arrived() -> bool:
-        if (transport := request.transport) is None:
-            return False
-        with contextlib.ExitStack() as held:
-            connection = None
-            # A copy outlasts a client that closes at once. It would hold up a reply that only a close can end.
-            with contextlib.suppress(OSError):
-                if request.keep_alive and not transport.is_closing():
-                    connection = held.enter_context(transport.get_extra_info("socket").dup())
-            await asyncio.wait([handler])
-            for pause in () if handler.cancelled() else _PAUSES:
-                await asyncio.sleep(pause)
-                if not (connection and _unacknowledged(connection)):
-                    return True
-        return False
+    def watch() -> Awaitable[bool]:
+        transport = request.transport if request.transport and not request.transport.is_closing() else None
+        connection = None
+        # A copy outlasts a client that closes at once. It would hold up a reply that only a close can end.
+        with contextlib.suppress(OSError):
+            if transport and request.keep_alive:
+                connection = transport.get_extra_info("socket").dup()
+        return _has_arrived(handler, transport, connection)
 
-    return has_arrived
+    return watch
+
+
+async def _has_arrived(
+    handler: asyncio.Task[object], transport: asyncio.Transport | None, connection: socket.socket | None
+) -> bool:
+    with connection or contextlib.nullcontext():
+        await asyncio.wait([handler])
+        if transport is None or handler.cancelled():
+            return False
+        for pause in _PAUSES:
+            await asyncio.sleep(pause)
+            is_unsent = not transport.is_closing() and transport.get_write_buffer_size()
+            if not (is_unsent or (connection and _unacknowledged(connection))):
+                return True
+    return False
 
 
 def _unacknowledged(connection: socket.socket) -> int:

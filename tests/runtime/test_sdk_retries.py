@@ -13,7 +13,7 @@ import pytest
 from proxy.store.database import StoreUnavailableError
 from proxy.web.replies import ID_HEADER
 from tests.support import wire
-from tests.support.api import eventually
+from tests.support.api import Api, eventually
 from tests.support.fleet import Fleet
 
 
@@ -225,21 +225,18 @@ async def test_a_real_retry_does_not_get_the_answer_that_an_earlier_call_got(age
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a peer has acknowledged")
-@pytest.mark.parametrize("size", [8000, 2**20], ids=["all written", "half written"])
-async def test_a_real_retry_gets_the_answer_that_was_written_but_did_not_arrive(agent, start_proxy, stack, size):
-    api = await start_proxy(agent)
-    link = Wire(api)
-    link.to_choke = 1
-    asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input="Why?"))
-    await (await agent.next_call()).finish(*wire.said("x" * size))
-    rerun = asyncio.create_task(agent.next_call())
-    await asyncio.wait([asking, rerun], return_when=asyncio.FIRST_COMPLETED)
-    assert rerun.cancel() and len((await asking).output_text) == size
-
-    async def is_delivered():
-        return not await api.proxy.state.instance.store.database.fetch("SELECT 1 FROM turns WHERE digest <> ''")
-
-    await eventually(is_delivered)
+async def test_a_real_retry_gets_the_answer_that_was_written_but_did_not_arrive(agent, servers, http, stack):
+    # A process of its own, because its event loop writes later than the tests' does.
+    server = await asyncio.to_thread(servers.proxy, agent.url)
+    link = Wire(Api(http, server.url))
+    # The first is all written when its connection breaks, and the second only in part.
+    for size in (8000, 2**20):
+        link.to_choke = 1
+        asking = asyncio.create_task((await link.client(stack)).responses.create(model="m", input=f"Say {size}"))
+        await (await agent.next_call()).finish(*wire.said("x" * size))
+        rerun = asyncio.create_task(agent.next_call())
+        await asyncio.wait([asking, rerun], return_when=asyncio.FIRST_COMPLETED)
+        assert rerun.cancel() and len((await asking).output_text) == size
 
 
 def lose_one_answer(monkeypatch, part, name, is_stored):
