@@ -10,7 +10,6 @@ from proxy.fronts.interface import Encoder
 from proxy.protocol.model import dialect
 from proxy.protocol.model.chat_content import BLANK_LINE, links_of
 from proxy.protocol.model.items import string_at
-from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.history.threads import Reply
 from proxy.turn.model.errors import RequestError
@@ -65,7 +64,7 @@ class RunEncoder(Encoder):
             return None
 
         def more(text: bytes, padding: bytes, cursor: int) -> bytes:
-            deltas.append(jsonio.loads(text))
+            deltas.append(text)
             return DELTA % (self._message, text)
 
         return more

@@ -43,7 +43,7 @@ class ChatEncoder(Encoder):
             return None
 
         def more(text: bytes, padding: bytes, cursor: int) -> bytes:
-            deltas.append(jsonio.loads(text))
+            deltas.append(text)
             return _CONTENT_CHUNK % (self._opening, text)
 
         return more

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from proxy.agents.interface import AGENT_RESTARTED, BrokenLogError, Listing
+from proxy.agents.interface import AGENT_RESTARTED, BrokenLogError, Listing, Translator
 from proxy.protocol.model.events import notice
 from proxy.protocol.stitch.segment import SegmentParser, SegmentReport
 from proxy.runtime.driver.agent_sender import AgentSender
@@ -47,6 +47,7 @@ class SegmentReader:
         self._tokens = SplitTokens(sender.redactor)
         self.parser.screen = self._tokens.screen
         self.translator = sender.agent.translator(turn, source.stitcher, source.history)
+        self.needs_translation = type(self.translator).frames is not Translator.frames
         # A cycle would keep an ended turn's history until the next full collection.
         self.translator.on_restart = functools.partial(SegmentReader._note_restart, weakref.proxy(self))
         self._restarts = 0
@@ -105,6 +106,18 @@ class SegmentReader:
             if self.is_muted or self.parser.over:
                 break
 
+    def take_deltas(self, frames: bytes) -> bytes:
+        """Take the first frames for as long as they need no parser, and give the rest."""
+        repeat = self.parser.repeat
+        needs_parser = self.report_next_event or self._rereading or self._tokens.is_holding
+        if repeat is None or needs_parser or self._log.size > outcomes.MAX_TURN_BYTES:
+            return frames
+        deltas, rest = repeat.take(frames, self._tokens.start)
+        if deltas:
+            self.last_bytes = self._last_event = time.monotonic()
+            self._log.append_deltas(deltas)
+        return rest
+
     def end_of_stream(self, cut: str = "") -> inputs.SegmentEnded:
         if self.has_overflowed and not self.parser.over:
             return inputs.SegmentEnded("overflowed")
@@ -160,16 +173,10 @@ class SegmentReader:
             self._append()
 
     def _take_frame(self, frame: bytes) -> None:
+        if not (frame := self.take_deltas(frame)):
+            return
         parser = self.parser
         self._received += len(frame)
-        needs_parser = self.report_next_event or self._rereading or self._tokens.is_holding
-        if parser.repeat and not needs_parser:
-            deltas, frame = parser.repeat.take(frame, self._tokens.start)
-            if deltas:
-                self._last_event = self.last_bytes
-                self._log.append_deltas(deltas)
-            if not frame:
-                return
         events = parser.event_count
         items = parser.report.item_count
         parser.feed(frame)

@@ -117,6 +117,9 @@ class SegmentRequests:
     def _take(self, chunk: bytes) -> bool:
         """Whether a burst should be read more slowly."""
         reader = self.reader
+        is_burst = len(chunk) == SLICE_BYTES
+        if not (is_burst or reader.needs_translation or reader.is_muted or (chunk := reader.take_deltas(chunk))):
+            return False
         frames = reader.translator.frames(chunk)
         if reader.is_closed:
             # The connection lingers until it has named the run.
@@ -126,7 +129,7 @@ class SegmentRequests:
         reader.take(frames)
         if not reader.is_closed and (reader.is_done or reader.translator.needs_fetch):
             raise _EnoughError
-        return len(chunk) == SLICE_BYTES and reader.is_far_ahead_of_store
+        return is_burst and reader.is_far_ahead_of_store
 
     async def _refused(self, reply: Reply) -> SegmentEnded:
         refusal = self.refusal = await replies.refusal_of(reply, self._sender.redactor)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from proxy.protocol.model.chat_content import links_of, words_of
 from proxy.protocol.model.items import is_message
+from proxy.protocol.wire import jsonio
 from proxy.protocol.wire.jsonio import Json
 from proxy.turn.views.events import Delta, Event, MessageBegan, MessageEnded, Revised, Text
 
@@ -17,7 +18,8 @@ class Piece(NamedTuple):
 
 @dataclass(slots=True)
 class _Message:
-    deltas: list[str] = field(default_factory=list)
+    # Bytes are a JSON string, which is read only when the message ends.
+    deltas: list[str | bytes] = field(default_factory=list)
     finished: Json | None = None
 
 
@@ -48,7 +50,7 @@ class Prose:
             return list(self._finish(event.index, event.item, words_of(before), links_of(before)))
         return []
 
-    def deltas_after(self, delta: Delta) -> list[str] | None:
+    def deltas_after(self, delta: Delta) -> list[str | bytes] | None:
         """If more of this message would be written just as it comes, the list that each piece must be added to."""
         is_written = isinstance(delta, Text) and delta.index == self._last_index == next(iter(self._open))
         return self._open[delta.index].deltas if is_written else None
@@ -62,7 +64,7 @@ class Prose:
 
     def _close_finished(self) -> Iterator[Piece]:
         for position, (index, message) in enumerate(list(self._open.items())):
-            streamed = "".join(message.deltas)
+            streamed = "".join(each if isinstance(each, str) else jsonio.loads(each) for each in message.deltas)
             if position and streamed:
                 yield self._words(index, streamed)
             if message.finished is None:
