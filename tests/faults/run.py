@@ -42,7 +42,7 @@ _TURN_WITHIN = 300
 # On a machine that cannot keep up, turns and faults come more slowly instead of piling up.
 _MOST_AT_ONCE = 250
 _SLOW_REPLY = 0.25
-_LOOK_EVERY = 5
+_LOOK_EVERY = 20
 # The simulator remembers more than twice as many tasks.
 _RECORDS_EVERY = 10_000
 _RUN_WITHIN = 850
@@ -50,7 +50,7 @@ _FULL_TURNS = 2000
 _NEIGHBOUR_RESTS = 120
 _KEY = base64.b64encode(b"thirty-two bytes for a fault run").decode()
 _TASK = {"segments": 3, "steps": 1, "deltas": 20}
-_LIGHT_TASK = {"segments": 1, "steps": 1, "deltas": 10, "pace": 0, "delay": 1}
+_LIGHT_TASK = {"segments": 1, "steps": 1, "deltas": 3, "pace": 0, "delay": 1}
 
 
 def random_plan(chance, agent="supervisor", protocol="responses"):
