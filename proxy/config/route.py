@@ -142,3 +142,12 @@ class Route(Overrides):
 
     def matches(self, name: str) -> bool:
         return fnmatch.fnmatchcase(name, self.match) if self.match else not name.startswith("databricks-")
+
+    def hides(self, later: "Route") -> bool:
+        """Whether it takes every name that a later route asks for."""
+        if self.match in ("*", later.match):
+            return True
+        # A pattern stands for its names, if no `*` in it can meet a rule about single characters or a name's start.
+        pattern = later.match or "*"
+        is_exact = "*" not in pattern or not any(char in (self.match or "") for char in "?[")
+        return is_exact and not pattern.startswith("*") and self.matches(pattern)

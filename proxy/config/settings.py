@@ -188,7 +188,7 @@ class Settings(Section):
         for index, route in enumerate(self.routes):
             if names.count(route.name) > 1:
                 raise ValueError(f"two routes are named {route.name!r}; give each its own name")
-            if earlier := next((each for each in self.routes[:index] if each.match in ("*", route.match)), None):
+            if earlier := next((each for each in self.routes[:index] if each.hides(route)), None):
                 raise ValueError(
                     f"route {route.name!r} is never used, because {earlier.name!r} comes first and matches the same "
                     "names; give each its own match"
