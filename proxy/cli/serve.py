@@ -79,6 +79,8 @@ async def _serve(settings: Settings, read_again: Callable[[], Settings] | None, 
         _raise_file_limit(settings.server.max_turns)
         # What start-up made lives forever, and the collector need not walk it again.
         gc.freeze()
+        # A full collection walks every open turn while all streams wait. An ended turn leaves no cycles to find.
+        gc.set_threshold(2000, 5, 50)
         click.echo(_banner(proxy))
         waits = [asyncio.ensure_future(_drained(proxy)), asyncio.ensure_future(_signalled_twice(signals, proxy))]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
