@@ -142,7 +142,7 @@ class Conversations:
             ords = await self._titled(search.title, query, listing, owners, after)
         else:
             ords = [row[1] for row in await paging.rows_after(self._database, query, listing, owners, after)]
-        page = await paging.page_at(self._database, query, "conversations", _COLUMNS, _SIZE, ords)
+        page = await paging.page_at(self._database, query, "conversations", _COLUMNS, _SIZE, ords, owners)
         return Page(await self._conversations(page.data), page.has_more)
 
     async def set_metadata(self, conversation_id: str, metadata: Json) -> None:

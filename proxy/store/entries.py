@@ -41,13 +41,15 @@ WITH RECURSIVE chain (id, parent_id, conversation_id, depth) AS (
 SELECT id, parent_id, conversation_id FROM chain ORDER BY depth DESC
 """
 # A row is never changed, but a new one may get the `ord` of a deleted one. A value ends in its checksum or its tag.
-_MARKS = "SELECT ord, coalesce(substr(shown, length(shown) - 7), substr(sent, length(sent) - 7)) FROM entries"
-_OF_REVISED_TURNS = """
-SELECT ord FROM entries WHERE turn_id IN (SELECT turn_id FROM entries WHERE kind = 'revision' AND turn_id = ANY($1))
+_MARKS = """
+SELECT ord, turn_id, coalesce(substr(shown, length(shown) - 7), substr(sent, length(sent) - 7)) FROM entries
 """
+_PLACES = "SELECT ord, turn_id FROM entries"
+_REVISIONS = "kind = 'revision' AND turn_id = ANY($1)"
+_OF_REVISED_TURNS = f"{_PLACES} WHERE turn_id IN (SELECT turn_id FROM entries WHERE {_REVISIONS})"
 _NEWEST_OWNED = """
 SELECT ids.value, (
-    SELECT ord FROM entries WHERE item_id = ids.value AND coalesce(
+    SELECT ord || ' ' || turn_id FROM entries WHERE item_id = ids.value AND coalesce(
         (SELECT owner FROM turns WHERE turns.id = entries.turn_id AND ephemeral = 0),
         (SELECT owner FROM conversations WHERE conversations.id = entries.turn_id)
     ) = ANY($1) ORDER BY ord DESC LIMIT 1
@@ -100,10 +102,10 @@ class Entries:
 
     async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
         """The entries share their strings with the items `in_memory` that say the same."""
-        rows = await self._database.fetch("SELECT ord FROM entries WHERE turn_id = $1 ORDER BY position", turn_id)
+        rows = await self._database.fetch(f"{_PLACES} WHERE turn_id = $1 ORDER BY position", turn_id)
         known = {item.get("id"): item for item in in_memory}
         entries = []
-        async for found in self._read([row[0] for row in rows]):
+        async for found in self._read(rows):
             entry = found.entry
             if entry.shown and (twin := known.get(entry.shown["id"])):
                 jsonio.share_strings(entry.shown, twin)
@@ -117,19 +119,19 @@ class Entries:
 
     async def named(self, conversation_id: str, names: Collection[str], any_size: bool = False) -> list[Entry]:
         """Some of a conversation's entries, in order. Among them is each that has one of these ids or call ids."""
-        sql = f"SELECT ord, turn_id FROM entries WHERE {item_hashes.MAYBE_NAMED} AND {_KEPT}"
+        sql = f"{_PLACES} WHERE {item_hashes.MAYBE_NAMED} AND {_KEPT}"
         hashes = item_hashes.of_names(conversation_id, names)
         rows: list[Row] = []
         for first in range(0, len(hashes), _IDS_A_QUERY):
             rows += await self._database.fetch(sql, conversation_id, hashes[first : first + _IDS_A_QUERY])
         # A revision may move an item ahead of any other of its turn.
         rows += await self._database.fetch(_OF_REVISED_TURNS, list({row[1] for row in rows}))
-        return [found.entry for found in await self._all_at(sorted({row[0] for row in rows}), any_size=any_size)]
+        return [found.entry for found in await self._all_at(sorted(set(map(tuple, rows))), any_size=any_size)]
 
     async def newest(self, conversation_id: str, count: int) -> list[Entry]:
-        sql = f"SELECT ord FROM entries WHERE conversation_id = $1 AND {_KEPT} ORDER BY ord DESC LIMIT $2"
-        ords = [row[0] for row in await self._database.fetch(sql, conversation_id, count)]
-        return [found.entry for found in await self._all_at(ords[::-1])]
+        sql = f"{_PLACES} WHERE conversation_id = $1 AND {_KEPT} ORDER BY ord DESC LIMIT $2"
+        rows = await self._database.fetch(sql, conversation_id, count)
+        return [found.entry for found in await self._all_at(rows[::-1])]
 
     async def up_to(self, turn_id: str) -> list[Entry]:
         """A turn's entries, after those of everything that it was built on."""
@@ -149,10 +151,13 @@ class Entries:
     async def owned_items(self, owners: list[str], item_ids: Sequence[str]) -> dict[str, Entry]:
         """For each of these ids, the newest entry that has it in these owners' kept turns and conversations."""
         ids = [each for each in set(item_ids) if each.isprintable()]
-        newest: dict[int, str] = {}
+        newest: dict[tuple[int, str], str] = {}
         for first in range(0, len(ids), _IDS_A_QUERY):
             rows = await self._database.fetch(_NEWEST_OWNED, owners, ids[first : first + _IDS_A_QUERY])
-            newest |= {row[1]: row[0] for row in rows if row[1] is not None}
+            for item_id, place in rows:
+                if place:
+                    number, _, turn_id = place.partition(" ")
+                    newest[int(number), turn_id] = item_id
         owned = {}
         size = 0
         async for found in self._revised(sorted(newest, reverse=True)):
@@ -160,7 +165,7 @@ class Entries:
                 message = f"The items that the input refers to pass {MAX_REFERENCED_BYTES // 2**20} MiB."
                 raise RequestError("request_too_large", message, "input")
             if found.entry.shown:
-                owned[newest[found.ord]] = found.entry
+                owned[newest[found.ord, found.turn_id]] = found.entry
         return owned
 
     async def inputs_page(self, turn_id: str, query: PageQuery) -> Page[Listed]:
@@ -174,7 +179,7 @@ class Entries:
         return await self._page("conversation_id = $1", conversation_id, query, live)
 
     async def transcript_item(self, conversation_id: str, item_id: str) -> Listed | None:
-        page = await self._listed(await self._with_id("ord", conversation_id, item_id, _KEPT), 1)
+        page = await self._listed(await self._with_id("ord, turn_id", conversation_id, item_id, _KEPT), 1)
         return page.data[0] if page.data else None
 
     async def _with_id(self, columns: str, conversation_id: str, item_id: str, condition: str = "1 = 1") -> list[Row]:
@@ -185,7 +190,7 @@ class Entries:
     async def _page(self, condition: str, scope: str, query: PageQuery, live: list[Row]) -> Page[Listed]:
         """`live` has the row that the query's cursor names, if that is not deleted."""
         fetch = self._database.fetch
-        source = f"SELECT ord FROM entries WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
+        source = f"{_PLACES} WHERE {condition} AND item_id IS NOT NULL AND {_KEPT}"
         order = f"ORDER BY ord {query.order} LIMIT {query.limit + 1}"
         if query.after is None:
             return await self._listed(await fetch(f"{source} {order}", scope), query.limit)
@@ -198,7 +203,7 @@ class Entries:
     async def _listed(self, rows: list[Row], limit: int) -> Page[Listed]:
         listed: list[Listed] = []
         size = 0
-        async for found in self._revised([row[0] for row in rows[:limit]], with_sent=False):
+        async for found in self._revised(rows[:limit], with_sent=False):
             if (size := size + found.size) > paging.PAGE_BYTES and listed:
                 return Page(listed, True)
             if found.entry.shown:
@@ -211,44 +216,47 @@ class Entries:
             raise _too_long(f"{MAX_HISTORY_ITEMS:,} items")
         last = self._recent.get(name, _History())
         same = len(list(takewhile(bool, map(eq, marks, last.marks))))
-        new = await self._all_at([mark[0] for mark in marks[same:]], sum(last.sizes[:same]))
+        new = await self._all_at(marks[same:], sum(last.sizes[:same]))
         entries = [*last.entries[:same], *(found.entry for found in new)]
         history = _History(marks, tuple(entries), [*last.sizes[:same], *(found.size for found in new)])
         if 0 < history.memory() <= _RECENT_BYTES:
             self._recent[name] = history
         return entries
 
-    async def _all_at(self, ords: list[int], size: int = 0, any_size: bool = False) -> list[_Found]:
+    async def _all_at(self, places: Sequence[Row], size: int = 0, any_size: bool = False) -> list[_Found]:
         """`size` is that of the rest of their history."""
         every = []
-        async for found in self._read(ords):
+        async for found in self._read(places):
             every.append(found)
             if (size := size + found.size) > MAX_HISTORY_BYTES and not any_size:
                 raise _too_long(f"{MAX_HISTORY_BYTES // 2**20} MiB")
-        if len(every) < len(ords):
+        if len(every) < len(places):
             raise JustDeletedError("a part of the history was deleted while it was being read")
         return every
 
-    async def _revised(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
+    async def _revised(self, places: Sequence[Row], with_sent: bool = True) -> AsyncIterator[_Found]:
         """As `_read`, but an item that the agent corrected later is given as it was corrected."""
-        turn_ids = "SELECT turn_id FROM entries WHERE ord = ANY($1)"
-        sql = f"SELECT ord FROM entries WHERE kind = 'revision' AND turn_id IN ({turn_ids})"
+        rows = await self._database.fetch(f"{_PLACES} WHERE {_REVISIONS}", list({place[1] for place in places}))
         revisions = {
             (found.turn_id, revision["id"]): Entry("output", revision["shown"], revision["sent"])
-            async for found in self._read(sorted(row[0] for row in await self._database.fetch(sql, ords)))
+            async for found in self._read(sorted(map(tuple, rows)))
             if (revision := found.entry.sent)
         }
-        async for found in self._read(ords, with_sent):
+        async for found in self._read(places, with_sent):
             if found.entry.kind == "output" and found.entry.shown:
                 found.entry = revisions.get((found.turn_id, found.entry.shown["id"]), found.entry)
             yield found
 
-    async def _read(self, ords: list[int], with_sent: bool = True) -> AsyncIterator[_Found]:
+    async def _read(self, places: Sequence[Row], with_sent: bool = True) -> AsyncIterator[_Found]:
+        """Each place begins with an `ord` and a turn's id. By now that `ord` may be a row's of another turn."""
+        turn_ids = {place[0]: place[1] for place in places}
+        ords = list(turn_ids)
         columns = f"turn_id, position, kind, shown, {'sent' if with_sent else 'NULL'}"
         for first in range(0, len(ords), _SLICE_ROWS):
             sizes = await paging.rows_at(self._database, "entries", _SIZE, ords[first : first + _SLICE_ROWS])
             for some in paging.slices(sizes, lambda row: row[0]):
                 rows = await paging.rows_at(self._database, "entries", columns, [row[1] for row in some])
+                rows = [row for row in rows if row[0] == turn_ids[row[-1]]]
                 for group in paging.slices(map(self._skeletons_of, rows), lambda each: each.filled_size):
                     both = [(each.turn_id, skeleton) for each in group for skeleton in (each.shown, each.sent)]
                     values = await texts.filled(self._database, both)

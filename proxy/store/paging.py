@@ -118,10 +118,12 @@ def slices(things: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]
 
 
 async def page_at(
-    reader: Reader, query: PageQuery, table: str, columns: str, size: str, ords: Sequence[int]
+    reader: Reader, query: PageQuery, table: str, columns: str, size: str, ords: Sequence[int], owners: list[str] | None
 ) -> Page[Row]:
     """The first of the rows at `ords`, as many as the limit and the bound on their `size` allow."""
     sizes = await rows_at(reader, table, size, ords)
     count = min(query.limit, how_many_fit([row[0] for row in sizes], PAGE_BYTES))
-    rows = await rows_at(reader, table, columns, [row[1] for row in sizes[:count]])
+    rows = await rows_at(reader, table, f"{columns}, owner", [row[1] for row in sizes[:count]])
+    # SQLite gives the `ord` of a deleted row to the next one, whoever owns that.
+    rows = [row for row in rows if owners is None or row[-2] in owners]
     return Page(rows, len(sizes) > count or len(ords) > query.limit)

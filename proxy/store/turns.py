@@ -185,7 +185,7 @@ class Turns:
         after = await paging.cursor_of(self._database, query, listing, owners)
         ords = [row[1] for row in await paging.rows_after(self._database, query, listing, owners, after)]
         size = f"{records.SIZE} + {_OUTPUT_SIZE}" if output else records.SIZE
-        page = await paging.page_at(self._database, query, "turns", _columns(output), size, ords)
+        page = await paging.page_at(self._database, query, "turns", _columns(output), size, ords, owners)
         found = []
         for row in page.data:
             try:
