@@ -100,6 +100,10 @@ class Entries:
         self._database = database
         self._recent: TTLCache[str, _History] = TTLCache(_RECENT_BYTES, _RECENT_FOR, getsizeof=_History.memory)
 
+    def forget_old(self) -> None:
+        """By itself the cache lets go only when it is written, so an idle instance would keep deleted text."""
+        self._recent.expire()
+
     async def of_turn(self, turn_id: str, in_memory: Sequence[Json] = ()) -> list[Entry]:
         """The entries share their strings with the items `in_memory` that say the same."""
         rows = await self._database.fetch(f"{_PLACES} WHERE turn_id = $1 ORDER BY position", turn_id)

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 
@@ -197,6 +198,19 @@ async def test_a_turn_is_sent_the_item_that_took_the_place_of_a_deleted_one(agen
         await call.finish(*said("Done"))
         await stream.final()
         await api.delete(f"{items}/note")
+
+
+async def test_an_idle_instance_lets_go_of_a_decoded_history(agent, start_proxy, monkeypatch):
+    monkeypatch.setattr("proxy.store.entries._RECENT_FOR", 0)
+    api = await start_proxy(agent, store={"keep_events": 0.05})
+    conversation = await new_conversation(api, items=[user("Note")])
+    [note] = await api.proxy.state.instance.store.entries.of_conversation(conversation)
+    while_kept = sys.getrefcount(note)
+
+    async def is_let_go():
+        return sys.getrefcount(note) < while_kept
+
+    await eventually(is_let_go)
 
 
 async def test_a_history_is_decoded_once(agent, start_proxy, ask):

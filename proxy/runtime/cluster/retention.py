@@ -12,6 +12,7 @@ def start_retention(context: Context) -> None:
     retention = context.store.retention
 
     async def sweep() -> None:
+        context.store.entries.forget_old()
         now = time.time()
         await retention.sweep(now - keep.keep_events, now - keep.keep_turns)
 
