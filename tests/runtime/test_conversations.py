@@ -192,11 +192,11 @@ async def test_a_turn_is_sent_the_item_that_took_the_place_of_a_deleted_one(agen
     items = f"/v1/conversations/{conversation}/items"
     for text in ("Old", "New"):
         await api.post(items, {"items": [user(text) | {"id": "note"}]})
-        stream = await api.stream("And?", conversation=conversation, store=False)
+        opening = asyncio.create_task(api.stream("And?", conversation=conversation, store=False))
         call = await agent.next_call()
         assert wire.texts(call.history) == [text, "And?"]
         await call.finish(*said("Done"))
-        await stream.final()
+        await (await opening).final()
         await api.delete(f"{items}/note")
 
 
