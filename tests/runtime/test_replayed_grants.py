@@ -6,7 +6,7 @@ import time
 import pytest
 from aiohttp import web
 
-from tests.runtime.talk import talk
+from tests.runtime.talk import new_conversation, talk
 from tests.support import wire
 from tests.support.wire import said, user
 
@@ -81,3 +81,29 @@ async def test_an_approval_that_the_agent_refused_can_be_sent_again(chat):
     assert await chat.is_refused([*asked, answer()])
     await chat.store.retention.sweep(0, time.time())
     assert await chat.store.database.fetch("SELECT 1 FROM approvals") == []
+
+
+async def approval_queued_behind_a_message(chat):
+    api, agent = chat.api, chat.agent
+    conversation = await new_conversation(api)
+    asked = await talk(api, agent, [user("Mail it")], wire.approval(), conversation=conversation)
+    await api.start([user("To whom?")], conversation=conversation)
+    in_the_way = await agent.next_call()
+    queued = await api.start([answer()], conversation=conversation, longtask={"when_busy": "queue"})
+    await in_the_way.finish(*said("To the team."))
+    return asked, await api.resume(queued)
+
+
+@pytest.mark.parametrize("chat", ["auto"], indirect=True)
+async def test_a_queued_approval_does_not_undo_the_denial_before_it(chat):
+    _, queued = await approval_queued_behind_a_message(chat)
+    assert (await queued.final(gaps=True))["longtask"]["failure"]["code"] == "turn_not_run"
+
+
+@pytest.mark.parametrize("chat", ["client"], indirect=True)
+async def test_an_approval_that_waited_in_a_queue_is_decided_once_too(chat):
+    asked, queued = await approval_queued_behind_a_message(chat)
+    await (await chat.agent.next_call()).finish(wire.result("ap1"), *said("Done", "m2"))
+    assert (await queued.final(gaps=True))["status"] == "completed"
+    await chat.forget()
+    assert await chat.is_refused([user("Mail it"), *asked.output, answer()])
