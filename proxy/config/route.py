@@ -1,6 +1,7 @@
 """The settings of one route, and those of them that a request may override."""
 
 import fnmatch
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -16,6 +17,8 @@ from proxy.config import agent_address, spellings
 from proxy.config.kinds import UNUSABLE, AgentKind
 from proxy.config.section import Name, Seconds, Section, VariableName
 from proxy.turn.model.record import Approvals, SteerAt, WhenBusy
+
+_FOUNDATION_MODELS = "databricks-"
 
 
 class Overrides(Section):
@@ -141,13 +144,12 @@ class Route(Overrides):
         return spellings.is_app(urlsplit(self.upstream).hostname or "")
 
     def matches(self, name: str) -> bool:
-        return fnmatch.fnmatchcase(name, self.match) if self.match else not name.startswith("databricks-")
+        return fnmatch.fnmatchcase(name, self.match) if self.match else not name.startswith(_FOUNDATION_MODELS)
 
     def hides(self, later: "Route") -> bool:
-        """Whether it takes every name that a later route asks for."""
+        """Whether it is sure to take every name that a later route asks for."""
         if self.match in ("*", later.match):
             return True
-        # A pattern stands for its names, if no `*` in it can meet a rule about single characters or a name's start.
-        pattern = later.match or "*"
-        is_exact = "*" not in pattern or not any(char in (self.match or "") for char in "?[")
-        return is_exact and not pattern.startswith("*") and self.matches(pattern)
+        start, *wild = re.split(r"[*?\[]", later.match or "*")
+        takes_any_ending = self.match.endswith("*") if self.match else not _FOUNDATION_MODELS.startswith(start)
+        return self.matches(start) and (takes_any_ending or not wild)

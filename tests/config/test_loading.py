@@ -160,6 +160,20 @@ def test_a_mistake_names_the_file_and_the_fix(loaded, text, said):
     assert str(refused.value).startswith("a.toml: ") and said in str(refused.value)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "name"),
+    [
+        ("", "databricks*", "databricks-llama"),
+        ("", "databricks-*", "databricks-llama"),
+        ("", "*", "databricks-llama"),
+        ('match = "mas-?"', "mas-*", "mas-1a2b"),
+        ('match = "mas-"', "mas-*", "mas-1a2b"),
+    ],
+)
+def test_a_route_that_an_earlier_one_leaves_some_names_to_gets_them(loaded, first, second, name):
+    assert loaded(f'{ROUTE}{first}\n{ROUTE}name = "b"\nmatch = "{second}"').route_for(name).name == "b"
+
+
 def test_a_broken_rule_between_keys_names_the_variable_that_had_a_say(loaded):
     with pytest.raises(ConfigError, match=r"a\.toml, LONGTASK_AUTH_IDENTITY: auth: .* needs trusted_proxies"):
         loaded(environ={"LONGTASK_AUTH_IDENTITY": "header"})
