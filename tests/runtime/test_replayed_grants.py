@@ -51,6 +51,15 @@ async def test_a_request_is_decided_once_and_again_only_if_it_is_asked_again(cha
         assert await chat.is_refused([*asked, answer(), user("Well?")])
 
 
+@pytest.mark.parametrize("unclear", ["false", "true", 1])
+async def test_an_answer_that_is_no_boolean_decides_nothing(chat, unclear):
+    asked = await chat.say([user("Mail it")], wire.approval())
+    refusal = await chat.api.post("/v1/responses", {"input": [*asked, answer(approve=unclear)], "store": False}, 400)
+    assert "true or false" in refusal["message"]
+    await chat.say([*asked, answer(approve=False)], *said("I sent nothing."))
+    assert len(chat.agent.calls) == 2
+
+
 async def test_two_chats_that_are_asked_the_same_each_answer_once(chat):
     both = [await chat.say([user(question)], wire.approval()) for question in ("Mail it", "Post it")]
     await chat.forget()

@@ -12,6 +12,12 @@ def made_in(items: Iterable[Json | None]) -> dict[str, bool]:
     return {call_key(item): bool(item.get("approve")) for item in items if item and type_of(item) == APPROVAL_RESPONSE}
 
 
+def require_clear(items: Iterable[Json]) -> None:
+    """Some agents would take the text "false" for a yes, and others the text "true" for a no."""
+    if any(type_of(item) == APPROVAL_RESPONSE and not isinstance(item.get("approve"), bool | None) for item in items):
+        raise RequestError("invalid_request", f"input: `approve` of an {APPROVAL_RESPONSE} is true or false.", "input")
+
+
 def require_same(first: Mapping[str, bool], again: Mapping[str, bool]) -> None:
     """A request that the first answer left out was denied."""
     for key, approves in again.items():

@@ -49,6 +49,7 @@ def input_entries(
     are_new: bool = False,
 ) -> tuple[list[Entry], list[Edit]]:
     """`referenced` has the stored items that the input names by id. Raises for a name that is not among them."""
+    decisions.require_clear(items)
     cleaned = repair.without_own_items(items, SENTENCES)
     # Most inputs are only a question, which is tied to nothing that came before.
     is_tied = not all(is_message(item, "user") for item in cleaned.items)
