@@ -31,7 +31,8 @@ async def _start_turns(subject, readers, count):
     """How many start in a second, and the CPU seconds of each."""
     cpu_before = subject.cpu_seconds()
     began = time.monotonic()
-    await readers.start_turns(count)
+    # One owner may have only a share of the readers.
+    await readers.start_turns(count, owners=10)
     return count / (time.monotonic() - began), (subject.cpu_seconds() - cpu_before) / count
 
 

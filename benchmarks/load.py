@@ -6,7 +6,7 @@ import json
 import re
 import secrets
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from yarl import URL
 
@@ -114,13 +114,14 @@ class Readers(contextlib.AbstractContextManager):
     async def start_turn(self):
         return await self._open(self._start)
 
-    async def start_turns(self, count):
+    async def start_turns(self, count, owners=1):
         """A few at a time, as users come."""
         waiting = iter(range(count))
 
         async def starter():
-            for _ in waiting:
-                await self.start_turn()
+            for number in waiting:
+                token = {"Authorization": f"Bearer {KEY}{number % owners or ''}"}
+                await self._open(replace(self._start, headers=token))
 
         await asyncio.gather(*(starter() for _ in range(20)))
 
