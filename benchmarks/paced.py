@@ -121,7 +121,7 @@ def _row(name, rounds, target):
 
 
 async def text(size):
-    await compare("Text", subjects.stores() | subjects.rivals(), only_text, size, 1.25)
+    await compare("Text", subjects.stores() | subjects.rivals(), only_text, size, 1.15)
 
 
 async def numbered(size):
@@ -133,7 +133,7 @@ async def padded(size):
 
 
 async def tools(size):
-    await compare("Text and tool steps", subjects.stores(), text_and_tools, size, 1.5)
+    await compare("Text and tool steps", subjects.stores(), text_and_tools, size, 1.4)
 
 
 async def encrypted(size):
