@@ -2,6 +2,7 @@ import contextlib
 import gc
 import os
 import secrets
+import signal
 
 import aiohttp
 import pytest
@@ -29,6 +30,8 @@ logger.follow_structlog()
 structlog.configure(processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()])
 # At the usual threshold, the collector is a fifth of the time that collecting the tests takes.
 gc.set_threshold(100_000)
+# A script's background job ignores Ctrl-C, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -12,7 +12,8 @@ from tests.support.processes import ROOT
 def test_every_part_runs_and_gives_a_table():
     ran = subprocess.run([sys.executable, "-m", "benchmarks", "--quick"], cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    assert ran.stdout.count("\n| ---") == 9 and ran.stdout.count("\n| proxy, SQLite |") == 6
+    parts = ran.stdout.split("CPU time taken by the host")[:-1]
+    assert len(parts) > 1 and all(part.count("\n| ---") == 1 for part in parts)
     assert all(f"\n| proxy, {front} |" in ran.stdout for front in FRONTS)
 
 

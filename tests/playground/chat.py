@@ -140,6 +140,8 @@ class Chat:
 
     async def is_steerable(self):
         await expect(self.button("Steer")).to_be_visible()
+        # The button is there before the conversation has its id.
+        await expect(self.page).to_have_url(re.compile("#conv_"))
 
     async def turn_id(self):
         return (await self.api.get(f"/v1/conversations/{self.conversation}"))["longtask"]["last_response_id"]
