@@ -19,7 +19,10 @@ class Output:
         return draft
 
     def finish(self, index: int, item: Json) -> None:
-        self.drafts.pop(index, None)
+        if draft := self.drafts.pop(index, None):
+            # The assembler knows the draft until its segment ends, and deltas take many times the room of their text.
+            draft.parts.clear()
+            draft.pieces.clear()
         self.items[index : index + 1] = [item]
 
     def snapshot(self) -> list[Json]:
