@@ -54,6 +54,16 @@ class Queue:
             opening = await self._opening_of(found.turn)
         except RequestError as error:
             opening = error.message
+        try:
+            await self._leave(turn_id, opening)
+        except RequestError as error:
+            # Only the store's transaction can tell that an approval is a replay.
+            if error.code != "already_answered":
+                raise
+            await self._leave(turn_id, error.message)
+
+    async def _leave(self, turn_id: str, opening: Opening | str) -> None:
+        """Begin the turn, or drop it for the reason given."""
 
         def rule(turn: Turn) -> tuple[Write | None, bool]:
             if not queue.is_waiting(turn):

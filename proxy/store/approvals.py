@@ -19,13 +19,12 @@ async def note_asked(session: Session, turn: Turn) -> None:
     await session.insert_many(_ADD, [(session.codec.digest(mark), None, turn.since) for mark in grants.asked_by(turn)])
 
 
-async def note_decided(session: Session, turn: Turn, opening: Sequence[Entry]) -> list[bool]:
-    """Gives the turn's decisions if every one of them was made before."""
-    if not (decided := grants.decided_by(turn, opening)):
-        return []
-    await session.lock(f"approvals {turn.owner}")
-    are_new = [await _decide(session, turn, session.codec.digest(mark)) for mark in decided]
-    return [] if any(are_new) else list(decided.values())
+async def note_decided(session: Session, turn: Turn, opening: Sequence[Entry]) -> None:
+    """Raises if the turn would grant again what was decided before."""
+    if decided := grants.decided_by(turn, opening):
+        await session.lock(f"approvals {turn.owner}")
+        if not any([await _decide(session, turn, session.codec.digest(mark)) for mark in decided]):
+            grants.require_no_replay(turn, decided.values())
 
 
 async def reopen(session: Session, turn: Turn) -> None:

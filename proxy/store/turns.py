@@ -30,7 +30,6 @@ from proxy.store.paging import Page, PageQuery
 from proxy.store.records import Records, Stored
 from proxy.turn.model.errors import RequestError
 from proxy.turn.model.record import Turn
-from proxy.turn.rules import grants
 
 # A turn without a stored output is shown from its events, which are larger than that would be.
 _OUTPUT_SIZE = """coalesce(
@@ -114,7 +113,7 @@ class Turns:
                 raise _KeyTakenError
             if turn.answers and not await session.fetch(_ANSWER, turn.id, turn.answers):
                 raise _KeyTakenError
-            grants.require_no_replay(turn, await approvals.note_decided(session, turn, write.entries))
+            await approvals.note_decided(session, turn, write.entries)
             await labels.add(session, turn)
             await limits.count_start(session, turn.owner, allowed)
             await self._rows_of(write).insert(session)

@@ -116,3 +116,17 @@ async def test_an_approval_that_waited_in_a_queue_is_decided_once_too(chat):
     assert (await queued.final(gaps=True))["status"] == "completed"
     await chat.forget()
     assert await chat.is_refused([user("Mail it"), *asked.output, answer()])
+
+
+async def test_a_replayed_approval_runs_nothing_after_a_wait_in_a_queue_either(chat):
+    api, agent = chat.api, chat.agent
+    asked = await chat.say([user("Mail it")], wire.approval())
+    await chat.say([*asked, answer()], wire.result("ap1"), *said("Done"))
+    await chat.forget()
+    conversation = await new_conversation(api)
+    await api.start([user("Hi")], conversation=conversation)
+    in_the_way = await agent.next_call()
+    queued = await api.start([*asked, answer()], conversation=conversation, longtask={"when_busy": "queue"})
+    await in_the_way.finish(*said("Hello"))
+    failure = (await (await api.resume(queued)).final(gaps=True))["longtask"]["failure"]
+    assert (failure["code"], len(agent.calls)) == ("turn_not_run", 3) and "answered already" in failure["detail"]
