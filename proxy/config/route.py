@@ -150,6 +150,10 @@ class Route(Overrides):
         """Whether it is sure to take every name that a later route asks for."""
         if self.match in ("*", later.match):
             return True
-        start, *wild = re.split(r"[*?\[]", later.match or "*")
-        takes_any_ending = self.match.endswith("*") if self.match else not _FOUNDATION_MODELS.startswith(start)
-        return self.matches(start) and (takes_any_ending or not wild)
+        pattern = later.match or "*"
+        if not self.match:
+            start, *wild = re.split(r"[*?\[]", pattern)
+            return self.matches(start) and not (wild and _FOUNDATION_MODELS.startswith(start))
+        # A pattern stands for its names, if no `*` in it can meet a rule about single characters.
+        is_exact = "*" not in pattern or not any(char in self.match for char in "?[")
+        return is_exact and self.matches(pattern)

@@ -140,6 +140,7 @@ def test_a_file_as_editors_save_it_reads_the_same(loaded, data):
         (ROUTE + ROUTE + 'name = "b"', "route 'b' is never used"),
         (ROUTE + ROUTE + 'name = "b"\nmatch = "trial"', "route 'b' is never used"),
         (ROUTE + 'match = "mas-*"\n' + ROUTE + 'name = "b"\nmatch = "mas-eu-*"', "route 'b' is never used"),
+        (ROUTE + 'match = "*-eu"\n' + ROUTE + 'name = "b"\nmatch = "mas-*-eu"', "route 'b' is never used"),
         (ROUTE + 'match = "*"\n' + ROUTE + 'name = "b"\nmatch = "mas-*"', "route 'b' is never used"),
         (ROUTE + '[store]\nurl = "longtask.db"', "store.url: write sqlite:///FILE"),
         (ROUTE + '[store]\nschema = "a"', "only with a postgresql:// url"),
