@@ -12,8 +12,7 @@ from tests.support.processes import ROOT
 def test_every_part_runs_and_gives_a_table():
     ran = subprocess.run([sys.executable, "-m", "benchmarks", "--quick"], cwd=ROOT, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    parts = ran.stdout.split("CPU time taken by the host")[:-1]
-    assert len(parts) > 1 and all(part.count("\n| ---") == 1 for part in parts)
+    assert ran.stdout.count("\n| ---") == 11 and ran.stdout.count("\n| proxy, SQLite |") == 9
     assert all(f"\n| proxy, {front} |" in ran.stdout for front in FRONTS)
 
 

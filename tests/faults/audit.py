@@ -103,8 +103,7 @@ class Audit:
                 "Stops": int(user.stopped_as is not None),
             }
         )
-        said = len(_squeezed(wire.texts(response["output"])))
-        said += len(_squeezed(f"<name>{each['agent']}</name>" for each in wire.notices(log, "hand_off")))
+        said = wire.characters_said(response["output"], log)
         self._ended.append(_Ended(user, response["status"], end, news, said))
         user.events, user.seen = [], None
 

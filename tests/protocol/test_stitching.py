@@ -249,3 +249,10 @@ def test_between_steps(events, expected):
     stitched = Stitched()
     stitched.feed(*events)
     assert stitched.segment.between_steps is expected
+
+
+def test_a_finished_message_keeps_its_text_and_none_of_its_deltas():
+    stitched = Stitched().feed(delta("One "), delta("two"))
+    [draft] = stitched.output.drafts.values()
+    stitched.feed(message("One two"))
+    assert (wire.texts(stitched.output.items), draft.parts) == (["One two"], {})

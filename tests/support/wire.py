@@ -93,6 +93,12 @@ def notices(events, name=None):
     return [each for each in found if name in (None, each["event"])]
 
 
+def characters_said(output, events):
+    """As the simulator counts them: without spaces, and with the hand-offs that became notices."""
+    markers = [f"<name>{each['agent']}</name>" for each in notices(events, "hand_off")]
+    return len("".join("".join([*texts(output), *markers]).split()))
+
+
 def streamed_text(events):
     return "".join(event["delta"] for event in events if event["type"] == "response.output_text.delta")
 

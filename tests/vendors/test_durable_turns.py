@@ -102,8 +102,7 @@ async def test_a_cut_in_a_tool_call_runs_nothing_twice(start_proxy, durable, sim
     await stream.until("reattached")
     await simulator.release("task")
     response, record = await stream.final(), await simulator.task("task")
-    markers = [f"<name>{each['agent']}</name>" for each in wire.notices(stream.events, "hand_off")]
-    assert len("".join("".join([*wire.texts(response["output"]), *markers]).split())) == record["said"]
+    assert wire.characters_said(response["output"], stream.events) == record["said"]
     assert (response["status"], record["runs"], set(record["tool_runs"].values())) == ("completed", 1, {1})
 
 
